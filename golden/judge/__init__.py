@@ -1,0 +1,1 @@
+"""Turns two recordings into verdicts, with NumPy alone."""

@@ -1,0 +1,1 @@
+"""Turns torch calls into stored calls. Installed as `golden_recorder`."""

@@ -1,0 +1,84 @@
+"""What recording and replay need from a device. The defaults serve any backend that registers with torch."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+
+@dataclass(frozen=True)
+class Flag:
+    """A global setting that affects results. A call stores it only where it is off its default."""
+
+    default: bool | int | str
+    get: Callable[[], Any]
+    set: Callable[[Any], object]
+
+
+class Device:
+    def __init__(self, name: str) -> None:
+        self.name = name  # as `torch.device` takes it: "cuda:1"
+        self.kind = name.partition(":")[0]
+        self.module: Any = getattr(torch, self.kind, None)
+
+    def _ask(self, function: str, *args: object) -> Any:
+        """Backends implement as much of `torch.cuda`'s interface as they like."""
+        return getattr(self.module, function)(*args) if hasattr(self.module, function) else None
+
+    def hardware(self) -> str:
+        """Equal on two machines where deterministic ops should give the same bits."""
+        return self._ask("get_device_name", self.name) or self.kind
+
+    def facts(self) -> dict[str, str]:
+        """Versions and settings, for the report to show where they changed."""
+        return {}
+
+    def flags(self) -> dict[str, Flag]:
+        return {}
+
+    def select(self) -> None:
+        """Make this the process's current device, or raise where it does not exist."""
+        if ":" in self.name:
+            self._ask("set_device", self.name)
+        self.fetch(self.place(torch.zeros(1)))
+
+    def synchronize(self) -> None:
+        self._ask("synchronize")
+
+    def seed(self, seed: int) -> None:
+        """Seed this device's default generator and the CPU's."""
+        torch.default_generator.manual_seed(seed)
+        self._ask("manual_seed_all", seed)
+
+    def generator_state(self) -> torch.Tensor | None:
+        """It moves across a call that draws. None where the backend does not tell."""
+        return self._ask("get_rng_state")
+
+    def restore_generator(self, state: torch.Tensor) -> None:
+        self._ask("set_rng_state", state)
+
+    def place(self, tensor: torch.Tensor) -> torch.Tensor:
+        """A dense CPU tensor on this device, with the same strides."""
+        return tensor.to(self.name)
+
+    def fetch(self, tensor: torch.Tensor) -> torch.Tensor:
+        """The same values, in the same dtype, as a plain CPU tensor."""
+        return tensor.detach().to("cpu")
+
+    def storage_format(self, tensor: torch.Tensor) -> int | None:
+        """None on devices that have no storage formats."""
+        return None
+
+    def cast_format(self, tensor: torch.Tensor, storage_format: int) -> torch.Tensor:
+        return tensor
+
+    @contextmanager
+    def watch(self) -> Iterator[list[str]]:
+        """Collect the reasons, if any, why what ran inside did not test this device."""
+        yield []
+
+    def is_fault(self, error: BaseException) -> bool:
+        """Whether the device itself failed. That is never an expected exception, and it spoils the process."""
+        return type(error).__name__ == "AcceleratorError"

@@ -1,0 +1,1 @@
+"""Turns stored calls into outcomes. Installed as `golden_replay`."""
