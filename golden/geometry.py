@@ -4,11 +4,13 @@ Dimensions go from the largest stride to the smallest, and an expanded one is st
 stored as it lies in memory: it is hashed without a copy, and a weight and its transpose share their bytes.
 """
 
+import math
 from collections.abc import Sequence
 from functools import lru_cache
 
 import numpy as np
 
+from golden.dtypes import DTYPES
 from golden.model import Tensor
 
 Shape = tuple[int, ...]
@@ -45,3 +47,12 @@ def arrange(flat: np.ndarray, tensor: Tensor) -> np.ndarray:
     """Stored elements as a read-only array of the tensor's own shape."""
     order, sizes = stored_layout(tensor.shape, tensor.strides)
     return np.broadcast_to(flat.reshape(sizes).transpose(np.argsort(order)), tensor.shape)
+
+
+def stored_count(tensor: Tensor) -> int:
+    return math.prod(stored_layout(tensor.shape, tensor.strides)[1])
+
+
+def span(tensor: Tensor) -> int:
+    """The bytes from a tensor's first element to the end of its last."""
+    return extent(tensor.shape, strides_of(tensor)) * DTYPES[tensor.dtype].itemsize

@@ -71,6 +71,11 @@ class Tensor(Record, frozen=True):
         return math.prod(self.shape)
 
     @property
+    def contents(self) -> tuple[object, ...]:
+        """Equal for two tensors of one layout exactly when they hold the same bits."""
+        return self.dtype, self.shape, self.digest, self.fill
+
+    @property
     def blank(self) -> bool:
         """A large argument of a view op, or such a view: only its geometry is recorded."""
         return self.digest is None and self.fill is None and self.size > 0
@@ -106,6 +111,7 @@ class Call(Record, frozen=True):
     random: bool = False
     stand_in: "Call | None" = None  # the earlier call whose fingerprint this random call shares
     raises: bool | None = None  # what a suite expects; None is either
+    draws: int | None = None  # set where a random case states its own number
     source: str = ""  # file:line
     code: str = ""
     module: str = ""
@@ -173,11 +179,13 @@ class Case(Record, frozen=True):
     call: Call
     outcome: Outcome = Outcome()
 
-    def digests(self) -> list[str]:
-        """The blobs that a file holding this case needs."""
-        tensors = (*self.call.all_tensors(), *self.outcome.all_tensors())
-        digests = [tensor.digest for tensor in tensors if tensor.digest and tensor.kept]
-        return [*digests, self.outcome.fingerprint] if self.outcome.fingerprint else digests
+    def blobs(self) -> Iterator[tuple[str, str]]:
+        """The digest and dtype of each blob that a file holding this case needs."""
+        for tensor in (*self.call.all_tensors(), *self.outcome.all_tensors()):
+            if tensor.digest and tensor.kept:
+                yield tensor.digest, tensor.dtype
+        if self.outcome.fingerprint:
+            yield self.outcome.fingerprint, "uint8"
 
 
 class Environment(Record, frozen=True):
@@ -201,6 +209,7 @@ class Header(Record, frozen=True):
     device: str = "cpu"  # the kind of the main device
     environments: dict[str, Environment] = {}
     incomplete: str | None = None  # why, where the recording stopped early
+    status: int = 0  # the program's exit status
     notes: tuple[str, ...] = ()  # what went unrecorded
     origin: Origin | None = None
     random_cases: int = 0  # they share the false-alarm budget

@@ -1,0 +1,18 @@
+from golden.model import Record, Verdict
+
+
+class Finding(Record, frozen=True):
+    """What comparing two outcomes of one case showed. The policy decides whether that fails."""
+
+    verdict: Verdict
+    reason: str = ""
+    details: tuple[str, ...] = ()  # lines for a person, under the reason
+    severity: float = 0  # ranks findings of one verdict; for values, the worst error in units of its tolerance
+    symptom: str = ""  # a word to group by: values, nonfinite, shape, dtype, exception, side-effect, distribution
+    label: str | None = None  # the tensor that it is about
+    largest: float | None = None  # the largest absolute difference
+    bias: float | None = None  # the mean signed change, relative to the mean magnitude
+    errors: tuple[float, float] | None = None  # each side's mean distance from float64, on the same scale
+
+
+IDENTICAL = Finding(Verdict.IDENTICAL)

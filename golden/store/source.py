@@ -1,0 +1,85 @@
+"""Where cases and their blobs come from: a sealed recording, or journals."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+
+import numpy as np
+import xxhash
+
+from golden.dtypes import DTYPES
+from golden.errors import DamagedError
+from golden.geometry import arrange, stored_count
+from golden.model import Case, Tensor
+from golden.recipes import generate
+from golden.store.blobs import PIECE, BlobTable, digest_of
+
+
+class Source(ABC):
+    name: str
+    blobs: BlobTable
+    fallback: "Source | None" = None  # holds the blobs that a replay had no need to write again
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def case(self, position: int) -> Case: ...
+
+    @abstractmethod
+    def _fetch(self, place: int, length: int, start: int, into: np.ndarray) -> None:
+        """Fill `into` from byte `start` of a blob."""
+
+    def __iter__(self) -> Iterator[Case]:
+        return map(self.case, range(len(self)))
+
+    def _locate(self, digest: str) -> tuple["Source", int, int]:
+        if found := self.blobs.find(digest):
+            return self, *found
+        if self.fallback is None:
+            raise DamagedError(self.name, "a tensor is missing")
+        return self.fallback._locate(digest)
+
+    def read(self, digest: str) -> np.ndarray:
+        holder, place, length = self._locate(digest)
+        raw = np.empty(length, np.uint8)
+        holder._fetch(place, length, 0, raw)
+        holder._check(digest_of(raw), digest)
+        return raw
+
+    def pieces(self, digest: str) -> Iterator[np.ndarray]:
+        """A blob in constant memory. Each piece overwrites the one before; the last comes only if the digest holds."""
+        holder, place, length = self._locate(digest)
+        running, buffer = xxhash.xxh3_128(), np.empty(min(length, PIECE), np.uint8)
+        for start in range(0, length, PIECE):
+            piece = buffer[: length - start]
+            holder._fetch(place, length, start, piece)
+            running.update(piece)
+            if start + PIECE >= length:
+                holder._check(running.hexdigest(), digest)
+            yield piece
+
+    def _check(self, found: str, digest: str) -> None:
+        if found != digest:
+            raise DamagedError(self.name, "a tensor does not match its digest")
+
+    def check_length(self, tensor: Tensor) -> None:
+        assert tensor.digest
+        if self._locate(tensor.digest)[2] != stored_count(tensor) * DTYPES[tensor.dtype].itemsize:
+            raise DamagedError(self.name, "a tensor's shape does not fit its bytes")
+
+    def stored(self, tensor: Tensor) -> np.ndarray:
+        """The bytes of a tensor's elements in stored order, or of its one element where it is constant."""
+        if tensor.digest is None:
+            return np.frombuffer(bytes.fromhex(tensor.fill or ""), np.uint8)
+        if tensor.recipe is None:
+            self.check_length(tensor)
+            return self.read(tensor.digest)
+        raw = generate(tensor.recipe, tensor.dtype, stored_count(tensor))
+        if digest_of(raw) != tensor.digest:
+            raise DamagedError(self.name, "a seeded input came out with other values than it was recorded with")
+        return raw
+
+    def array(self, tensor: Tensor) -> np.ndarray:
+        """A tensor's values in its own shape, read-only. bfloat16 and float8 come as `ml_dtypes` types."""
+        values = DTYPES[tensor.dtype].values(self.stored(tensor))
+        return np.broadcast_to(values[0], tensor.shape) if tensor.fill else arrange(values, tensor)

@@ -1,0 +1,150 @@
+"""The only code that writes HDF5."""
+
+import os
+import zlib
+from array import array
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import h5py
+import msgspec
+import numpy as np
+from msgspec.structs import replace
+
+from golden.dtypes import DTYPES
+from golden.errors import DamagedError
+from golden.model import FORMAT_VERSION, Case, Header
+from golden.store.blobs import BLOB_ROW, BLOCK, LARGE, PIECE, digest_of, nonzero_runs
+from golden.store.layout import BLOCK_ROW, CASE_COLUMNS, MAGIC, index_digest
+from golden.store.source import Source
+
+_RECORDS_PER_BLOCK = 1 << 18  # bytes of JSON
+_DTYPE_CODES = {name: bytes([code]) for code, name in enumerate(DTYPES)}
+_NEED = np.dtype([("digest", "S32"), ("dtype", "u1")])
+
+
+def write(path: Path, header: Header, cases: Iterable[Case], sources: Sequence[Source], thin: bool = False) -> int:
+    """Write a new file and return its number of cases. `Staging` moves it into place.
+
+    Blobs come from the first of `sources` that has them. A `thin` file leaves out those that none has, and can be
+    read only with a fallback.
+    """
+    with _create(path) as file:
+        records = _Records()
+        for case in cases:
+            records.add(case)
+        records.close_block()
+        file["records"] = np.frombuffer(records.compressed, np.uint8)
+        used = {key: value for key, value in header.environments.items() if key in records.environments}
+        header = replace(header, environments=used, random_cases=records.random_cases)
+        index = {
+            "header": np.frombuffer(msgspec.json.encode(header), np.uint8),
+            "ids": np.frombuffer(zlib.compress(msgspec.json.encode(records.ids), 1), np.uint8),
+            "cases": np.array(records.rows, "<i8").reshape(-1, len(CASE_COLUMNS)),
+            "blocks": np.array(records.blocks, BLOCK_ROW),
+        }
+        needs = _first_uses(np.frombuffer(records.needs, _NEED))
+        del records
+        index["blobs"] = _write_blobs(file, needs, sources, thin)
+        for name, table in index.items():
+            file[name] = table
+        # Fixed-length strings: the heap behind variable ones has no checksum, and damage there can hang HDF5.
+        file.attrs.update(format=np.bytes_(MAGIC), version=FORMAT_VERSION, digest=np.bytes_(index_digest(index)))
+    return len(index["cases"])
+
+
+def _create(path: Path) -> h5py.File:
+    access = h5py.h5p.create(h5py.h5p.FILE_ACCESS)
+    access.set_libver_bounds(h5py.h5f.LIBVER_V110, h5py.h5f.LIBVER_V110)
+    # With either cache on, a full disk makes HDF5 crash at close instead of raising.
+    access.set_cache(0, 1, 0, 1.0)
+    access.set_sieve_buf_size(0)
+    creation = h5py.h5p.create(h5py.h5p.FILE_CREATE)
+    creation.set_obj_track_times(False)
+    return h5py.File(h5py.h5f.create(os.fsencode(path), h5py.h5f.ACC_TRUNC, fapl=access, fcpl=creation))
+
+
+class _Records:
+    """Cases as lines of JSON, compressed in blocks."""
+
+    def __init__(self) -> None:
+        self.ids: list[str] = []
+        self.rows = array("q")
+        self.blocks: list[tuple[str, int, int]] = []
+        self.compressed = bytearray()
+        self.needs = bytearray()
+        self.environments: set[str] = set()
+        self.random_cases = 0
+        self._block = bytearray()
+        self._encoder = msgspec.json.Encoder()
+
+    def add(self, case: Case) -> None:
+        start = len(self._block)
+        self._encoder.encode_into(case, self._block, -1)
+        self.rows.extend((len(self.blocks), start, len(self._block) - start, case.outcome.micros))
+        self._block += b"\n"
+        self.ids.append(case.id)
+        self.environments.add(case.outcome.environment)
+        self.random_cases += case.call.random
+        for digest, dtype in case.blobs():
+            self.needs += digest.encode() + _DTYPE_CODES[dtype]
+        if len(self._block) >= _RECORDS_PER_BLOCK:
+            self.close_block()
+
+    def close_block(self) -> None:
+        if self._block:
+            packed = zlib.compress(self._block, 1)
+            self.blocks.append((digest_of(packed), len(self.compressed), len(packed)))
+            self.compressed += packed
+            self._block.clear()
+
+
+def _first_uses(needs: np.ndarray) -> np.ndarray:
+    """Each blob once, in the order of first use, so that a replay reads the file from front to back."""
+    return needs[np.sort(np.unique(needs["digest"], return_index=True)[1])]
+
+
+def _write_blobs(file: h5py.File, needs: np.ndarray, sources: Sequence[Source], thin: bool) -> np.ndarray:
+    lengths, holders = np.full(len(needs), -1), np.zeros(len(needs), np.int32)
+    for number, source in enumerate(sources):
+        lacking = lengths < 0
+        lengths[lacking], holders[lacking] = source.blobs.lengths(needs["digest"][lacking]), number
+    present = lengths >= 0
+    if not thin and not present.all():
+        raise DamagedError(sources[0].name, "a tensor is missing")
+    needs, lengths, holders = needs[present], lengths[present], holders[present]
+
+    rows = np.empty(len(needs), BLOB_ROW)
+    rows["digest"], rows["length"] = needs["digest"], lengths
+    small = lengths < LARGE
+    rows["place"][small] = np.cumsum(lengths[small]) - lengths[small]
+    rows["place"][~small] = np.arange(np.count_nonzero(~small))
+
+    pooled = zip(needs["digest"][small], holders[small], strict=True)
+    pool = file.create_dataset("pool", (int(lengths[small].sum()),), np.uint8)
+    _write_pool(pool, (sources[holder].read(digest.decode()) for digest, holder in pooled))
+    tensors, dtypes = file.create_group("tensors"), list(DTYPES.values())
+    for number, row in enumerate(np.flatnonzero(~small)):
+        native = np.dtype(dtypes[needs["dtype"][row]].native)
+        shape, chunks = (lengths[row] // native.itemsize,), (BLOCK // native.itemsize,)
+        dataset = tensors.create_dataset(str(number), shape, native, chunks=chunks)
+        _write_large(dataset, sources[holders[row]].pieces(needs["digest"][row].decode()))
+    return rows[np.argsort(rows["digest"])]
+
+
+def _write_pool(pool: h5py.Dataset, blobs: Iterable[np.ndarray]) -> None:
+    pending, written, total = bytearray(), 0, len(pool)
+    for blob in blobs:
+        pending += blob.data
+        if len(pending) >= PIECE or written + len(pending) == total:
+            pool[written : written + len(pending)] = np.frombuffer(pending, np.uint8)
+            pending, written = bytearray(), written + len(pending)
+
+
+def _write_large(dataset: h5py.Dataset, pieces: Iterable[np.ndarray]) -> None:
+    """A chunk that is never written reads as zeros and takes no room."""
+    dtype = dataset.dtype
+    for number, piece in enumerate(pieces):
+        for start, stop in nonzero_runs(piece):
+            first = (number * PIECE + start) // dtype.itemsize
+            dataset[first : first + (stop - start) // dtype.itemsize] = piece[start:stop].view(dtype)
