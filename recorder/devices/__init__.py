@@ -10,8 +10,10 @@ from golden.errors import GoldenError
 from golden.model import Environment
 from golden_recorder.devices.base import Device
 from golden_recorder.devices.cpu import Cpu
+from golden_recorder.devices.cuda import Cuda
+from golden_recorder.devices.npu import Npu
 
-KINDS: dict[str, type[Device]] = {"cpu": Cpu}
+KINDS: dict[str, type[Device]] = {"cpu": Cpu, "cuda": Cuda, "npu": Npu}
 
 
 @cache

@@ -1,8 +1,9 @@
 """What recording and replay need from a device. The defaults serve any backend that registers with torch."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -15,6 +16,10 @@ class Flag:
     default: bool | int | str
     get: Callable[[], Any]
     set: Callable[[Any], object]
+
+    @classmethod
+    def of(cls, owner: object, attribute: str, default: bool) -> "Flag":
+        return cls(default, partial(getattr, owner, attribute), partial(setattr, owner, attribute))
 
 
 class Device:
@@ -74,10 +79,9 @@ class Device:
     def cast_format(self, tensor: torch.Tensor, storage_format: int) -> torch.Tensor:
         return tensor
 
-    @contextmanager
-    def watch(self) -> Iterator[list[str]]:
+    def watch(self) -> AbstractContextManager[list[str]]:
         """Collect the reasons, if any, why what ran inside did not test this device."""
-        yield []
+        return nullcontext([])
 
     def is_fault(self, error: BaseException) -> bool:
         """Whether the device itself failed. That is never an expected exception, and it spoils the process."""

@@ -1,0 +1,91 @@
+"""Ascend NPUs, through torch_npu or its stand-in. Written from torch_npu's source; it has not run on the hardware."""
+
+import re
+from contextlib import AbstractContextManager
+from importlib import import_module
+from typing import Any
+
+import torch
+
+from golden_recorder.devices.base import Device, Flag
+from golden_recorder.devices.cpu import Cpu
+from golden_recorder.devices.fallback import Fallbacks
+from golden_recorder.devices.formats import BASE_FORMATS
+
+# Codes x100 and x300 are failed calls into CANN, and an inner error is one from the launch queue.
+_FAULT = re.compile(r"Inner error|ERR\d\d[13]00\b|(NPU|OPS) function error|UCE ERROR|ECC ERROR|FORCE STOP")
+# With these, an aclnn op turns down its arguments before it launches anything.
+_REFUSAL = re.compile(r"error code is 16100[12]\b")
+
+_VERSIONS = {"cann": "CANN", "driver": "DRIVER", "cann kernels": "OPP_KERNEL"}
+
+
+class Npu(Device):
+    def __init__(self, name: str) -> None:
+        self.torch_npu: Any = import_module("torch_npu")
+        super().__init__(name)
+        self.emulated: bool = getattr(self.torch_npu, "emulated", False)
+        self._fallbacks = Fallbacks()
+
+    def hardware(self) -> str:
+        chip = super().hardware()
+        return f"emulated {chip} on {Cpu('cpu').hardware()}" if self.emulated else chip
+
+    def facts(self) -> dict[str, str]:
+        facts = {
+            "torch_npu": str(self.torch_npu.__version__),
+            "chip": ("emulated " if self.emulated else "") + super().hardware(),
+            # Fixed when the process starts, so it cannot be a flag.
+            "npu overflow": "inf and NaN" if self.module.is_support_inf_nan() else "saturates",
+        }
+        version_of = getattr(self.torch_npu.utils, "get_cann_version", lambda part: "")  # older releases lack it
+        unknown = "emulated" if self.emulated else "unknown"
+        return facts | {name: version_of(part) or unknown for name, part in _VERSIONS.items()}
+
+    def flags(self) -> dict[str, Flag]:
+        npu = self.module
+        flags = {
+            "npu.conv.hf32": Flag.of(npu.conv, "allow_hf32", True),
+            "npu.matmul.hf32": Flag.of(npu.matmul, "allow_hf32", False),
+            "npu.jit_compile": Flag(False, lambda: not npu.is_jit_compile_false(), npu.set_compile_mode),
+            "npu.internal_formats": Flag(False, self._internal_formats, self._allow_internal_formats),
+        }
+        if hasattr(npu, "use_compatible_impl"):
+            flags["npu.compatible_kernels"] = Flag(False, npu.are_compatible_impl_enabled, npu.use_compatible_impl)
+        if hasattr(npu, "CubeMathType"):
+            flags["npu.cube_math_type"] = Flag("", lambda: self._option("CUBE_MATH_TYPE"), self._set_cube_math_type)
+        return flags
+
+    def _option(self, name: str) -> str:
+        return (self.torch_npu._C._npu_getOption(name) or b"").decode()
+
+    def _set_cube_math_type(self, number: str) -> None:
+        """Not through `matmul.cube_math_type`, which cannot be unset again."""
+        self.module.set_option({"CUBE_MATH_TYPE": number})
+
+    def _internal_formats(self) -> bool:
+        """The public switch is write-only."""
+        return self._option("ALLOW_INTERNAL_FORMAT") != "disable"
+
+    def _allow_internal_formats(self, allow: bool) -> None:
+        self.module.config.allow_internal_format = allow
+
+    def storage_format(self, tensor: torch.Tensor) -> int | None:
+        return int(self.torch_npu.get_npu_format(tensor)) if tensor.layout == torch.strided else None
+
+    def cast_format(self, tensor: torch.Tensor, storage_format: int) -> torch.Tensor:
+        """Recent chips ignore a request for an internal format unless those are switched on."""
+        allowed = self._internal_formats()
+        self._allow_internal_formats(allowed or storage_format not in BASE_FORMATS)
+        try:
+            return self.torch_npu.npu_format_cast(tensor, storage_format)
+        finally:
+            self._allow_internal_formats(allowed)
+
+    def watch(self) -> AbstractContextManager[list[str]]:
+        return self._fallbacks.watch()
+
+    def is_fault(self, error: BaseException) -> bool:
+        message = str(error)
+        refused = _REFUSAL.search(message) and "Inner error" not in message
+        return super().is_fault(error) or bool(_FAULT.search(message) and not refused)
