@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from golden.errors import Unsupported
 from golden.model import Call, Modes, Ref, Symbol, Tensor, Value
 from golden_recorder.devices.base import Device
+from golden_recorder.devices.formats import INTERNAL_FORMATS_FLAG, cast_target, is_internal
 
 # Ops that exist on one kind of device only.
 _OWN_OPS = {
@@ -47,6 +48,18 @@ def retarget(call: Call, source: str, target: Device) -> Call:
     """`call` with everything that was on the `source` kind of device on `target`."""
     if source == target.kind == "cpu":
         return call
+    moved = _move_call(call, source, target)
+    return _allow_internal_formats(moved) if target.kind == "npu" else moved
+
+
+def _allow_internal_formats(call: Call) -> Call:
+    """Where a case asks for one. Recent chips would quietly use a base format instead."""
+    if not is_internal(cast_target(call)) and not any(is_internal(tensor.npu_format) for tensor in call.tensors):
+        return call
+    return replace(call, modes=replace(call.modes, flags=call.modes.flags | {INTERNAL_FORMATS_FLAG: True}))
+
+
+def _move_call(call: Call, source: str, target: Device) -> Call:
     if source != target.kind:
         call = _portable(call, source)
         if call.name in _HOST_OPS or call.kwargs.get("pin_memory"):
@@ -163,7 +176,8 @@ def _host_indices(call: Call) -> Iterator[int]:
 def _move(tensor: Tensor, source: str, target: Device) -> Tensor:
     if tensor.device != source:
         return tensor
-    return replace(tensor, device=target.kind, npu_format=None, actual_format=None)
+    requested = tensor.npu_format if target.kind == "npu" else None  # a suite may ask for one
+    return replace(tensor, device=target.kind, npu_format=requested, actual_format=None)
 
 
 def _move_modes(modes: Modes, source: str, target: Device) -> Modes:

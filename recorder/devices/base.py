@@ -1,12 +1,15 @@
 """What recording and replay need from a device. The defaults serve any backend that registers with torch."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import torch
+
+from golden.errors import Unsupported
+from golden.model import Call, Outcome
 
 
 @dataclass(frozen=True)
@@ -59,14 +62,18 @@ class Device:
 
     def generator_state(self) -> torch.Tensor | None:
         """It moves across a call that draws. None where the backend does not tell."""
-        return self._ask("get_rng_state")
+        state = self._ask("get_rng_state")
+        return state if isinstance(state, torch.Tensor) else None
 
     def restore_generator(self, state: torch.Tensor) -> None:
         self._ask("set_rng_state", state)
 
     def place(self, tensor: torch.Tensor) -> torch.Tensor:
         """A dense CPU tensor on this device, with the same strides."""
-        return tensor.to(self.name)
+        placed = tensor.to(self.name)
+        if placed.dtype != tensor.dtype:
+            raise Unsupported(f"{self.kind} turned a {tensor.dtype} input into {placed.dtype}")
+        return placed
 
     def fetch(self, tensor: torch.Tensor) -> torch.Tensor:
         """The same values, in the same dtype, as a plain CPU tensor."""
@@ -76,12 +83,20 @@ class Device:
         """None on devices that have no storage formats."""
         return None
 
+    def requested_format(self, tensor: torch.Tensor) -> int | None:
+        """The format that a replay should ask for."""
+        return self.storage_format(tensor)
+
     def cast_format(self, tensor: torch.Tensor, storage_format: int) -> torch.Tensor:
         return tensor
 
     def watch(self) -> AbstractContextManager[list[str]]:
         """Collect the reasons, if any, why what ran inside did not test this device."""
         return nullcontext([])
+
+    def review(self, call: Call, tensors: Sequence[torch.Tensor], outcome: Outcome) -> Outcome:
+        """`outcome`, skipped or annotated where the device did less than `call` asked of it."""
+        return outcome
 
     def is_fault(self, error: BaseException) -> bool:
         """Whether the device itself failed. That is never an expected exception, and it spoils the process."""

@@ -1,6 +1,11 @@
 """Ascend's storage formats, numbered as in torch_npu."""
 
 from enum import IntEnum
+from typing import TypeGuard
+
+from golden.model import Call
+
+INTERNAL_FORMATS_FLAG = "npu.internal_formats"
 
 
 class Format(IntEnum):
@@ -29,6 +34,18 @@ BASE_OF = {
     Format.FRACTAL_Z_3D: Format.NCDHW,
 }
 BASE_FORMATS = frozenset(Format) - BASE_OF.keys()
+
+
+def is_internal(number: int | None) -> TypeGuard[int]:
+    return number is not None and number not in BASE_FORMATS
+
+
+def cast_target(call: Call) -> int | None:
+    """The format that `call` asks for by number, if it is a format cast."""
+    if "npu_format_cast" not in call.op:
+        return None
+    number = call.args[1] if len(call.args) > 1 else call.kwargs.get("acl_format")
+    return number if isinstance(number, int) else None
 
 
 def format_name(number: int) -> str:

@@ -1,16 +1,19 @@
 """Ascend NPUs, through torch_npu or its stand-in. Written from torch_npu's source; it has not run on the hardware."""
 
 import re
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from importlib import import_module
 from typing import Any
 
 import torch
+from msgspec.structs import replace
 
+from golden.model import Call, Outcome, Symbol
 from golden_recorder.devices.base import Device, Flag
 from golden_recorder.devices.cpu import Cpu
 from golden_recorder.devices.fallback import Fallbacks
-from golden_recorder.devices.formats import BASE_FORMATS
+from golden_recorder.devices.formats import INTERNAL_FORMATS_FLAG, cast_target, format_name, is_internal
 
 # Codes x100 and x300 are failed calls into CANN, and an inner error is one from the launch queue.
 _FAULT = re.compile(r"Inner error|ERR\d\d[13]00\b|(NPU|OPS) function error|UCE ERROR|ECC ERROR|FORCE STOP")
@@ -18,6 +21,15 @@ _FAULT = re.compile(r"Inner error|ERR\d\d[13]00\b|(NPU|OPS) function error|UCE E
 _REFUSAL = re.compile(r"error code is 16100[12]\b")
 
 _VERSIONS = {"cann": "CANN", "driver": "DRIVER", "cann kernels": "OPP_KERNEL"}
+
+
+def _asks_for_float64(call: Call) -> bool:
+    """torch_npu's casts give float32 instead, and warn only the first time."""
+    return (
+        call.name in ("double", "float_power")
+        or Symbol("dtype", "float64") in (*call.args, *call.kwargs.values())
+        or (call.name in ("to", "type_as") and len(call.tensors) > 1 and call.tensors[1].dtype == "float64")
+    )
 
 
 class Npu(Device):
@@ -48,7 +60,7 @@ class Npu(Device):
             "npu.conv.hf32": Flag.of(npu.conv, "allow_hf32", True),
             "npu.matmul.hf32": Flag.of(npu.matmul, "allow_hf32", False),
             "npu.jit_compile": Flag(False, lambda: not npu.is_jit_compile_false(), npu.set_compile_mode),
-            "npu.internal_formats": Flag(False, self._internal_formats, self._allow_internal_formats),
+            INTERNAL_FORMATS_FLAG: Flag(False, self._internal_formats, self._allow_internal_formats),
         }
         if hasattr(npu, "use_compatible_impl"):
             flags["npu.compatible_kernels"] = Flag(False, npu.are_compatible_impl_enabled, npu.use_compatible_impl)
@@ -73,10 +85,15 @@ class Npu(Device):
     def storage_format(self, tensor: torch.Tensor) -> int | None:
         return int(self.torch_npu.get_npu_format(tensor)) if tensor.layout == torch.strided else None
 
+    def requested_format(self, tensor: torch.Tensor) -> int | None:
+        """A real NPU's result belongs to the format that it ran in. The emulator's holds for any, so the wish is kept."""
+        actual = self.storage_format(tensor)
+        return getattr(tensor.untyped_storage(), "requested_format", actual) if self.emulated else actual
+
     def cast_format(self, tensor: torch.Tensor, storage_format: int) -> torch.Tensor:
         """Recent chips ignore a request for an internal format unless those are switched on."""
         allowed = self._internal_formats()
-        self._allow_internal_formats(allowed or storage_format not in BASE_FORMATS)
+        self._allow_internal_formats(allowed or is_internal(storage_format))
         try:
             return self.torch_npu.npu_format_cast(tensor, storage_format)
         finally:
@@ -84,6 +101,23 @@ class Npu(Device):
 
     def watch(self) -> AbstractContextManager[list[str]]:
         return self._fallbacks.watch()
+
+    def review(self, call: Call, tensors: Sequence[torch.Tensor], outcome: Outcome) -> Outcome:
+        output = outcome.tensors.get("out.0")
+        if output and (output.device, output.dtype) == ("npu", "float32") and _asks_for_float64(call):
+            return Outcome(skipped="the NPU gave float32 for float64", environment=outcome.environment)
+        formats = [
+            (record.npu_format, self.storage_format(tensor))
+            for record, tensor in zip(call.tensors, tensors, strict=True)
+            if is_internal(record.npu_format)
+        ]
+        formats.append((cast_target(call), output.actual_format if output else None))
+        notes = dict.fromkeys(
+            f"{format_name(asked)} was not exercised: the NPU used {format_name(given)}"
+            for asked, given in formats
+            if is_internal(asked) and given is not None and asked != given
+        )
+        return replace(outcome, notes=(*outcome.notes, *notes)) if notes else outcome
 
     def is_fault(self, error: BaseException) -> bool:
         message = str(error)

@@ -10,6 +10,7 @@ from torch._ops import OpOverload
 
 from golden_recorder.devices.dispatch import operator_named, with_tensor_operands
 from golden_recorder.devices.emulated import runtime
+from golden_recorder.devices.emulated.halves import run_on_cpu
 from golden_recorder.devices.emulated.memory import Crossing
 
 # Elsewhere, a CPU tensor among the arguments is an error, as on a real device.
@@ -63,7 +64,8 @@ def _run(op: OpOverload, *args: Any, **kwargs: Any) -> Any:
             )
         if name in written:
             changed[id(host)] = (value, host)
-        return host
+        # An NPU's losses also take their class numbers as int32.
+        return host.long() if name == "target" and host.dtype == torch.int32 else host
 
     def to_device(value: Any) -> Any:
         if isinstance(value, list | tuple):
@@ -78,7 +80,7 @@ def _run(op: OpOverload, *args: Any, **kwargs: Any) -> Any:
         leaves_device = kwargs.get("device") is not None and kwargs["device"].type != "npu"
         host_args = [to_host(name, value) for name, value in zip(names, args, strict=False)]
         host_kwargs = {name: to_host(name, value) for name, value in kwargs.items()}
-        result = op(*with_tensor_operands(op, host_args), **host_kwargs)
+        result = run_on_cpu(op, with_tensor_operands(op, host_args), host_kwargs, [h for _, h in changed.values()])
         for tensor, host in changed.values():
             if tensor is not host:
                 crossing.follow(tensor, host)

@@ -1,6 +1,6 @@
 """Emulated tensors and the CPU memory behind them.
 
-An emulated storage has an `owner`, the CPU storage that holds its bytes, and may have an `npu_format`.
+An emulated storage has an `owner`, the CPU storage that holds its bytes, and after a format cast, labels for its formats.
 """
 
 from typing import Any
@@ -46,6 +46,8 @@ class Crossing:
     def device(self, host: torch.Tensor) -> torch.Tensor:
         if host.layout != torch.strided or host.is_quantized or host.is_nested:
             raise NotImplementedError("The emulated NPU holds plain dense tensors only")
+        if host._is_zerotensor():
+            host = self.host(host)
         return self.follow(torch._C._acc.create_empty_tensor((0,), host.dtype), host)  # type: ignore[attr-defined]
 
     def follow(self, tensor: torch.Tensor, host: torch.Tensor) -> torch.Tensor:

@@ -32,9 +32,9 @@ def _granted(tensor: Tensor, wanted: int) -> int:
     return given
 
 
-def _label(tensor: Tensor, npu_format: int) -> Tensor:
+def _label(tensor: Tensor, requested: int, given: int) -> Tensor:
     """A format is only a label here: the bytes stay in torch's order."""
-    tensor.untyped_storage().npu_format = npu_format  # type: ignore[attr-defined]
+    vars(tensor.untyped_storage()).update(requested_format=requested, npu_format=given)
     return tensor
 
 
@@ -44,8 +44,8 @@ def _format_cast(tensor: Tensor, wanted: int | Tensor, *, in_place: bool = False
     wanted = _get_format(wanted) if isinstance(wanted, Tensor) else wanted
     current = _get_format(tensor)
     if current == wanted or {current, wanted} <= BASE_FORMATS:
-        return _label(tensor, wanted)
-    return _label(tensor if in_place else tensor.clone(), _granted(tensor, wanted))
+        return _label(tensor, wanted, wanted)
+    return _label(tensor if in_place else tensor.clone(), wanted, _granted(tensor, wanted))
 
 
 def _rms_norm(x: Tensor, gamma: Tensor, epsilon: float = 1e-6) -> tuple[Tensor, Tensor]:

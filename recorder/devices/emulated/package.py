@@ -9,7 +9,16 @@ from typing import Any
 import torch
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
-from golden_recorder.devices.emulated import accelerator, common_utils, kernels, memory, ops, runtime, testcase
+from golden_recorder.devices.emulated import (
+    accelerator,
+    common_utils,
+    generators,
+    kernels,
+    memory,
+    ops,
+    runtime,
+    testcase,
+)
 from golden_recorder.devices.formats import Format
 
 _libraries: list[torch.library.Library] = []  # a registration lasts as long as its library
@@ -52,5 +61,6 @@ def register() -> None:
 
     _setup_privateuseone_for_python_backend("npu", backend)
     memory.replace_allocator()
+    generators.register()
     kernels.register(aten, everything)
     accelerator.register(aten, everything)
