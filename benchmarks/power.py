@@ -1,0 +1,80 @@
+"""How often each planted fault is caught, by golden and by 100 two-sample KS tests.
+
+usage: python benchmarks/power.py [--trials 20] [--ks-trials 1] [--program] [-k WORD]
+"""
+
+import argparse
+import math
+import time
+
+import numpy as np
+import scipy.stats
+import torch
+from planted import FAULTS, SUBJECTS, Op, Subject
+from torch.utils._pytree import tree_map_only
+
+from golden.judge.distribution import judge_fingerprints
+from golden.model import Verdict
+from golden_replay.draws import DRAWS, SUITE_DRAWS
+from golden_replay.samplers import SAMPLERS
+
+ALPHA = 1e-6 / 100  # one case's share in a run of 100
+KS_TESTS, KS_ALPHA = 100, 0.01
+
+
+def ks_rejects(subject: Subject, faulty: Op, seed: int, max_rank: int) -> bool:
+    """torch_npu's test of `exponential_`: shapes with 1 to 4 sides of 10 to 99, and a bound on the rejections."""
+    shapes, rejections = np.random.default_rng(seed), 0
+    torch.manual_seed(seed)
+    arguments = subject.arguments()
+    example = subject.op(*tree_map_only(torch.Tensor, torch.clone, arguments))
+    for _ in range(KS_TESTS):
+        size = math.prod(shapes.integers(10, 100, shapes.integers(1, max_rank + 1)).tolist())
+        args, _ = SAMPLERS[subject.op.__name__].resize((arguments, {}), example, size)
+        sides = [op(*tree_map_only(torch.Tensor, torch.clone, args)).flatten().numpy() for op in (subject.op, faulty)]
+        rejections += scipy.stats.kstest(*sides).pvalue < KS_ALPHA
+    return rejections > KS_TESTS * KS_ALPHA + 3.0902 * math.sqrt(KS_TESTS * KS_ALPHA * (1 - KS_ALPHA))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--trials", type=int, default=20)
+    parser.add_argument("--ks-trials", type=int, default=1, help="each takes about a minute for every fault")
+    parser.add_argument("--ks-rank", type=int, default=4, help="3 leaves out the KS method's largest shapes")
+    parser.add_argument("--program", action="store_true", help="record with a program's draws instead of a suite's")
+    parser.add_argument("-k", default="", help="only faults whose sampler or name holds this")
+    options = parser.parse_args()
+    torch.set_num_threads(1)
+    faults = [fault for fault in FAULTS if options.k in f"{fault[0]} {fault[1]}"]
+    recordings, record_seconds, always = {}, {}, 0
+    print("| Sampler | Fault | golden | Record s | Replay s | KS tests | KS s |\n|---|---|---|---|---|---|---|")
+    for name, title, plant in faults:
+        subject = SUBJECTS[name]
+        faulty = plant(subject.op)
+        if name not in recordings:
+            start, draws = time.process_time(), DRAWS if options.program else SUITE_DRAWS
+            recordings[name] = [
+                subject.fingerprint(subject.op, draws, 10_000 * trial) for trial in range(options.trials)
+            ]
+            record_seconds[name] = (time.process_time() - start) / options.trials
+        start = time.process_time()
+        caught = sum(
+            judge_fingerprints(recorded, subject.fingerprint(faulty, DRAWS, 10_000 * trial + 5000), ALPHA).verdict
+            is Verdict.DIFFERENT
+            for trial, recorded in enumerate(recordings[name])
+        )
+        middle = time.process_time()
+        rejected = sum(ks_rejects(subject, faulty, trial, options.ks_rank) for trial in range(options.ks_trials))
+        ks = (
+            f"{rejected}/{options.ks_trials} | {(time.process_time() - middle) / options.ks_trials:.0f}"
+            if options.ks_trials
+            else " | "
+        )
+        always += caught == options.trials
+        seconds = f"{record_seconds[name]:.2f} | {(middle - start) / options.trials:.2f}"
+        print(f"| `{name}` | {title} | {caught}/{options.trials} | {seconds} | {ks} |", flush=True)
+    print(f"\ngolden caught {always} of {len(faults)} faults in every trial.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,89 @@
+"""The views of an op whose elements may depend on each other in any way.
+
+Only whole calls are then independent, so each call is reduced to a few numbers and those are counted. A number that
+sums up many elements varies little, which keeps most of the power that counting elements would have.
+"""
+
+import numpy as np
+
+from golden.fingerprint.format import Series, view_of
+from golden.fingerprint.histogram import Histogram
+from golden.fingerprint.views import FEW_BINS, GROUP, duplicates, scattered
+
+SCALE = "root mean square of each call"
+QUANTILES = {
+    "smallest value": 0.0,
+    "1st percentile": 0.01,
+    "lower quartile": 0.25,
+    "median": 0.5,
+    "upper quartile": 0.75,
+    "99th percentile": 0.99,
+    "largest value": 1.0,
+}
+# Sums and products that are correct differ by more than a step of float32: TF32 and HF32 keep 10 bits.
+LEAST_ROUNDING = 2.0**-10
+SHARE_MARGIN = 0.01
+
+
+class Summaries:
+    def __init__(self) -> None:
+        self.histograms: dict[str, Histogram] = {}
+        self.margins: dict[str, tuple[float, float]] = {}
+        self.previous: dict[str, np.ndarray] = {}
+
+    def add(self, label: str, draws: np.ndarray, eps: float, brief: bool = False) -> None:
+        """Count one output of a batch of calls, a row each. `eps` is its precision, and zero for integers."""
+        size = draws.shape[1]
+        rounding = max(eps, LEAST_ROUNDING) if eps else 1e-6
+        finite = np.isfinite(draws)
+        x = np.where(finite, draws, 0).astype(np.float64)
+        unit = float(np.abs(x).max()) or 1.0  # so that squares neither overflow nor vanish
+        x /= unit
+        power = np.einsum("ij,ij->i", x, x) / size
+        typical = unit * float(np.median(np.sqrt(power)))
+        of = f" in {label}" if label else ""
+
+        def value(name: str, numbers: np.ndarray) -> None:
+            self.count(f"{name} of each call{of}", unit * numbers, rounding, rounding * typical)
+
+        def likeness(name: str, a: np.ndarray, b: np.ndarray, scale: np.ndarray) -> None:
+            product = np.einsum("ij,ij->i", a, b) / a.shape[1] / np.maximum(scale, 1e-300)
+            self.count(f"likeness of {name}{of}", product, 0.0, 2 * rounding)
+
+        self.count(SCALE + of, unit * np.sqrt(power), rounding, 0.0)
+        value("mean", x.mean(axis=1))
+        self.count(f"share of zeros in each call{of}", (draws == 0).mean(axis=1), 0.0, eps)
+        self.count(f"share of NaN and inf in each call{of}", 1 - finite.mean(axis=1), 0.0, 0.0)
+        if brief:
+            return
+        if label in self.previous and self.previous[label].shape[1] == size:
+            x_pair = np.concatenate([self.previous.pop(label), x * unit]) / unit
+        else:
+            x_pair = x
+        if len(x_pair) % 2:
+            self.previous[label] = x_pair[-1:] * unit
+        if len(x_pair) > 1:
+            first, second = x_pair[:-1:2], x_pair[1::2]
+            likeness("successive calls", first, second, np.einsum("ij,ij->i", first, first) / size)
+        if size == 1:
+            return
+        ordered = np.sort(x, axis=1)
+        for name, quantile in QUANTILES.items():
+            value(name, ordered[:, round(quantile * (size - 1))])
+        value("first value", x[:, 0])
+        value("last value", x[:, -1])
+        value("trend", x[:, size // 2 :].mean(axis=1) - x[:, : size // 2].mean(axis=1))
+        likeness("neighbours", x[:, 1:], x[:, :-1], power)
+        repeated = duplicates(draws[:, scattered(size, min(size, GROUP))]).mean(axis=1)
+        self.count(f"share of duplicates in each call{of}", repeated, 0.0, SHARE_MARGIN)
+
+    def count(self, name: str, numbers: np.ndarray, relative: float, absolute: float) -> None:
+        """Count one number for each call, which rounding may move by the given margins."""
+        histogram = Histogram.of(numbers.astype(np.float64), FEW_BINS)
+        known = self.histograms.get(name)
+        self.histograms[name] = known.merged(histogram, FEW_BINS) if known else histogram
+        self.margins[name] = relative, max(absolute, self.margins.get(name, (0.0, 0.0))[1])
+
+    def series(self, calls: int) -> Series:
+        views = {name: view_of(histogram, 1, *self.margins[name]) for name, histogram in self.histograms.items()}
+        return Series(1, calls, views=views)

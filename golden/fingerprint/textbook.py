@@ -1,0 +1,61 @@
+"""Textbook distributions are no oracle, since real samplers have known flaws. They only say which side is closer."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from golden.fingerprint.format import Textbook
+from golden.fingerprint.significance import Change, Pair
+from golden.fingerprint.views import BLOCK, LARGEST, SMALLEST, VALUES, ZEROS
+
+# The names that a recording may ask scipy for, with the number of arguments.
+ARITY = {
+    "bernoulli": 1,
+    "binom": 2,
+    "cauchy": 2,
+    "expon": 2,
+    "gamma": 1,
+    "geom": 1,
+    "lognorm": 3,
+    "norm": 2,
+    "poisson": 1,
+    "randint": 2,
+    "truncnorm": 4,
+    "uniform": 2,
+}
+
+
+class Law:
+    def __init__(self, textbook: Textbook) -> None:
+        import scipy.stats  # slow to import, and only a difference needs it
+
+        self.title = f"scipy.stats.{textbook.name}({', '.join(f'{arg:.6g}' for arg in textbook.args)})"
+        self.distribution: Any = getattr(scipy.stats, textbook.name)(*textbook.args)
+        self.discrete = hasattr(self.distribution, "pmf")
+
+    def distances(self, pair: Pair) -> list[float]:
+        """Each side's Kolmogorov-Smirnov distance from this law."""
+        expected = self.distribution.cdf(pair.pooled.ends()[1].astype(np.float64))
+        return [float(np.nanmax(np.abs(np.cumsum(counts) / counts.sum() - expected))) for counts in pair.counts]
+
+    def chance(self, change: Change) -> float | None:
+        """The rate that this law gives to what changed. None where it says nothing about that view."""
+        if change.series is None:
+            return 0.0  # a rule
+        if change.name == ZEROS:
+            return float(self.distribution.pmf(0)) if self.discrete else 0.0
+        if change.interval is None or not change.name.startswith((VALUES, LARGEST, SMALLEST, "first", "last")):
+            return None
+        low, high = change.interval
+        ends = np.array([math.ceil(low) - 1 if self.discrete and math.isfinite(low) else low, high], np.float64)
+        if change.name == SMALLEST:
+            below = 1 - self.distribution.sf(ends) ** BLOCK
+        else:
+            below = self.distribution.cdf(ends) ** (BLOCK if change.name == LARGEST else 1)
+        inside = float(np.nan_to_num(below[1] - below[0]))
+        return 1 - inside if change.outside else inside
+
+
+def law_of(textbook: Textbook | None) -> Law | None:
+    return Law(textbook) if textbook and ARITY.get(textbook.name) == len(textbook.args) else None

@@ -1,0 +1,104 @@
+"""Says what changed in a distribution: which view, which interval, both rates, and which side is closer to theory."""
+
+import math
+from dataclasses import replace
+
+from golden.fingerprint.format import Rate, Textbook
+from golden.fingerprint.significance import Change, Comparison
+from golden.fingerprint.textbook import Law, law_of
+from golden.fingerprint.views import VALUES, ZEROS
+
+FURTHER_VIEWS = 3
+
+
+def arranged(changes: list[Change]) -> list[Change]:
+    """One change for each view: rules first, then by strength of evidence, with a head start for the plainest views."""
+
+    def rank(change: Change) -> tuple[bool, float]:
+        rare_zeros = change.name == ZEROS and min(change.recorded.hits, change.replayed.hits) < 100
+        return change.series is not None, change.log_p * (20 if rare_zeros else 10 if change.name == VALUES else 1)
+
+    first: dict[str, Change] = {}
+    for change in sorted(changes, key=rank):
+        first.setdefault(change.name, _smaller_part(change))
+    return list(first.values())
+
+
+def _smaller_part(change: Change) -> Change:
+    """A gap of 0.01% reads better than 99.99% against 100%."""
+    if (
+        change.interval is None
+        or change.interval[0] == change.interval[1]
+        or 2 * change.recorded.hits < change.recorded.trials
+    ):
+        return change
+    old, new = (Rate(rate.trials - rate.hits, rate.trials) for rate in (change.recorded, change.replayed))
+    return replace(change, recorded=old, replayed=new, outside=True)
+
+
+def _short(number: int) -> str:
+    for unit, size in (("G", 10**9), ("M", 10**6)):
+        if number >= size:
+            return f"{number / size:.1f}{unit}"
+    return f"{number:,}"
+
+
+def count(rate: Rate) -> str:
+    misses, trials = rate.trials - rate.hits, _short(rate.trials)
+    if rate.hits < 1000:
+        return f"{rate.hits} in {trials}"
+    if misses < 1000:
+        return f"all but {misses} in {trials}" if misses else f"all of {trials}"
+    return f"{100 * rate.hits / rate.trials:.4g}% of {trials}"
+
+
+def _what(change: Change) -> str:
+    if change.interval is None:
+        return change.name
+    low, high = change.interval
+    first, last = (f"{end:.6g}" if isinstance(end, float) else str(end) for end in (low, high))
+    if math.isnan(low):
+        span = "other than NaN" if change.outside else "NaN"
+    elif low == high:
+        span = f"equal to {first}"
+    elif low == -math.inf:
+        span = f"above {last}" if change.outside else f"up to {last}"
+    elif not math.isfinite(high):
+        span = f"below {first}" if change.outside else f"from {first} up"
+    else:
+        span = f"{'outside' if change.outside else 'from'} {first} to {last}"
+    return f"{change.name}{'' if change.name == VALUES else ','} {span}"
+
+
+def sentence(change: Change) -> str:
+    where = f" (in calls resized to {change.series.size:,} draws)" if change.series and change.series.resized else ""
+    return f"{_what(change)}: {count(change.recorded)}, now {count(change.replayed)}{where}"
+
+
+def evidence(changes: list[Change], comparison: Comparison, textbook: Textbook | None) -> tuple[str, ...]:
+    """The lines under `sentence(changes[0])`."""
+    lead, *others = changes
+    lines = [f"also {sentence(change)}" for change in others[:FURTHER_VIEWS]]
+    if len(others) > FURTHER_VIEWS:
+        lines.append(f"views that changed in all: {len(changes)}")
+    if math.isfinite(lead.log_p):
+        lines.append(f"p-value below 1e{max(-300, math.ceil(lead.log_p / math.log(10)))}")
+    pair, law = comparison.headline(), law_of(textbook)
+    if pair:
+        lines.append(f"KS distance between the two: {pair.distance():.2g}")
+    if pair and law:
+        old, new = law.distances(pair)
+        lines.append(f"KS distance from {law.title}: {old:.2g} recorded, {new:.2g} replayed")
+    if law and (closer := _closer(changes, law)):
+        lines.append(closer)
+    return tuple(lines)
+
+
+def _closer(changes: list[Change], law: Law) -> str | None:
+    """Decided by the first change that theory speaks about, since a flaw in a tail hardly moves the KS distance."""
+    for change in changes:
+        if (chance := law.chance(change)) is not None:
+            old, new = (abs(rate.hits / rate.trials - chance) for rate in (change.recorded, change.replayed))
+            side = "recorded" if old < new else "replayed"
+            return f"The {side} side is closer to {law.title}, which gives {100 * chance:.4g}% for {_what(change)}."
+    return None

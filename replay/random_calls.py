@@ -1,0 +1,104 @@
+"""Runs a random case: once from a seed, for its digests and exact rules, and many times, for its fingerprint."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import msgspec
+import torch
+import xxhash
+from msgspec.structs import replace
+from torch.utils._pytree import tree_map_only
+
+from golden.fingerprint.format import encode
+from golden.model import Call, Case, Outcome
+from golden_recorder.tensors import rebuild
+from golden_replay.draws import DRAWS, SUITE_DRAWS, draw
+from golden_replay.execute import Run, Runner
+from golden_replay.samplers import Row, row_of, twin
+from golden_replay.sampling.probe import Probe
+from golden_replay.sampling.sampler import Sampler, beyond, widened
+
+__all__ = ["RandomCalls", "twin"]
+
+GRADIENT_RULE = "a gradient that does not follow its own draw"
+
+
+def _seed(data: bytes) -> int:
+    """Below 2**31 with room to count on, since some generators keep only 32 bits."""
+    return xxhash.xxh3_64_intdigest(data) >> 34
+
+
+def probe_of(runner: Runner, call: Call) -> Probe:
+    live = runner.rebuild(call)
+    modes = partial(runner.modes, call.modes)
+    return Probe(live.function, tuple(live.args), live.kwargs, runner.device, live.generators, modes)
+
+
+class RandomCalls:
+    def __init__(self, runner: Runner, draws: int | None = None) -> None:
+        self.runner, self.draws = runner, draws
+        self.fingerprints: dict[tuple[bytes, int], tuple[str | None, tuple[str, ...]]] = {}
+
+    def run(self, case: Case, golden: Outcome | None) -> Outcome:
+        """`golden` is None when recording."""
+        call = case.call
+        run = self.runner.run(call, seed=_seed(case.id.encode()), keep=False)
+        outcome = run.outcome
+        if outcome.raised or outcome.error or outcome.skipped or not any(t.size for t in outcome.tensors.values()):
+            return outcome
+        broken = tuple(self._broken(call, run))
+        del run  # a soak's tensor is large
+        is_suite = call.raises is not None or not call.source
+        default = SUITE_DRAWS if is_suite and golden is None else DRAWS
+        fingerprint, notes = self._fingerprint(call.stand_in or call, default)
+        return replace(outcome, broken=broken, fingerprint=fingerprint, notes=outcome.notes + notes)
+
+    def _fingerprint(self, call: Call, default: int) -> tuple[str | None, tuple[str, ...]]:
+        """A function of the call alone, so that no selection, order or shard changes it."""
+        bare = replace(call, backward=(), stand_in=None, raises=None, source="", code="", module="")
+        soak = call.draws if call.draws and call.draws > SUITE_DRAWS else 0
+        draws = max(call.draws, self.draws or 0) if call.draws and not soak else self.draws or default
+        key = msgspec.json.encode(bare), draws
+        if key not in self.fingerprints:
+            try:
+                seed = _seed(msgspec.json.encode((call.op, call.args, [tensor.contents for tensor in call.tensors])))
+                blob = encode(draw(bare, probe_of(self.runner, bare), draws, seed, soak))
+                self.fingerprints[key] = self.runner.journal.put(blob), ()
+            except Exception as error:
+                if self.runner.device.is_fault(error):
+                    raise
+                cause = str(error).strip().partition("\n")[0]
+                self.fingerprints[key] = None, (f"repeating the call raised {type(error).__name__}: {cause}",)
+        return self.fingerprints[key]
+
+    def _broken(self, call: Call, run: Run) -> Iterator[str]:
+        """The exact rules that the seeded run breaks, on the case's own input and parameters."""
+        row, out = row_of(call), run.results.get("out.0")
+        if row is None or out is None or (call.draws or 0) > SUITE_DRAWS:
+            return
+        sampler, x = self._describe(call, run, row, out), widened(self._fetch(out))[None]
+        yield from (rule.name for rule in sampler.rules if rule.exact and rule.broken(x).any())
+        if not out.is_complex() and not all(self._gradients_follow(call, run, sampler, x[0])):
+            yield GRADIENT_RULE
+
+    def _describe(self, call: Call, run: Run, row: Row, out: torch.Tensor) -> Sampler:
+        overwritten = row.neutral is not None and any(tensor is out for tensor in run.live.tensors)
+        live = self.runner.rebuild(call) if overwritten else run.live
+        args, kwargs = tree_map_only(torch.Tensor, self._fetch, (tuple(live.args), live.kwargs))
+        return row.describe(self._fetch(out), args, kwargs)
+
+    def _gradients_follow(self, call: Call, run: Run, sampler: Sampler, x: torch.Tensor) -> Iterator[bool]:
+        for label, tensor in run.results.items():
+            if not label.startswith("grad."):
+                continue
+            gradient = self._fetch(tensor)
+            record = call.backward[int(label.split(".")[1])].cotangents.get("out.0")
+            if sampler.gradient is None:
+                yield not gradient.any()
+            elif record and gradient.shape == x.shape:
+                (cotangent,) = rebuild([replace(record, device="cpu")], self.runner.source, self.runner.device)
+                expected, size = sampler.gradient(x, widened(cotangent))
+                yield not beyond(widened(gradient), expected, gradient, size).any()
+
+    def _fetch(self, tensor: torch.Tensor) -> torch.Tensor:
+        return self.runner.device.fetch(tensor).detach()

@@ -1,0 +1,67 @@
+"""A live random call that can be made again and again, and the rules about seeds that every random op must keep."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_leaves
+
+from golden.fingerprint.format import Rate
+from golden_recorder.devices.base import Device
+
+# Two calls that differ in this many independent units had less than one chance in 1e18 of being equal.
+MANY = 128
+
+
+@dataclass(frozen=True)
+class Probe:
+    function: Callable[..., Any]
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    device: Device
+    generators: Sequence[torch.Generator] = ()
+    modes: Callable[[], AbstractContextManager[Any]] = nullcontext
+
+    @property
+    def tensors(self) -> list[Tensor]:
+        return tensors_in((self.args, self.kwargs))
+
+    def seed(self, default: int, explicit: int | None = None) -> None:
+        self.device.seed(default)
+        for number, generator in enumerate(self.generators, 1):
+            generator.manual_seed((default if explicit is None else explicit) + 1000 * number)
+
+    def fetch(self, tensor: Tensor) -> Tensor:
+        return self.device.fetch(tensor).detach()
+
+
+def tensors_in(value: Any) -> list[Tensor]:
+    return [leaf for leaf in tree_leaves(value) if isinstance(leaf, Tensor)]
+
+
+def seed_rules(
+    probe: Probe, seed: int, draw: Callable[[], Any], apart: Callable[[Any, Any], int], independent: bool
+) -> dict[str, Rate]:
+    """`apart` counts the units in which two draws differ.
+
+    Equal draws prove something only where units are independent: another op may toss a single coin.
+    """
+
+    def seeded(default: int, explicit: int) -> Any:
+        probe.seed(default, explicit)
+        return draw()
+
+    first = seeded(seed, seed)
+    broken = {}
+    if independent:
+        following, reseeded = apart(first, draw()), apart(first, seeded(seed + 1, seed + 1))
+        broken["second calls that repeat the first"] = not following and reseeded >= MANY
+        broken["other seeds that give the same draws"] = not reseeded and following >= MANY
+    unseeded = apart(first, seeded(seed, seed)) > 0
+    broken["equal seeds that give other draws"] = unseeded
+    if probe.generators:
+        broken["calls that ignore their generator"] = not unseeded and apart(first, seeded(seed + 1, seed)) > 0
+    return {name: Rate(int(hit), 1, exact=True) for name, hit in broken.items()}
