@@ -86,7 +86,7 @@ class Npu(Device):
         return int(self.torch_npu.get_npu_format(tensor)) if tensor.layout == torch.strided else None
 
     def requested_format(self, tensor: torch.Tensor) -> int | None:
-        """A real NPU's result belongs to the format that it ran in. The emulator's holds for any, so the wish is kept."""
+        """A real NPU's result belongs to the format that it ran in. The emulator's holds for the one asked for."""
         actual = self.storage_format(tensor)
         return getattr(tensor.untyped_storage(), "requested_format", actual) if self.emulated else actual
 
@@ -106,7 +106,7 @@ class Npu(Device):
         output = outcome.tensors.get("out.0")
         if output and (output.device, output.dtype) == ("npu", "float32") and _asks_for_float64(call):
             return Outcome(skipped="the NPU gave float32 for float64", environment=outcome.environment)
-        formats = [
+        formats: list[tuple[int | None, int | None]] = [
             (record.npu_format, self.storage_format(tensor))
             for record, tensor in zip(call.tensors, tensors, strict=True)
             if is_internal(record.npu_format)

@@ -1,6 +1,6 @@
 """Emulated tensors and the CPU memory behind them.
 
-An emulated storage has an `owner`, the CPU storage that holds its bytes, and after a format cast, labels for its formats.
+An emulated storage has an `owner`, the CPU storage that holds its bytes, and labels for its formats.
 """
 
 from typing import Any
