@@ -36,7 +36,8 @@ def matcher(expression: str | None) -> Matcher:
         matches = build(ast.parse(re.sub(r"[^\s()]+", placeholder, " ".join(expression.split())), mode="eval").body)
     except (SyntaxError, RecursionError):
         raise GoldenError(
-            f"-k {expression!r} is not an expression. Join parts of case ids with and, or, not: -k 'exp and not float16'."
+            f"-k {expression!r} is not an expression. "
+            "Join parts of case ids with and, or, not: -k 'exp and not float16'."
         ) from None
     return lambda case_id: matches(case_id.lower())
 
@@ -45,5 +46,7 @@ def select(ids: Sequence[str], expression: str | None, name: str) -> list[int]:
     matches = matcher(expression)
     positions = [position for position, case_id in enumerate(ids) if matches(case_id)]
     if ids and not positions:
-        raise GoldenError(f"-k {expression!r} matches none of the {len(ids)} cases of {name}. Their ids look like {ids[0]}.")
+        raise GoldenError(
+            f"-k {expression!r} matches none of the {len(ids)} cases of {name}. Their ids look like {ids[0]}."
+        )
     return positions

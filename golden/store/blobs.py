@@ -1,6 +1,7 @@
 """Blobs are runs of bytes named by their digest, so equal tensors are stored once."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 import xxhash
@@ -14,7 +15,7 @@ BLOB_ROW = np.dtype([("digest", "S32"), ("place", "<i8"), ("length", "<i8")])
 
 Bytes = bytes | bytearray | memoryview | np.ndarray
 
-digest_of = xxhash.xxh3_128_hexdigest
+digest_of: Callable[[Any], str] = xxhash.xxh3_128_hexdigest  # of any contiguous buffer
 
 
 class BlobTable:
@@ -44,7 +45,7 @@ class BlobTable:
 def nonzero_runs(raw: np.ndarray) -> Iterator[tuple[int, int]]:
     """The byte ranges that remain once whole blocks of zeros are left out."""
     blocks = raw[: len(raw) // BLOCK * BLOCK].reshape(-1, BLOCK)
-    used = blocks[:, :16].any(axis=1)
+    used = blocks[:, :16].max(axis=1) > 0
     for index in np.flatnonzero(~used):
         used[index] = blocks[index].max() > 0
     edges = np.flatnonzero(np.diff([False, *used, len(raw) % BLOCK > 0, False])) * BLOCK

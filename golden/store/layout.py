@@ -18,5 +18,5 @@ def index_digest(index: Mapping[str, np.ndarray]) -> str:
     running = xxhash.xxh3_128()
     for name in INDEX:
         running.update(f"{name} {index[name].nbytes} ".encode())
-        running.update(index[name].reshape(-1).view(np.uint8))
+        running.update(index[name].reshape(-1).view(np.uint8).data)
     return running.hexdigest()

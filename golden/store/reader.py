@@ -41,7 +41,9 @@ class Recording(Source):
             with self.path.open("rb") as file:
                 start = file.read(64)
         except OSError as error:
-            raise GoldenError(f"Cannot read {self.name}: {error.strerror}. Check the path, or record it first.") from None
+            raise GoldenError(
+                f"Cannot read {self.name}: {error.strerror}. Check the path, or record it first."
+            ) from None
         if not start:
             raise GoldenError(f"{self.name} is empty. Restore it from a copy, or record it again.")
         if start.startswith(b"version https://git-lfs"):

@@ -53,7 +53,7 @@ class Source(ABC):
         for start in range(0, length, PIECE):
             piece = buffer[: length - start]
             holder._fetch(place, length, start, piece)
-            running.update(piece)
+            running.update(piece.data)
             if start + PIECE >= length:
                 holder._check(running.hexdigest(), digest)
             yield piece

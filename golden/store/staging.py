@@ -25,6 +25,7 @@ class Staging:
         # Absolute, since a recorded program may change directory; resolved, so that a link stays a link.
         self.destination = Path(os.path.realpath(destination))
         self.folder = self.destination.with_name(f".{self.destination.name}.journal")
+        self.plan = self.folder / "plan"  # a suite's calls, as a journal
         self._lock = FileLock(self.folder / "lock", timeout=0)
 
     def __enter__(self) -> "Staging":
@@ -60,7 +61,9 @@ class Staging:
 
     def header(self, journals: Journals, incomplete: str | None = None) -> Header:
         header = msgspec.json.decode((self.folder / "header.json").read_bytes(), type=Header)
-        accelerators = [environment.device for environment in journals.environments.values() if environment.device != "cpu"]
+        accelerators = [
+            environment.device for environment in journals.environments.values() if environment.device != "cpu"
+        ]
         return replace(
             header,
             device=accelerators[0] if accelerators else header.device,

@@ -1,1 +1,3 @@
-"""The built-in suites."""
+"""The built-in suites. Each is a module here with a `cases` function."""
+
+BUILT_IN = ("core", "random", "opinfo", "large", "soak")

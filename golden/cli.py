@@ -1,0 +1,216 @@
+"""The `golden` command. It parses, calls the API and prints; all else is imported late, so that it starts at once."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import golden
+from golden.errors import GoldenError
+
+if TYPE_CHECKING:
+    from golden.report.model import Report
+
+PASSED, FAILED, COULD_NOT = 0, 1, 2
+Decorator = Callable[[Any], Any]
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except GoldenError as error:
+            _say([f"Error: {error}"], err=True)
+        except BrokenPipeError:
+            raise  # click ends quietly
+        except OSError as error:
+            _say(
+                [f"Error: {error.filename or 'a file'}: {error.strerror}. Check the path and the free space."], err=True
+            )
+        except KeyboardInterrupt:
+            _say(["Interrupted."], err=True)
+            sys.exit(130)
+        sys.exit(COULD_NOT)
+
+
+def _say(lines: Iterable[str], err: bool = False) -> None:
+    from golden.report.text import printable
+
+    stream: Any = sys.stderr if err else sys.stdout
+    stream.reconfigure(errors="backslashreplace")
+    stream.writelines(printable(line) + "\n" for line in lines)
+    stream.flush()
+
+
+def _options(*decorators: Decorator) -> Decorator:
+    def apply(command: Any) -> Any:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return apply
+
+
+def _steps(ctx: click.Context, param: click.Parameter, text: str | None) -> list[tuple[int, int]]:
+    try:
+        ranges = [part.partition("-") for part in text.split(",")] if text else []
+        return [(int(first), int(last) if dash else int(first)) for first, dash, last in ranges]
+    except ValueError:
+        raise click.BadParameter("give steps and ranges counted from 0, such as 0,5-7") from None
+
+
+_select = click.option("-k", "select", metavar="EXPR", help="Only cases whose id matches, as in pytest.")
+_running = _options(
+    click.option("--device", metavar="D", help="Such as cpu, cuda or npu:0; several as npu:0,npu:1."),
+    click.option("--import", "imports", multiple=True, metavar="MODULE|FILE.py", help="Import this first."),
+    click.option("--jobs", "-j", type=click.IntRange(1), default=1, metavar="N", help="Worker processes."),
+    click.option(
+        "--timeout",
+        type=click.FloatRange(0, min_open=True),
+        default=300,
+        show_default=True,
+        metavar="SECONDS",
+        help="For one case.",
+    ),
+    click.option("--draws", type=click.IntRange(1), metavar="N", help="Draws for each random case: more see more."),
+    click.option("--emulate-npu", is_flag=True, help="Provide a CPU-backed npu device and torch_npu."),
+    click.option("--emulated-chip", metavar="NAME", help="The chip that it reports.  [default: Ascend910B3]"),
+)
+_judging = _options(
+    _select,
+    click.option("--exact", is_flag=True, help="Fail every equivalent case."),
+    click.option("--tolerant", is_flag=True, help="Pass every equivalent case."),
+    click.option("--json", metavar="PATH", help="Write the report as JSON."),
+)
+
+
+def _setup(options: dict[str, Any]) -> dict[str, Any]:
+    if options.pop("emulate_npu"):
+        options["emulated_chip"] = options["emulated_chip"] or "Ascend910B3"
+    return options
+
+
+def _policy(exact: bool, tolerant: bool) -> str:
+    if exact and tolerant:
+        raise GoldenError("--exact and --tolerant contradict each other. Give one of them.")
+    return "exact" if exact else "tolerant" if tolerant else "default"
+
+
+def _conclude(report: Report, json: str | None) -> None:
+    from pathlib import Path
+
+    from golden.report.json import write_json
+
+    _say([str(report)])
+    if json:
+        write_json(report, Path(json))
+    sys.exit(PASSED if report.ok else FAILED)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="golden")
+def main() -> None:
+    """Record PyTorch ops, replay them on other hardware or software, and diff the results.
+
+    Exit status: 0 passed, 1 something failed, 2 the command could not do its job.
+    """
+
+
+class _Record(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """As with `python`, everything after the module's name is the module's own."""
+        takes_value = {
+            name
+            for param in self.params
+            if isinstance(param, click.Option) and not param.is_flag
+            for name in param.opts
+        }
+        index = 0
+        while index < len(args) and args[index].startswith("-") and args[index] not in ("-m", "--"):
+            index += 2 if args[index] in takes_value else 1
+        return super().parse_args(
+            ctx, [*args[:index], "--", *args[index:]] if args[index : index + 1] == ["-m"] else args
+        )
+
+
+@main.command(cls=_Record, context_settings={"allow_interspersed_args": False})
+@click.option("-o", "--output", required=True, metavar="FILE", help="The recording to write.")
+@click.option("--force", is_flag=True, help="Replace it if it exists.")
+@click.option("--suite", metavar="NAME|FILE.py", help="core, random, opinfo, large, soak, or a file of your own.")
+@_select
+@_running
+@click.option("--seed", type=click.IntRange(0, 2**63 - 1), metavar="N", help="Seed torch, NumPy and random first.")
+@click.option("--op", "ops", multiple=True, metavar="GLOB", help="Only these ops, such as 'linear' or '*norm'.")
+@click.option("--skip-op", "skip_ops", multiple=True, metavar="GLOB", help="Not these ops.")
+@click.option(
+    "--module", "modules", multiple=True, metavar="GLOB", help="Only inside these modules, such as 'h.0.attn'."
+)
+@click.option("--steps", callback=_steps, metavar="LIST", help="Only these optimizer steps, such as 0,5-7.")
+@click.option("--max-per-signature", type=click.IntRange(1), metavar="N", help="At most N calls of each op and shapes.")
+@click.option("--paused", is_flag=True, help="Wait for the program to call golden.resume().")
+@click.option(
+    "--max-size", type=click.FloatRange(0, min_open=True), metavar="GB", help="Stop capture here.  [default: 20]"
+)
+@click.argument("program", nargs=-1, metavar="[SCRIPT.py | -m MODULE] [ARGS]...")
+def record(
+    output: str, force: bool, suite: str | None, select: str | None, program: tuple[str, ...], **options: Any
+) -> None:
+    """Record a suite, or any torch program unchanged."""
+    from golden.options import Filters
+
+    options, status = _setup(options), PASSED
+    filters = {name: value for name in Filters.__struct_fields__ if (value := options.pop(name))}
+    if "max_size" in filters:
+        filters["max_size"] *= 1e9
+    if bool(suite) == bool(program) or program == ("-m",):
+        raise GoldenError("Say what to record: either --suite NAME, or SCRIPT.py, or -m MODULE.")
+    if suite:
+        if filters:
+            raise GoldenError("Those filters are for programs. Choose a suite's cases with -k.")
+        written = golden.record_suite(output, suite, select=select, force=force, **options)
+    else:
+        if select or options["device"]:
+            raise GoldenError(
+                "-k and --device are for suites. A program chooses its own device; filter it with --op or --module."
+            )
+        written, status = golden.record_program(output, program, force=force, **options, **filters)
+    from golden.report.show import recorded_summary
+
+    with golden.open(written) as recording:
+        lines, is_well = recorded_summary(recording)
+    _say(lines, err=not suite)  # a program's own output stays as it is
+    sys.exit(status or (PASSED if is_well else FAILED))
+
+
+@main.command()
+@click.argument("file")
+@click.option("-o", "--output", metavar="NEW", help="Keep the results as a second recording.")
+@_running
+@_judging
+def replay(file: str, exact: bool, tolerant: bool, json: str | None, **options: Any) -> None:
+    """Run a recording's calls again, and judge the results."""
+    _conclude(golden.replay(file, policy=_policy(exact, tolerant), **_setup(options)), json)
+
+
+@main.command()
+@click.argument("recorded")
+@click.argument("replayed")
+@_judging
+def diff(recorded: str, replayed: str, select: str | None, exact: bool, tolerant: bool, json: str | None) -> None:
+    """Judge one recording against another. Needs no torch."""
+    _conclude(golden.diff(recorded, replayed, select=select, policy=_policy(exact, tolerant)), json)
+
+
+@main.command()
+@click.argument("file")
+@click.argument("case", required=False)
+@_select
+def show(file: str, case: str | None, select: str | None) -> None:
+    """List a recording's cases, or inspect one. Needs no torch."""
+    from golden.report.show import inspection, listing
+
+    with golden.open(file) as recording:
+        _say(inspection(recording, recording[case]) if case else listing(recording, select))

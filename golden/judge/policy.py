@@ -1,0 +1,43 @@
+"""A verdict states a fact. The policy decides what fails."""
+
+from enum import Enum
+
+from golden.errors import GoldenError
+from golden.judge.finding import Finding
+from golden.judge.tensors import Run
+from golden.model import Verdict
+
+
+class Policy(str, Enum):
+    DEFAULT = "default"
+    EXACT = "exact"
+    TOLERANT = "tolerant"
+
+    @classmethod
+    def named(cls, name: str) -> "Policy":
+        try:
+            return cls(name)
+        except ValueError:
+            raise GoldenError(f"There is no policy {name!r}. Choose default, exact or tolerant.") from None
+
+    def fails(self, finding: Finding, recorded: Run, replayed: Run) -> bool:
+        if finding.verdict is Verdict.SKIPPED:
+            return not recorded.outcome.skipped
+        if finding.verdict is not Verdict.EQUIVALENT:
+            return finding.verdict is not Verdict.IDENTICAL
+        if self is not Policy.DEFAULT:
+            return self is Policy.EXACT
+        stable = (
+            recorded.outcome.stable if recorded.outcome.stable is not None else replayed.outcome.stable is not False
+        )
+        same_hardware = recorded.environment.hardware == replayed.environment.hardware
+        return same_hardware and stable and not recorded.call.random and finding.symptom != "wording"
+
+    def explain(self, same_hardware: bool) -> str:
+        if self is Policy.EXACT:
+            return "exact (--exact): every equivalent case fails"
+        if self is Policy.TOLERANT:
+            return "tolerant (--tolerant): equivalent cases pass"
+        if same_hardware:
+            return "same hardware, so deterministic values must keep their bits (--tolerant allows rounding)"
+        return "other hardware, so equivalent cases pass (--exact fails them)"

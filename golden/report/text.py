@@ -1,0 +1,20 @@
+"""Small pieces of wording that every rendering shares."""
+
+import re
+from collections.abc import Mapping
+
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+
+
+def printable(text: str) -> str:
+    """Text from a recording must not steer a terminal or break a document."""
+    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def tally(counts: Mapping[str, int]) -> str:
+    parts = ", ".join(f"{count:,} {verdict}" for verdict, count in counts.items() if count)
+    return f"{counted(sum(counts.values()), 'case')}: {parts}"

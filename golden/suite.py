@@ -1,0 +1,112 @@
+"""Helpers for suites: Python files with a `cases()` function that yields calls.
+
+def cases():
+    for dtype, layout in grid([torch.float32, torch.float16], LAYOUTS):
+        yield call(torch.tanh, uniform((8, 33), dtype, -4, 4, layout=layout, grad=True))
+"""
+
+import itertools
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from golden.errors import GoldenError
+from golden.geometry import Shape, contiguous_strides
+
+
+def _permuted(shape: Shape, order: Sequence[int]) -> Shape:
+    strides = dict(zip(order, contiguous_strides(tuple(shape[dim] for dim in order)), strict=True))
+    return tuple(strides[dim] for dim in range(len(shape)))
+
+
+# A layout gives strides for a shape.
+STRIDES: dict[str, Callable[[Shape], Shape]] = {
+    "contiguous": contiguous_strides,
+    "transposed": lambda shape: _permuted(shape, range(len(shape))[::-1]),
+    "sliced": lambda shape: contiguous_strides((*(size + 1 for size in shape), 2))[:-1],
+    "expanded": lambda shape: (0, *contiguous_strides(shape)[1:])[: len(shape)],
+    "channels_last": lambda shape: _permuted(shape, sorted(range(len(shape)), key=lambda dim: dim == 1)),
+    "unaligned": contiguous_strides,  # and starts one element past a boundary
+}
+LAYOUTS = tuple(STRIDES)
+
+
+@dataclass(frozen=True)
+class Input:
+    """A tensor argument that is built on the device under test. Its seed comes from its case's id."""
+
+    shape: Shape | None
+    dtype: Any
+    kind: str  # a recipe's kind, or "values"
+    low: float = 0
+    high: float = 1
+    data: Any = None
+    layout: str = "contiguous"
+    grad: bool = False
+    npu_format: int | None = None
+    names: tuple[str | None, ...] | None = None
+
+    def __post_init__(self) -> None:
+        if self.layout not in STRIDES:
+            raise GoldenError(f"There is no layout {self.layout!r}. Choose from {', '.join(LAYOUTS)}.")
+
+
+def _shape(shape: int | Sequence[int]) -> Shape:
+    return (shape,) if isinstance(shape, int) else tuple(shape)
+
+
+def uniform(
+    shape: int | Sequence[int], dtype: Any = "float32", low: float = -1, high: float = 1, **options: Any
+) -> Input:
+    """Values in [low, high). The options are `layout`, `grad`, `npu_format` and `names`."""
+    return Input(_shape(shape), dtype, "uniform", low, high, **options)
+
+
+def bell(shape: int | Sequence[int], dtype: Any = "float32", mean: float = 0, std: float = 1, **options: Any) -> Input:
+    """Nearly normal values, within three deviations of the mean."""
+    return Input(_shape(shape), dtype, "bell", mean - 3 * std, mean + 3 * std, **options)
+
+
+def values(data: Any, dtype: Any = None, **options: Any) -> Input:
+    """Given values, as a list, an array or a tensor, with the same options."""
+    return Input(None, dtype, "values", data=data, **options)
+
+
+def grid(*axes: Iterable[Any]) -> Iterator[tuple[Any, ...]]:
+    """Every combination."""
+    return itertools.product(*axes)
+
+
+@dataclass(frozen=True)
+class Planned:
+    function: Callable[..., Any]
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    line: tuple[str, int]
+    label: str = ""
+    should_raise: bool | None = False
+    draw_count: int | None = None
+    thread_count: int = 1
+
+    def named(self, label: str) -> "Planned":
+        """Put a word into the case's id, to tell it from calls that differ only in their values."""
+        return replace(self, label=label)
+
+    def raises(self, should: bool | None = True) -> "Planned":
+        """Expect an exception; None allows either. Otherwise one is an error, so that a typo never becomes a golden."""
+        return replace(self, should_raise=should)
+
+    def draws(self, count: int) -> "Planned":
+        """Give a random call its own number of draws."""
+        return replace(self, draw_count=count)
+
+    def threads(self, count: int) -> "Planned":
+        """Suites run on one thread unless they ask, so that their bits do not depend on the number of cores."""
+        return replace(self, thread_count=count)
+
+
+def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Planned:
+    """One case. Arguments may be real tensors or the inputs above; those that require a gradient get one checked."""
+    frame = sys._getframe(1)
+    return Planned(function, args, kwargs, (frame.f_code.co_filename, frame.f_lineno))

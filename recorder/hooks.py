@@ -1,0 +1,149 @@
+"""Carries capture to where a torch function mode does not go, and keeps it from where it would change the program."""
+
+import functools
+import multiprocessing.process
+import os
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from typing import Any
+
+import torch
+from torch.optim.optimizer import register_optimizer_step_post_hook
+from torch.overrides import _get_current_function_mode_stack, _pop_mode, _push_mode
+
+from golden_recorder.capture import Capture
+
+_COMPILED = "Ops inside torch.compile were not recorded. Run with TORCHDYNAMO_DISABLE=1 to record them one by one."
+_SCRIPTED = "Ops inside TorchScript were not recorded."
+_CHILDREN = "Ops in child processes, such as DataLoader workers, were not recorded."
+
+_current: list[Capture] = []
+
+
+def current_capture() -> Capture | None:
+    return _current[-1] if _current else None
+
+
+def _stop_in_child() -> None:
+    for capture in _current:
+        capture.active, capture.forked = False, True
+
+
+os.register_at_fork(after_in_child=_stop_in_child)
+
+
+def _set_modes(modes: list[Any]) -> None:
+    for _ in range(torch._C._len_torch_function_stack()):
+        _pop_mode()
+    for mode in modes:
+        _push_mode(mode)
+
+
+def _other_modes() -> list[Any]:
+    return [mode for mode in _get_current_function_mode_stack() if not isinstance(mode, Capture)]
+
+
+@contextmanager
+def only_modes(modes: list[Any]) -> Iterator[None]:
+    before = _get_current_function_mode_stack()
+    _set_modes(modes)
+    try:
+        yield
+    finally:
+        _set_modes(before)
+
+
+def under(capture: Capture | None) -> AbstractContextManager[None]:
+    """Run this thread under that capture, or as if nothing were recording."""
+    return only_modes([*_other_modes(), capture] if capture else _other_modes())
+
+
+@contextmanager
+def capturing(capture: Capture) -> Iterator[None]:
+    with ExitStack() as stack:
+
+        def wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> Any:
+            """Replace `owner.name` by `wrapper(original, ...)` while capture lasts."""
+            original = getattr(owner, name)
+
+            @functools.wraps(original)
+            def replacement(*args: Any, **kwargs: Any) -> Any:
+                return wrapper(original, *args, **kwargs)
+
+            setattr(owner, name, replacement)
+            stack.callback(setattr, owner, name, original)
+            return replacement
+
+        def seen(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+            with under(capture):
+                return original(*args, **kwargs)
+
+        def hidden(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+            if torch.compiler.is_compiling():
+                return original(*args, **kwargs)
+            with under(None):
+                return original(*args, **kwargs)
+
+        def noting(text: str) -> Callable[..., Any]:
+            def wrapper(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+                capture.note(text)
+                return original(*args, **kwargs)
+
+            return wrapper
+
+        def compiled(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+            """Dynamo would trace the recorder along with the program, so a compiled function runs without it."""
+            inner = original(*args, **kwargs)
+            if isinstance(inner, type | torch.nn.Module):  # their methods come through here in turn
+                return inner
+            return functools.wraps(inner)(lambda *args, **kwargs: hidden(inner, *args, **kwargs))
+
+        @functools.cache
+        def reach_dynamo() -> None:
+            from torch._dynamo.eval_frame import OptimizeContext
+
+            wrap(OptimizeContext, "__call__", compiled)
+
+        def compile_(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+            reach_dynamo()
+            return original(*args, **kwargs)
+
+        def popen(original: Callable[..., Any], self: Any, /, args: Any, *rest: Any, **kwargs: Any) -> None:
+            if (
+                isinstance(args, list | tuple)
+                and args
+                and args[0] == sys.executable
+                and "torch/_inductor" not in str(args)
+            ):
+                capture.note(_CHILDREN)
+            original(self, args, *rest, **kwargs)
+
+        wrap(threading.Thread, "_bootstrap_inner", seen)
+        wrap(torch.autograd, "_engine_run_backward", seen)  # custom backward functions and reentrant checkpoints
+        # Transformers leave their fast path when any mode is on.
+        unaware = wrap(torch.overrides, "has_torch_function", hidden)
+        torch.jit._builtins._register_builtin(unaware, "aten::has_torch_function")
+        wrap(torch, "compile", compile_)
+        wrap(torch._C.ScriptFunction, "__call__", noting(_SCRIPTED))
+        wrap(torch._C.ScriptMethod, "__call__", noting(_SCRIPTED))
+        wrap(multiprocessing.process.BaseProcess, "start", noting(_CHILDREN))
+        wrap(os, "fork", noting(_CHILDREN))
+        wrap(subprocess.Popen, "__init__", popen)
+        stack.enter_context(register_optimizer_step_post_hook(lambda *_: capture.gate.next_step(by_hand=False)))
+
+        _current.append(capture)
+        stack.callback(_current.remove, capture)
+        _push_mode(capture)
+        try:
+            yield
+        finally:
+            _set_modes(_other_modes())  # the program may have left modes of its own above ours
+            if (
+                "torch._dynamo.utils" in sys.modules
+                and sys.modules["torch._dynamo.utils"].counters["stats"]["unique_graphs"]
+            ):
+                capture.note(_COMPILED)
+            capture.active = False

@@ -1,0 +1,154 @@
+"""The names of ops, and the allowlist: a name from a file resolves through this module or not at all."""
+
+import re
+from collections.abc import Callable, Iterator
+from functools import cache
+from types import BuiltinFunctionType, FunctionType, ModuleType
+from typing import Any
+
+import torch
+from torch._ops import OpOverload, OpOverloadPacket
+
+Function = Callable[..., Any]
+
+# Dispatcher ops that read metadata or steer autograd. They compute nothing, so they are not cases.
+_BOOKKEEPING = re.compile(
+    r"is_(?!nonzero).*|sym_.*|q_.*|_use_.*|_has_.*|_cufft_.*|_(add|remove)_batch_dim|_(make|unpack)_dual|_fw_primal"
+    r"|size|stride|numel|dim|(dense|sparse)_dim|storage_offset|output_nr|qscheme|_nnz|_version|data|set_data|set_"
+    r"|can_cast|result_type|promote_types|requires_grad_|retains?_grad|record_stream|_?pin_memory|_backward"
+    r"|_is_zerotensor|_debug_.*|_fused_sdp_choice|_propagate_xla_data|_cudnn_rnn_flatten_weight|has_names|get_npu_format"
+)
+# Dispatcher ops that reach past their arguments.
+_UNSAFE = re.compile(r"from_file|_print|_foobar|_test_.*|_make_dep_token")
+
+# Tensor ops that exist in Python alone, under a name that the dispatcher does not know.
+_BINARY = "add sub mul div truediv floordiv mod pow matmul and or xor lshift rshift"
+_PYTHON_ONLY = {
+    *(f"__{side}{name}__" for name in _BINARY.split() for side in ("", "r", "i")),
+    *(f"__{name}__" for name in "eq ne lt le gt ge abs neg pos invert getitem setitem contains reversed".split()),
+    *(f"__{name}__" for name in "bool int float complex index".split()),
+    *"bfloat16 bool byte cdouble cfloat char double float half int long short type cpu cuda npu xpu".split(),
+    *"tensor as_tensor asarray new new_tensor unique lu to_sparse_coo unravel_index".split(),
+    *"pca_lowrank svd_lowrank lobpcg".split(),
+}
+_PROPERTIES = ("T", "mT", "H", "mH", "real", "imag")
+
+# Of torch's own op libraries, those that only compute. Users' libraries exist only once `--import` has named them.
+_COMPUTING_LIBRARIES = {"aten", "prims", "mkldnn", "onednn", "mkl", "quantized", "quantization", "sparse"}
+_OTHER_LIBRARIES = re.compile(
+    r"_.*|.*c10d.*|debug.*|inductor.*|profiler|prim|rngprims|symm_mem|static_runtime|export|higher_order|fsdp|cuda"
+    r"|streams|mempool|.*_prepacked|prepacked|npu_define|.*dist.*"
+)
+_COLLECTIVE = re.compile(r"all_?(reduce|gather)|all_?to_?all|reduce_scatter|distribute|hccl")
+
+# Users' own functions, which enter when the module that defines them is imported.
+REGISTERED: dict[str, Function] = {}
+
+
+@cache
+def _aten_names() -> frozenset[str]:
+    names = torch._C._dispatch_get_all_op_names()
+    return frozenset(name[6:].partition(".")[0] for name in names if name.startswith("aten::"))
+
+
+def _computes(name: str) -> bool:
+    known = name in _aten_names() or name in _PYTHON_ONLY
+    return known and not _BOOKKEEPING.fullmatch(name) and not _UNSAFE.fullmatch(name)
+
+
+def _members(module: ModuleType) -> Iterator[tuple[str, Function]]:
+    """A module's own public Python functions, and its bindings of dispatcher ops."""
+    for name, member in vars(module).items():
+        if isinstance(member, BuiltinFunctionType):
+            allowed = _computes(member.__name__)
+        elif isinstance(member, FunctionType):
+            allowed = _computes(name) if module is torch else member.__module__ == module.__name__ and name[0] != "_"
+        else:
+            continue
+        if allowed:
+            yield name, member
+
+
+@cache
+def _functions() -> dict[str, Function]:
+    """Every allowed function by name. A function's earlier names are the better known."""
+    modules = (torch, torch.nn.functional, torch.linalg, torch.fft, torch.special, torch.nn.init, torch._C._nn)
+    table = {f"{module.__name__}.{name}": member for module in modules for name, member in _members(module)}
+    bindings = torch._C._VariableFunctions
+    table |= {
+        f"torch.{name}": getattr(bindings, name)
+        for name in dir(bindings)
+        if _computes(name) and f"torch.{name}" not in table
+    }
+    table |= {f"torch._VF.{name}": getattr(bindings, name) for name in dir(bindings) if _computes(name)}
+    for name in dir(torch.Tensor):
+        if name in _PROPERTIES:
+            table[f"torch.Tensor.{name}"] = getattr(torch.Tensor, name).__get__
+        elif _computes(name) and callable(member := getattr(torch.Tensor, name)):
+            table[f"torch.Tensor.{name}"] = member
+    return table
+
+
+@cache
+def _names() -> dict[Function, str]:
+    """Aliases compare equal (`torch.mm` and `torch.spmm`), so a function's own name wins."""
+    names: dict[Function, str] = {}
+    for name, function in _functions().items():
+        own = f".{function.__name__}"
+        if function not in names or (name.endswith(own) and "._" not in name and not names[function].endswith(own)):
+            names[function] = name
+    return names
+
+
+def _library_op_allowed(library: str, name: str) -> bool:
+    if library == "aten":
+        return _computes(name) and name in _aten_names()
+    return library in _COMPUTING_LIBRARIES or not (_OTHER_LIBRARIES.fullmatch(library) or _COLLECTIVE.search(name))
+
+
+def name_of(function: Function) -> str | None:
+    """The name that users know, or None where the function only reads metadata or switches a mode."""
+    if function in _names():
+        return _names()[function]
+    if isinstance(function, OpOverload | OpOverloadPacket):
+        library, name = str(function).split(".")[:2]
+        is_bookkeeping = library == "profiler" or (library in ("aten", "npu") and _BOOKKEEPING.fullmatch(name))
+        return None if is_bookkeeping else f"torch.ops.{function}"
+    for name, registered in REGISTERED.items():
+        if function is registered:
+            return name
+    name, owner = getattr(function, "__name__", ""), getattr(function, "__qualname__", "").partition(".")[0]
+    module = getattr(function, "__module__", None) or "torch"
+    if name in _PYTHON_ONLY and getattr(torch.Tensor, name, None) is function:  # added by a backend, such as `npu`
+        return f"torch.Tensor.{name}"
+    if (
+        name in ("__get__", "__set__", "__delete__")
+        or owner in ("Tensor", "TensorBase")
+        or _BOOKKEEPING.fullmatch(name)
+    ):
+        return None
+    return None if module.startswith(("torch.autograd", "torch._C._autograd")) else f"{module}.{name}"
+
+
+def resolve(name: str) -> Function:
+    """Raises LookupError, with the reason, for a name that is not allowed or not here."""
+    if function := _functions().get(name) or REGISTERED.get(name):
+        return function
+    parts = name.split(".")
+    if (
+        parts[:2] == ["torch", "Tensor"]
+        and len(parts) == 3
+        and parts[2] in _PYTHON_ONLY
+        and hasattr(torch.Tensor, parts[2])
+    ):
+        return getattr(torch.Tensor, parts[2])
+    if parts[:2] == ["torch", "ops"] and len(parts) in (4, 5) and _library_op_allowed(parts[2], parts[3]):
+        found: Any = torch.ops
+        for part in parts[2:]:
+            found = getattr(found, part, None) if found is not None else None
+        if isinstance(found, OpOverload | OpOverloadPacket):
+            return found
+        raise LookupError(f"{name} is not registered here; name the module that defines it with --import")
+    if parts[0] != "torch":
+        raise LookupError(f"{name} is not known here; name the module that defines it with --import")
+    raise LookupError(f"{name} is not a tensor op that torch {torch.__version__} has and golden may run")

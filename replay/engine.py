@@ -1,0 +1,120 @@
+"""Gives stored calls their outcomes: for a suite, for a replay, and for what capture left open."""
+
+import msgspec
+from msgspec.structs import replace
+
+from golden.errors import Unsupported
+from golden.model import Call, Case, Outcome
+from golden.recipes import seed_of
+from golden_recorder.outcomes import MISSING_KERNEL
+from golden_replay.execute import Runner
+from golden_replay.random_calls import RandomCalls
+from golden_replay.reference import references
+from golden_replay.retarget import retarget
+
+TWIN = "/no-dropout"  # ends the id of a case's twin
+_RERUNS = 2
+
+
+def same_bits(one: Outcome, other: Outcome) -> bool:
+    return (
+        (one.raised, one.error, one.skipped) == (other.raised, other.error, other.skipped)
+        and one.returned == other.returned
+        and one.tensors.keys() == other.tensors.keys()
+        and all(tensor.contents == other.tensors[label].contents for label, tensor in one.tensors.items())
+    )
+
+
+class Engine:
+    def __init__(self, runner: Runner, recorded_on: str, draws: int | None) -> None:
+        self._runner, self._recorded_on = runner, recorded_on
+        self._random = RandomCalls(runner, draws)
+        self._stand_ins: dict[bytes, Call] = {}
+
+    def _moved(self, case: Case) -> Case:
+        if case.outcome.skipped:
+            return Case(case.id, case.call, Outcome(skipped=case.outcome.skipped))
+        try:
+            return Case(case.id, retarget(case.call, self._recorded_on, self._runner.device))
+        except Unsupported as error:
+            return Case(case.id, case.call, Outcome(skipped=str(error)))
+
+    def record(self, planned: Case) -> Case:
+        """A suite's case runs twice, and gets its reference or its fingerprint."""
+        case = self._moved(planned)
+        if case.outcome.skipped:
+            return case
+        run = self._runner.run(case.call, seed=seed_of(case.id))
+        call, outcome = run.call, run.outcome
+        if outcome.error and outcome.error.startswith(MISSING_KERNEL):
+            outcome = Outcome(skipped=outcome.error)
+        elif outcome.error or outcome.skipped:
+            pass
+        elif outcome.raised and call.raises is False:
+            raised = f"{outcome.raised.type}: {outcome.raised.message}"
+            outcome = Outcome(error=f"it raises {raised} (if it should, end the call with .raises())")
+        elif call.raises and not outcome.raised:
+            outcome = Outcome(error="the suite says that it raises, and it returns")
+        elif run.drew:
+            call = replace(call, random=True)
+            outcome = self._random.run(Case(case.id, call), None)
+        else:
+            del run
+            outcome = self._referenced(call, self._repeated(call, outcome, 1))
+        return Case(case.id, call, outcome)
+
+    def replay(self, golden: Case) -> Case:
+        case = self._moved(golden)
+        if case.outcome.skipped:
+            return case
+        if case.call.random:
+            return replace(case, outcome=self._random.run(case, golden.outcome))
+        outcome = self._runner.run(case.call).outcome
+        if outcome.tensors and not same_bits(outcome, golden.outcome):
+            outcome = self._repeated(case.call, outcome, _RERUNS)
+            if not golden.outcome.references:
+                outcome = self._referenced(case.call, outcome)
+        elif golden.outcome.stable is False:
+            outcome = replace(outcome, stable=False)
+        # The result stands alone: it can become a golden, or be compared with another result.
+        return replace(case, outcome=replace(outcome, references=outcome.references or golden.outcome.references))
+
+    def complete(self, captured: Case) -> Case:
+        """Run alone a program's call that drew, raised, or has gradients that hooks could not see."""
+        run = self._runner.run(captured.call, seed=seed_of(captured.id))
+        call, outcome, seen = replace(captured.call, random=run.drew), run.outcome, captured.outcome
+        if run.drew:
+            call = self._with_stand_in(call)
+            outcome = self._random.run(Case(captured.id, call), None)
+        elif outcome.error:
+            outcome = Outcome(skipped=outcome.error)
+        elif (seen.raised and seen.raised.type) != (outcome.raised and outcome.raised.type):
+            outcome = Outcome(skipped="whether it raises depends on state outside the call")
+        elif any(
+            label in seen.tensors and tensor.contents != seen.tensors[label].contents
+            for label, tensor in outcome.tensors.items()
+            if label.startswith("out.")
+        ):
+            self._runner.journal.note(
+                f"{call.op} at {call.source} gave other bits in the program than it gives alone, as when a weight "
+                "changes inside an autocast region and keeps its stale cast. The recording holds what it gives alone."
+            )
+        return Case(captured.id, call, replace(outcome, environment=seen.environment))
+
+    def _with_stand_in(self, call: Call) -> Call:
+        """Calls that share op, signature and scalars share the first one's fingerprint."""
+        signature = [(tensor.dtype, tensor.shape, tensor.strides, tensor.device) for tensor in call.tensors]
+        first = self._stand_ins.setdefault(
+            msgspec.json.encode((call.op, call.args, call.kwargs, signature, call.modes)), call
+        )
+        return call if first is call else replace(call, stand_in=first)
+
+    def _repeated(self, call: Call, outcome: Outcome, times: int) -> Outcome:
+        """Some kernels disagree with themselves."""
+        runs = (self._runner.run(call).outcome for _ in range(times))
+        reruns = tuple(rerun for rerun in runs if not same_bits(rerun, outcome))
+        return replace(outcome, stable=not reruns, reruns=reruns)
+
+    def _referenced(self, call: Call, outcome: Outcome) -> Outcome:
+        runner = self._runner
+        return replace(outcome, references=references(call, outcome, runner.source, runner.journal, runner.device.kind))

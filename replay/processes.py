@@ -1,0 +1,41 @@
+"""Starts the Python processes that import torch. This one need not."""
+
+import ctypes
+import os
+import signal
+import subprocess
+import sys
+from typing import Any
+
+from golden.backends import child_environment
+from golden.options import Setup
+
+
+def start(module: str, args: list[str], setup: Setup, **options: Any) -> subprocess.Popen[bytes]:
+    """Run `module.main()`, with the current folder off the path so that no file in it can shadow an import."""
+    code = (
+        "import sys; sys.path[:] = filter(None, sys.path); "
+        f"from golden_replay.processes import die_with; die_with({os.getpid()}); from {module} import main; main()"
+    )
+    environment = os.environ | child_environment(emulated=bool(setup.emulated_chip))
+    return subprocess.Popen([sys.executable, "-c", code, *args], env=environment, **options)
+
+
+def die_with(parent: int) -> None:
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(1, signal.SIGKILL)  # PR_SET_PDEATHSIG
+    if os.getppid() != parent:
+        os._exit(1)
+
+
+def ending(status: int) -> str:
+    return f"was killed by {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
+
+
+def came_from_terminal(number: int) -> bool:
+    """Whether a signal is Ctrl-C for the foreground job, which reaches this process's children as well."""
+    try:
+        with open("/dev/tty") as terminal:
+            return number == signal.SIGINT and os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    except OSError:
+        return False

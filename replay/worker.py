@@ -1,0 +1,87 @@
+"""The process that runs ops. A crash, a hang or a spoilt device costs one case, and the parent starts another."""
+
+import os
+import sys
+import warnings
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from golden.errors import GoldenError
+from golden.model import Case
+from golden.store.journal import Journal, Journals
+from golden.store.reader import Recording
+from golden.store.source import Source
+from golden_recorder.devices import device_named, environment_of, open_device
+from golden_recorder.outcomes import DEVICE_ERROR
+from golden_recorder.planning import load_suite, plan
+from golden_recorder.prepare import prepare
+from golden_replay.engine import TWIN, Engine
+from golden_replay.execute import Runner
+from golden_replay.random_calls import twin
+from golden_replay.workers import Job
+
+
+def main() -> None:
+    """Answers each request with None, or with the text of an error that ends the whole run."""
+    connection = Connection(int(sys.argv[1]))
+    with suppress(OSError):  # when memory runs out, the kernel should pick this process
+        Path("/proc/self/oom_score_adj").write_text("1000")
+    warnings.simplefilter("ignore")
+    try:
+        _serve(connection, *connection.recv())
+    except GoldenError as error:
+        connection.send(str(error))
+    except EOFError:
+        pass
+    sys.stdout.flush()
+    os._exit(0)  # torch takes a third of a second to unload
+
+
+def _serve(connection: Connection, job: Job, path: Path) -> None:
+    prepare(job.setup)
+    assert job.setup.device
+    device = open_device(job.setup.device)
+    source: Source
+    if job.suite:
+        load_suite(job.suite)  # it may register ops
+        if not job.source.exists():
+            _write_plan(job.suite, job.source)
+        source = Journals([job.source])
+    else:
+        source = Recording(job.source)
+    journal = Journal(path, known=source)
+    environments = {
+        kind: journal.add_environment(environment_of(device_named(name)))
+        for kind, name in {"cpu": "cpu", device.kind: device.name}.items()
+    }
+    engine = Engine(Runner(source, journal, device), job.recorded_on, job.setup.draws)
+    run = engine.record if job.suite else engine.replay
+    while True:
+        connection.send(None)
+        for position in connection.recv():
+            planned = source.case(position)
+            case = run(planned)
+            stays = job.recorded_on != "cpu" and not job.suite and planned.outcome.environment in _cpu_keys(source)
+            environment = environments["cpu" if stays else device.kind]
+            journal.add(position, replace(case, outcome=replace(case.outcome, environment=environment)))
+            if case.outcome.error and case.outcome.error.startswith(DEVICE_ERROR):
+                return journal.end()  # later launches would be dropped without a word
+
+
+def _cpu_keys(source: Source) -> list[str]:
+    assert isinstance(source, Recording)
+    return [key for key, environment in source.header.environments.items() if environment.device == "cpu"]
+
+
+def _write_plan(suite: str, path: Path) -> None:
+    journal, number = Journal(path), 0
+    for case in plan(suite, journal):
+        journal.add(number, case)
+        number += 1
+        if not case.outcome.skipped and (calm := twin(case.call)):
+            journal.add(number, Case(case.id + TWIN, calm))
+            number += 1
+    journal.end()
