@@ -9,14 +9,16 @@ import xxhash
 from msgspec.structs import replace
 from torch.utils._pytree import tree_map_only
 
+from golden.errors import GoldenError
 from golden.fingerprint.format import encode
 from golden.model import Call, Case, Outcome
+from golden_recorder.outcomes import failure
 from golden_recorder.tensors import rebuild
 from golden_replay.draws import DRAWS, SUITE_DRAWS, draw
 from golden_replay.execute import Run, Runner
 from golden_replay.samplers import Row, row_of, twin
 from golden_replay.sampling.probe import Probe
-from golden_replay.sampling.sampler import Sampler, beyond, widened
+from golden_replay.sampling.sampler import Sampler, beyond, eps, widened
 
 __all__ = ["RandomCalls", "twin"]
 
@@ -37,7 +39,7 @@ def probe_of(runner: Runner, call: Call) -> Probe:
 class RandomCalls:
     def __init__(self, runner: Runner, draws: int | None = None) -> None:
         self.runner, self.draws = runner, draws
-        self.fingerprints: dict[tuple[bytes, int], tuple[str | None, tuple[str, ...]]] = {}
+        self.drawn: dict[tuple[bytes, int], Outcome] = {}
 
     def run(self, case: Case, golden: Outcome | None) -> Outcome:
         """`golden` is None when recording."""
@@ -50,26 +52,28 @@ class RandomCalls:
         del run  # a soak's tensor is large
         is_suite = call.raises is not None or not call.source
         default = SUITE_DRAWS if is_suite and golden is None else DRAWS
-        fingerprint, notes = self._fingerprint(call.stand_in or call, default)
-        return replace(outcome, broken=broken, fingerprint=fingerprint, notes=outcome.notes + notes)
+        drawn = self._drawn(call.stand_in or call, default)
+        if drawn.error:
+            return drawn
+        return replace(outcome, broken=broken, fingerprint=drawn.fingerprint, notes=outcome.notes + drawn.notes)
 
-    def _fingerprint(self, call: Call, default: int) -> tuple[str | None, tuple[str, ...]]:
-        """A function of the call alone, so that no selection, order or shard changes it."""
+    def _drawn(self, call: Call, default: int) -> Outcome:
+        """The fingerprint, or why there is none. It depends on the call alone, so no order or shard changes it."""
         bare = replace(call, backward=(), stand_in=None, raises=None, source="", code="", module="")
         soak = call.draws if call.draws and call.draws > SUITE_DRAWS else 0
         draws = max(call.draws, self.draws or 0) if call.draws and not soak else self.draws or default
         key = msgspec.json.encode(bare), draws
-        if key not in self.fingerprints:
+        if key not in self.drawn:
+            seed = _seed(msgspec.json.encode((call.op, call.args, [tensor.contents for tensor in call.tensors])))
             try:
-                seed = _seed(msgspec.json.encode((call.op, call.args, [tensor.contents for tensor in call.tensors])))
                 blob = encode(draw(bare, probe_of(self.runner, bare), draws, seed, soak))
-                self.fingerprints[key] = self.runner.journal.put(blob), ()
+                self.drawn[key] = Outcome(fingerprint=self.runner.journal.put(blob))
+            except GoldenError:
+                raise
             except Exception as error:
-                if self.runner.device.is_fault(error):
-                    raise
-                cause = str(error).strip().partition("\n")[0]
-                self.fingerprints[key] = None, (f"repeating the call raised {type(error).__name__}: {cause}",)
-        return self.fingerprints[key]
+                found = failure(error, self.runner.device, "when drawn from repeatedly: ")
+                self.drawn[key] = Outcome(notes=(found.raised.message,)) if found.raised else found
+        return self.drawn[key]
 
     def _broken(self, call: Call, run: Run) -> Iterator[str]:
         """The exact rules that the seeded run breaks, on the case's own input and parameters."""
@@ -78,7 +82,7 @@ class RandomCalls:
             return
         sampler, x = self._describe(call, run, row, out), widened(self._fetch(out))[None]
         yield from (rule.name for rule in sampler.rules if rule.exact and rule.broken(x).any())
-        if not out.is_complex() and not all(self._gradients_follow(call, run, sampler, x[0])):
+        if not out.is_complex() and not all(self._gradients_follow(call, run, sampler, self._fetch(out))):
             yield GRADIENT_RULE
 
     def _describe(self, call: Call, run: Run, row: Row, out: torch.Tensor) -> Sampler:
@@ -87,7 +91,7 @@ class RandomCalls:
         args, kwargs = tree_map_only(torch.Tensor, self._fetch, (tuple(live.args), live.kwargs))
         return row.describe(self._fetch(out), args, kwargs)
 
-    def _gradients_follow(self, call: Call, run: Run, sampler: Sampler, x: torch.Tensor) -> Iterator[bool]:
+    def _gradients_follow(self, call: Call, run: Run, sampler: Sampler, out: torch.Tensor) -> Iterator[bool]:
         for label, tensor in run.results.items():
             if not label.startswith("grad."):
                 continue
@@ -95,10 +99,10 @@ class RandomCalls:
             record = call.backward[int(label.split(".")[1])].cotangents.get("out.0")
             if sampler.gradient is None:
                 yield not gradient.any()
-            elif record and gradient.shape == x.shape:
+            elif record and gradient.shape == out.shape:
                 (cotangent,) = rebuild([replace(record, device="cpu")], self.runner.source, self.runner.device)
-                expected, size = sampler.gradient(x, widened(cotangent))
-                yield not beyond(widened(gradient), expected, gradient, size).any()
+                expected, size = sampler.gradient(widened(out), widened(cotangent))
+                yield not beyond(widened(gradient), expected, max(gradient, out, key=eps), size).any()
 
     def _fetch(self, tensor: torch.Tensor) -> torch.Tensor:
         return self.runner.device.fetch(tensor).detach()

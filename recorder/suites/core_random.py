@@ -59,7 +59,7 @@ def bernoulli() -> Iterator[Planned]:
         yield call(op, uniform(1027, dtype), 1e-4).draws(4 * SOME)
         edges = values(np.resize([0, 1, 1e-4, 1e-3, 0.5, 0.99], 1027), dtype)
         yield call(torch.bernoulli, edges).named("edges").draws(SOME)
-    yield call(torch.bernoulli, uniform((257, 259), torch.float32, 0, 1))
+        yield call(torch.bernoulli, uniform((257, 259), dtype, 0, 1))
     for dtype in (torch.bool, torch.uint8, torch.int64):
         yield call(op, values(np.zeros(1027), dtype), 0.7).draws(FEW)
     for layout in LAYOUTS:
@@ -93,7 +93,8 @@ def multinomial() -> Iterator[Planned]:
         yield call(op, uniform((*rows, categories), dtype, 0, 100), picks, replacement).draws(FEW)
     for dtype, replacement in grid(DTYPES, (True, False)):
         yield call(op, _with_zeros((5, 20), dtype), 8, replacement).named("zeros").draws(SOME)
-    yield call(op, uniform((4, 12), torch.float32, 0, 1), 64, True)
+    for picks, replacement in ((64, True), (3, False), (1, False)):
+        yield call(op, uniform((4, 6), torch.float32, 0, 1), picks, replacement)
     for dtype in DTYPES:
         yield call(op, _with_zeros((7, 13), dtype), 1).named("zeros").draws(SOME)
         # A running sum in half precision stops growing long before the last of these.

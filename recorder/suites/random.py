@@ -45,18 +45,14 @@ def factories(dtype: torch.dtype) -> Iterator[Planned]:
 
 def parameters(dtype: torch.dtype) -> Iterator[Planned]:
     chances, rates = uniform(SHAPE, dtype, 0, 1), uniform(SHAPE, dtype, 0.1, 30)
-    # torch has no half-precision kernel for some of these on some devices and versions.
-    either = False if dtype == torch.float32 else None
     yield call(torch.normal, uniform(SHAPE, dtype, -5, 5), uniform(SHAPE, dtype, 0.5, 3))
     yield call(torch.normal, uniform(SHAPE, dtype, -5, 5), 2.0)
     yield call(torch.normal, 1.0, uniform(SHAPE, dtype, 0.5, 3))
     yield call(torch.bernoulli, chances)
     yield call(torch.poisson, rates)
-    yield call(torch.binomial, values([[1.0], [8.0], [200.0]] * 4, dtype), uniform((12, 53), dtype, 0, 1)).raises(
-        either
-    )
-    yield call(torch._standard_gamma, uniform(SHAPE, dtype, 0.3, 8, grad=True)).raises(either)
-    yield call(torch._sample_dirichlet, uniform((37, 4), dtype, 0.5, 5)).raises(either)
+    yield call(torch.binomial, values([[1, 8, 200] * 17] * 12, dtype), uniform((12, 51), dtype, 0, 1))
+    yield call(torch._standard_gamma, uniform(SHAPE, dtype, 0.3, 8, grad=True))
+    yield call(torch._sample_dirichlet, uniform((37, 4), dtype, 0.5, 5))
     yield call(torch.multinomial, uniform((7, 19), dtype, 0, 1), 32, True)
     yield call(torch.multinomial, uniform((7, 19), dtype, 0, 1), 5)
     for hard in (False, True):
@@ -70,7 +66,7 @@ def initialisers(dtype: torch.dtype) -> Iterator[Planned]:
     yield call(init.trunc_normal_, x)
     for scaled in (init.kaiming_uniform_, init.kaiming_normal_, init.xavier_uniform_, init.xavier_normal_):
         yield call(scaled, x)
-    yield call(init.orthogonal_, uniform((12, 9), dtype)).raises(False if dtype == torch.float32 else None)
+    yield call(init.orthogonal_, uniform((12, 9), dtype))
     yield call(init.sparse_, uniform((24, 5), dtype), 0.25)
 
 
@@ -86,18 +82,20 @@ def masks(dtype: torch.dtype) -> Iterator[Planned]:
     yield call(F.dropout3d, x(5, 19, 2, 3, 2), 0.2)
     yield call(F.alpha_dropout, x(*SHAPE), 0.2, True)
     yield call(F.feature_alpha_dropout, x(5, 19, 7), 0.2, True)
-    yield call(F.rrelu, x(*SHAPE), training=True).raises(False if dtype == torch.float32 else None)
+    yield call(F.rrelu, x(*SHAPE), training=True)
 
 
 def networks(dtype: torch.dtype) -> Iterator[Planned]:
-    """Ops with dropout inside, and one that draws its pooling regions."""
-    query, key, value = (bell((2, 3, 17, 8), dtype, grad=True) for _ in range(3))
-    yield call(F.scaled_dot_product_attention, query, key, value, dropout_p=0.2)
-    for op, gates in ((torch.rnn_tanh, 1), (torch.gru, 3), (torch.lstm, 4)):
-        state = bell((2, 3, 8), dtype)
-        weights = [uniform((gates * 8, 8), dtype, -0.5, 0.5) for _ in range(4)]
-        states = (state, state) if op is torch.lstm else state
-        yield call(op, bell((4, 3, 8), dtype, grad=True), states, weights, False, 2, 0.3, True, False, False)
+    """Ops with dropout inside, each also with it off, where its arithmetic is compared value by value."""
+    for p in (0.2, 0.0):
+        query, key, value = (bell((2, 3, 17, 8), dtype, grad=True) for _ in range(3))
+        yield call(F.scaled_dot_product_attention, query, key, value, dropout_p=p)
+        for op, gates in ((torch.rnn_tanh, 1), (torch.gru, 3), (torch.lstm, 4)):
+            hidden, cell = bell((2, 3, 8), dtype), bell((2, 3, 8), dtype)
+            weights = [uniform((gates * 8, 8), dtype, -0.5, 0.5) for _ in range(4)]
+            state = (hidden, cell) if op is torch.lstm else hidden
+            yield call(op, bell((4, 3, 8), dtype, grad=True), state, weights, False, 2, p, True, False, False)
+    # It draws its pooling regions, and has no row in the table of samplers.
     yield call(F.fractional_max_pool2d, bell((2, 3, 11, 11), dtype), 2, output_size=(7, 7))
 
 

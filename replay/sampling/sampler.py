@@ -38,7 +38,7 @@ class Sampler:
 
 
 def eps(tensor: Tensor) -> float:
-    return torch.finfo(tensor.dtype).eps if tensor.is_floating_point() else 0.0
+    return torch.finfo(tensor.dtype).eps if tensor.is_floating_point() or tensor.is_complex() else 0.0
 
 
 def tiny(tensor: Tensor) -> float:
