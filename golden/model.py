@@ -8,6 +8,7 @@ from typing import Literal, Union
 from msgspec import Struct
 
 FORMAT_VERSION = 1
+MISSING_KERNEL = "not implemented here"  # starts `Outcome.error` where the device lacks the op
 
 
 class Record(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -65,6 +66,7 @@ class Tensor(Record, frozen=True):
     names: tuple[str | None, ...] | None = None
     recipe: Recipe | None = None
     kept: bool = True  # False where the file has the digest and not the bytes
+    sample: "Tensor | None" = None  # of an output that is not kept, at `golden.recipes.sample_positions`
 
     @property
     def size(self) -> int:
@@ -112,6 +114,7 @@ class Call(Record, frozen=True):
     stand_in: "Call | None" = None  # the earlier call whose fingerprint this random call shares
     raises: bool | None = None  # what a suite expects; None is either
     draws: int | None = None  # set where a random case states its own number
+    sampled: bool = False  # whether a huge output is stored as its digest and a sample
     source: str = ""  # file:line
     code: str = ""
     module: str = ""
@@ -166,7 +169,7 @@ class Outcome(Record, frozen=True):
     micros: int = 0
 
     def all_tensors(self) -> Iterator[Tensor]:
-        yield from self.tensors.values()
+        yield from (tensor.sample or tensor for tensor in self.tensors.values())
         for reference in self.references.values():
             yield reference.value
             yield reference.sensitivity

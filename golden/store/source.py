@@ -1,17 +1,21 @@
 """Where cases and their blobs come from: a sealed recording, or journals."""
 
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Iterator
 
 import numpy as np
 import xxhash
 
+from golden import memory
 from golden.dtypes import DTYPES
 from golden.errors import DamagedError
 from golden.geometry import arrange, stored_count
 from golden.model import Case, Tensor
 from golden.recipes import generate
 from golden.store.blobs import PIECE, BlobTable, digest_of
+
+_WORTH_ASKING = 1 << 28
 
 
 class Source(ABC):
@@ -41,6 +45,7 @@ class Source(ABC):
 
     def read(self, digest: str) -> np.ndarray:
         holder, place, length = self._locate(digest)
+        self._room_for(length)
         raw = np.empty(length, np.uint8)
         holder._fetch(place, length, 0, raw)
         holder._check(digest_of(raw), digest)
@@ -58,14 +63,25 @@ class Source(ABC):
                 holder._check(running.hexdigest(), digest)
             yield piece
 
+    def check(self, digest: str) -> None:
+        """Read a blob only to see that it is there and whole."""
+        deque(self.pieces(digest), maxlen=0)
+
+    def _room_for(self, size: int) -> None:
+        """Linux grants more memory than it has, and then kills the process that uses it."""
+        if size >= _WORTH_ASKING and size > (free := memory.available()):
+            raise MemoryError(f"{self.name} has a tensor of {size / 1e9:.1f} GB, and {free / 1e9:.1f} GB are free")
+
     def _check(self, found: str, digest: str) -> None:
         if found != digest:
             raise DamagedError(self.name, "a tensor does not match its digest")
 
-    def check_length(self, tensor: Tensor) -> None:
+    def check_length(self, tensor: Tensor) -> int:
         assert tensor.digest
-        if self._locate(tensor.digest)[2] != stored_count(tensor) * DTYPES[tensor.dtype].itemsize:
+        length = self._locate(tensor.digest)[2]
+        if length != stored_count(tensor) * DTYPES[tensor.dtype].itemsize:
             raise DamagedError(self.name, "a tensor's shape does not fit its bytes")
+        return length
 
     def stored(self, tensor: Tensor) -> np.ndarray:
         """The bytes of a tensor's elements in stored order, or of its one element where it is constant."""
@@ -74,7 +90,10 @@ class Source(ABC):
         if tensor.recipe is None:
             self.check_length(tensor)
             return self.read(tensor.digest)
-        raw = generate(tensor.recipe, tensor.dtype, stored_count(tensor))
+        count = stored_count(tensor)
+        self._room_for(count * DTYPES[tensor.dtype].itemsize)
+        with np.errstate(all="ignore"):
+            raw = generate(tensor.recipe, tensor.dtype, count)
         if digest_of(raw) != tensor.digest:
             raise DamagedError(self.name, "a seeded input came out with other values than it was recorded with")
         return raw
