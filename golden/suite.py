@@ -88,6 +88,7 @@ class Planned:
     should_raise: bool | None = False
     draw_count: int | None = None
     thread_count: int = 1
+    is_sampled: bool = False
 
     def named(self, label: str) -> "Planned":
         """Put a word into the case's id, to tell it from calls that differ only in their values."""
@@ -104,6 +105,10 @@ class Planned:
     def threads(self, count: int) -> "Planned":
         """Suites run on one thread unless they ask, so that their bits do not depend on the number of cores."""
         return replace(self, thread_count=count)
+
+    def sampled(self) -> "Planned":
+        """Store a huge output as its digest and a sample. Other bits are then judged on the sample alone."""
+        return replace(self, is_sampled=True)
 
 
 def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Planned:

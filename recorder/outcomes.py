@@ -8,7 +8,7 @@ import torch
 from msgspec.structs import replace
 
 from golden.errors import Unsupported
-from golden.model import Call, Outcome, Raised, Tensor, Value
+from golden.model import MISSING_KERNEL, Call, Outcome, Raised, Tensor, Value
 from golden.privacy import scrub
 from golden.store.journal import Journal
 from golden_recorder.devices import Device
@@ -20,7 +20,6 @@ SENTINEL = 113
 
 _UNINITIALISED = {"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"}
 _RESIZING = {"resize_", "resize_as_"}
-MISSING_KERNEL = "not implemented here"
 DEVICE_ERROR = "device error"
 _MISSING_KERNEL = re.compile(r"not implemented for|Could not run '|not currently implemented|no kernel image", re.I)
 _OUT_OF_MEMORY = re.compile(r"out of memory|can't allocate memory|std::bad_alloc", re.I)

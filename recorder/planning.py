@@ -9,7 +9,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+import numpy as np
 import torch
+import xxhash
 from msgspec.structs import replace
 
 from golden.dtypes import DTYPES
@@ -17,9 +19,8 @@ from golden.errors import GoldenError, Unsupported
 from golden.geometry import contiguous_strides, stored_count, stored_layout
 from golden.model import Backward, Call, Case, Modes, Outcome, Recipe, Tensor
 from golden.privacy import scrub
-from golden.recipes import generate, seed_of
+from golden.recipes import generate, pieces, seed_of
 from golden.signature import argument_texts, traits
-from golden.store.blobs import digest_of
 from golden.store.journal import Journal
 from golden.suite import STRIDES, Input, Planned
 from golden_recorder import ops, regions
@@ -100,6 +101,7 @@ def _case(planned: Planned, call: Call, repeats: Counter[str], journal: Journal)
             backward=(Backward(wanted=wanted),) if wanted else (),
             raises=planned.should_raise,
             draws=planned.draw_count,
+            sampled=planned.is_sampled,
         ),
     )
 
@@ -134,14 +136,18 @@ def _geometry(item: Input, journal: Journal) -> Tensor:
 
 def seeded(record: Tensor, recipe: Recipe, journal: Journal | None) -> Tensor:
     """The record with values from a recipe. Given a journal, a few values are stored as they are."""
-    raw, size = generate(recipe, record.dtype, stored_count(record)), DTYPES[record.dtype].itemsize
-    if not len(raw):
+    count, size = stored_count(record), DTYPES[record.dtype].itemsize
+    if not count:
         return record
-    if (raw[: 1 << 16].reshape(-1, size) == raw[:size]).all() and (raw.reshape(-1, size) == raw[:size]).all():
-        return replace(record, fill=raw[:size].tobytes().hex())
-    if journal and len(raw) < _RECIPE_BYTES:
-        return replace(record, digest=journal.put(raw))
-    return replace(record, digest=digest_of(raw), recipe=recipe, kept=False)
+    first, constant, running = generate(recipe, record.dtype, 1), True, xxhash.xxh3_128()
+    for piece in pieces(recipe, record.dtype, count):
+        running.update(piece.data)
+        constant = constant and bool(np.all(piece.reshape(-1, size) == first))
+    if constant:
+        return replace(record, fill=first.tobytes().hex())
+    if journal and count * size < _RECIPE_BYTES:
+        return replace(record, digest=journal.put(generate(recipe, record.dtype, count)))
+    return replace(record, digest=running.hexdigest(), recipe=recipe, kept=False)
 
 
 def _stem(call: Call, label: str) -> str:

@@ -228,6 +228,9 @@ def _view(storage: torch.UntypedStorage, record: Tensor, offset: int) -> torch.T
 def _fill(tensor: torch.Tensor, record: Tensor, source: Source) -> None:
     if record.blank or not record.size:
         return
+    if record.recipe and _is_dense(record) and not (record.conj or record.neg):
+        source.stored(record, np.frombuffer(memory(tensor.data_ptr(), span(record)), np.uint8))
+        return
     raw = source.stored(record)
     if record.conj or record.neg:  # memory holds the values before the lazy sign change
         values = DTYPES[record.dtype].values(raw)

@@ -83,8 +83,11 @@ class Source(ABC):
             raise DamagedError(self.name, "a tensor's shape does not fit its bytes")
         return length
 
-    def stored(self, tensor: Tensor) -> np.ndarray:
-        """The bytes of a tensor's elements in stored order, or of its one element where it is constant."""
+    def stored(self, tensor: Tensor, into: np.ndarray | None = None) -> np.ndarray:
+        """The bytes of a tensor's elements in stored order, or of its one element where it is constant.
+
+        A seeded input is generated in `into`, so that a huge one needs no second copy.
+        """
         if tensor.digest is None:
             return np.frombuffer(bytes.fromhex(tensor.fill or ""), np.uint8)
         if tensor.recipe is None:
@@ -93,7 +96,7 @@ class Source(ABC):
         count = stored_count(tensor)
         self._room_for(count * DTYPES[tensor.dtype].itemsize)
         with np.errstate(all="ignore"):
-            raw = generate(tensor.recipe, tensor.dtype, count)
+            raw = generate(tensor.recipe, tensor.dtype, count, into)
         if digest_of(raw) != tensor.digest:
             raise DamagedError(self.name, "a seeded input came out with other values than it was recorded with")
         return raw
