@@ -1,12 +1,11 @@
 """The append-only file that every process writes first. Unlike HDF5, it stays readable when its writer is killed."""
 
-import os
 import struct
 import threading
 from array import array
 from collections import defaultdict
 from collections.abc import Sequence
-from enum import IntEnum
+from io import BufferedReader
 from pathlib import Path
 from typing import TypeVar
 
@@ -17,26 +16,18 @@ from msgspec.structs import replace
 from golden.errors import GoldenError
 from golden.model import Backward, Call, Case, Environment, Outcome, Tensor
 from golden.store.blobs import BLOB_ROW, LARGE, BlobTable, Bytes, digest_of, nonzero_runs
+from golden.store.frames import DIGEST_LENGTH, HEAD, Frame, frame, frames, payload_at
 from golden.store.source import Source
 
 T = TypeVar("T")
-_HEAD = struct.Struct("<Bqq")  # kind, case number, payload length
 _FILE_SHIFT = 48  # a place is a journal's index above an offset in it
-
-
-class Frame(IntEnum):
-    BLOB = 1  # a digest, then bytes
-    CALL = 2  # starts a case, or replaces the one with its number
-    OUTCOME = 3
-    BACKWARD = 4
-    DROP = 5  # the call turned out not to be a case
-    ENVIRONMENT = 6
-    NOTE = 7
-    END = 8  # with the reason, if it is early
+_OFFSET_MASK = (1 << _FILE_SHIFT) - 1
+_OPEN_FILES = 64  # every crash adds a journal, and a process may hold few files open
+_BLOB_ROW = struct.Struct("<32sqq")
 
 
 class JournalFull(GoldenError):
-    pass
+    """The message completes "capture stopped because ..."."""
 
 
 class Journal:
@@ -60,21 +51,20 @@ class Journal:
         with self._lock:
             runs = list(nonzero_runs(np.frombuffer(raw, np.uint8))) if len(raw) >= LARGE else None
             self._charge(len(raw) if runs is None else sum(stop - start for start, stop in runs))
-            self._pending += _HEAD.pack(Frame.BLOB, 0, len(digest) + len(raw)) + digest.encode()
+            head = frame(Frame.BLOB, 0, digest.encode(), len(raw))
             if runs is None:
-                self._pending += memoryview(raw)  # type: ignore[arg-type]
+                self._pending += head + memoryview(raw)  # type: ignore[arg-type]
             else:
-                self._flush()
-                base = self._file.tell()
-                for start, stop in runs:
-                    self._file.seek(base + start)
-                    self._write(raw[start:stop])
-                self._file.seek(base + len(raw))
+                self._flush(head, raw, runs)
             self._seen.add(key)
         return digest
 
     def start(self, number: int, call: Call) -> None:
         self._frame(Frame.CALL, number, call)
+
+    def announce(self, number: int, case_id: str) -> None:
+        """Say which case is about to run, in case it ends the process."""
+        self._frame(Frame.RUNNING, number, case_id)
 
     def finish(self, number: int, case_id: str, outcome: Outcome) -> None:
         self._frame(Frame.OUTCOME, number, (case_id, outcome))
@@ -118,26 +108,33 @@ class Journal:
         with self._lock:
             if kind is Frame.CALL:
                 self._charge(len(payload))
-            self._pending += _HEAD.pack(kind, number, len(payload)) + payload
+            self._pending += frame(kind, number, payload)
             if flush:
                 self._flush()
 
-    def _flush(self) -> None:
-        pending, self._pending = self._pending, bytearray()
-        self._write(pending)
-
-    def _write(self, raw: Bytes) -> None:
+    def _flush(self, head: bytes = b"", blob: Bytes = b"", runs: Sequence[tuple[int, int]] = ()) -> None:
+        """Write what is pending, and then any large blob, whose zeros become holes in the file."""
         if self._file.closed:
             raise JournalFull("its journal could not be written")
         try:
-            rest = memoryview(raw)  # type: ignore[arg-type]
-            while rest:
-                rest = rest[self._file.write(rest) :]
-        except BaseException as error:
+            pending, self._pending = self._pending + head if head else self._pending, bytearray()
+            self._write(pending)
+            if head:
+                base = self._file.tell()
+                for start, stop in runs:
+                    self._file.seek(base + start)
+                    self._write(blob[start:stop])
+                self._file.seek(base + len(blob))
+        except BaseException as error:  # Ctrl-C too
             self.close()  # nothing may follow a torn frame
             if isinstance(error, OSError):
                 raise JournalFull(f"its journal could not be written ({error.strerror})") from None
             raise
+
+    def _write(self, raw: Bytes) -> None:
+        rest = memoryview(raw)  # type: ignore[arg-type]
+        while rest:
+            rest = rest[self._file.write(rest) :]
 
 
 class Journals(Source):
@@ -149,7 +146,9 @@ class Journals(Source):
         self.environments: dict[str, Environment] = {}
         self.notes: list[str] = []
         self.endings: list[str | None] = []
-        self._files = [path.open("rb") for path in paths]
+        self.running: dict[int, str] = {}  # by number, the ids of cases that workers took up and never finished
+        self._paths = list(paths)
+        self._files: dict[int, BufferedReader] = {}
         self._calls, self._outcomes = array("q"), array("q")  # places by case number, -1 for none
         self._backward: defaultdict[int, list[int]] = defaultdict(list)
         found = bytearray()
@@ -162,21 +161,14 @@ class Journals(Source):
         self.in_flight = [self._decode(self._calls[number], Call) for number in np.flatnonzero(started & ~finished)]
 
     def _scan(self, index: int, blobs: bytearray) -> None:
-        file, base, offset = self._files[index], index << _FILE_SHIFT, 0
-        size, blob_row = os.fstat(file.fileno()).st_size, struct.Struct("<32sqq")
-        while offset + _HEAD.size <= size:
-            file.seek(offset)
-            head = file.read(_HEAD.size + 32)
-            kind, number, length = _HEAD.unpack_from(head)
-            place, offset = base + offset, offset + _HEAD.size + length
-            if offset > size or not Frame.BLOB <= kind <= Frame.END:
-                return  # the writer died here
+        for kind, number, offset, length, payload in frames(self._file(index)):
+            place = index << _FILE_SHIFT | offset
             if kind == Frame.BLOB:
-                blobs += blob_row.pack(head[_HEAD.size :], place + len(head), length - 32)
+                blobs += _BLOB_ROW.pack(payload, place + HEAD.size + DIGEST_LENGTH, length - DIGEST_LENGTH)
             else:
-                self._index(kind, number, place)
+                self._index(kind, number, place, payload)
 
-    def _index(self, kind: int, number: int, place: int) -> None:
+    def _index(self, kind: int, number: int, place: int, payload: bytes) -> None:
         if kind == Frame.CALL:
             if number >= len(self._calls):
                 room = array("q", [-1]) * (number + 1024 - len(self._calls))
@@ -186,22 +178,30 @@ class Journals(Source):
             self._backward.pop(number, None)
         elif kind == Frame.OUTCOME:
             self._outcomes[number] = place
+            self.running.pop(number, None)
+        elif kind == Frame.RUNNING:
+            self.running[number] = msgspec.json.decode(payload)
         elif kind == Frame.BACKWARD:
             self._backward[number].append(place)
         elif kind == Frame.DROP:
             self._calls[number] = -1
         elif kind == Frame.ENVIRONMENT:
-            key, environment = self._decode(place, tuple[str, Environment])
+            key, environment = msgspec.json.decode(payload, type=tuple[str, Environment])
             self.environments[key] = environment
         elif kind == Frame.NOTE:
-            self.notes.append(self._decode(place, str))
+            self.notes.append(msgspec.json.decode(payload))
         else:
-            self.endings.append(msgspec.json.decode(self._payload(place)))
+            self.endings.append(msgspec.json.decode(payload))
+
+    def _file(self, index: int) -> BufferedReader:
+        if index not in self._files:
+            if len(self._files) == _OPEN_FILES:
+                self._files.pop(next(iter(self._files))).close()
+            self._files[index] = self._paths[index].open("rb")
+        return self._files[index]
 
     def _payload(self, place: int) -> bytes:
-        file = self._files[place >> _FILE_SHIFT]
-        file.seek(place & ((1 << _FILE_SHIFT) - 1))
-        return file.read(_HEAD.unpack(file.read(_HEAD.size))[2])
+        return payload_at(self._file(place >> _FILE_SHIFT), place & _OFFSET_MASK)
 
     def _decode(self, place: int, kind: type[T]) -> T:
         return msgspec.json.decode(self._payload(place), type=kind)
@@ -222,15 +222,15 @@ class Journals(Source):
         return Case(case_id, call, outcome)
 
     def _fetch(self, place: int, length: int, start: int, into: np.ndarray) -> None:
-        file = self._files[place >> _FILE_SHIFT]
-        file.seek((place & ((1 << _FILE_SHIFT) - 1)) + start)
+        file = self._file(place >> _FILE_SHIFT)
+        file.seek((place & _OFFSET_MASK) + start)
         file.readinto(into.data)
 
     def __enter__(self) -> "Journals":
         return self
 
     def __exit__(self, *exception: object) -> None:
-        for file in self._files:
+        for file in self._files.values():
             file.close()
 
 

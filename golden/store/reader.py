@@ -14,11 +14,12 @@ import numpy as np
 
 from golden.errors import DamagedError, GoldenError
 from golden.model import FORMAT_VERSION, Case, Header
+from golden.store import hdf5, limits
 from golden.store.blobs import LARGE, BlobTable, digest_of
-from golden.store.layout import INDEX, MAGIC, index_digest
+from golden.store.layout import INDEX, MAGIC, check_index, index_digest
 from golden.store.source import Source
+from golden.store.validation import Invalid, check_case, check_header
 
-MAX_INFLATED = 1 << 30
 _CASE = msgspec.json.Decoder(Case)
 
 
@@ -38,6 +39,8 @@ class Recording(Source):
 
     def _open(self) -> BufferedReader:
         try:
+            if self.path.exists() and not self.path.is_file():  # reading a pipe could wait for ever
+                raise GoldenError(f"{self.name} is not a file. Name a file that `golden record` wrote.")
             with self.path.open("rb") as file:
                 start = file.read(64)
         except OSError as error:
@@ -59,45 +62,43 @@ class Recording(Source):
     def _guard(self) -> Iterator[None]:
         try:
             yield
-        except (OSError, KeyError, ValueError, TypeError, IndexError, RuntimeError, zlib.error) as error:
+        except Invalid as error:
+            raise DamagedError(self.name, f"it {error}") from None
+        except (OSError, LookupError, ValueError, TypeError, OverflowError, RuntimeError, zlib.error) as error:
             problem = "it is cut short" if "truncated file" in str(error) else f"it cannot be read ({error})"
             raise DamagedError(self.name, problem) from None
 
     def _load_index(self) -> None:
-        attributes = self._file.attrs
-        if attributes.get("format") != MAGIC:
+        if hdf5.attribute(self._file, "format") != MAGIC:
             raise self._foreign()
-        if (version := int(attributes["version"])) > FORMAT_VERSION:
+        version = hdf5.attribute(self._file, "version")
+        if not isinstance(version, int) or version < 1:
+            raise Invalid("has no format version")
+        if version > FORMAT_VERSION:
             raise GoldenError(
                 f"{self.name} uses format {version}, and this version reads up to {FORMAT_VERSION}. Upgrade golden."
             )
-        index = {name: self._plain(name)[...] for name in INDEX}
+        size = os.fstat(self._raw.fileno()).st_size
+        index = {name: self._table(name, row, size) for name, row in INDEX.items()}
         self.digest = index_digest(index)
-        if self.digest.encode() != attributes["digest"]:
-            raise DamagedError(self.name, "its index does not match its digest")
-        self.header = msgspec.json.decode(index["header"].data, type=Header)
-        self.ids = msgspec.json.decode(self._inflate(index["ids"].data), type=list[str])
+        if self.digest.encode() != hdf5.attribute(self._file, "digest"):
+            raise Invalid("has an index that does not match its digest")
+        self._records_at, records = hdf5.extent(self._file, "records", np.dtype("u1"), size)
+        self._pool_at, pool = hdf5.extent(self._file, "pool", np.dtype("u1"), size)
+        check_index(index, records, pool)
         self._cases, self._blocks, self.blobs = index["cases"], index["blocks"], BlobTable(index["blobs"])
-        # These two are contiguous, and a plain read of a small part is fifty times faster than h5py's.
-        self._records_at, self._pool_at = (self._plain(name).id.get_offset() or 0 for name in ("records", "pool"))
+        self.header = msgspec.json.decode(index["header"].data, type=Header)
+        check_header(self.header, len(self._cases))
+        most = 2 + len(self._cases) * (6 * limits.MAX_ID_LENGTH + 3)  # JSON takes up to six bytes for a character
+        self.ids = msgspec.json.decode(_inflate(index["ids"].data, most), type=list[str])
+        if not len(self._cases) == len(self.ids) == len(set(self.ids)):
+            raise Invalid("does not have one id for each case")
 
-    def _plain(self, name: str) -> h5py.Dataset:
-        """A dataset that lies wholly in this file."""
-        parts = name.split("/")
-        for depth in range(len(parts)):
-            if not isinstance(self._file.get("/".join(parts[: depth + 1]), getlink=True), h5py.HardLink):
-                raise DamagedError(self.name, f"/{name} is missing or leads elsewhere")
-        dataset = self._file[name]
-        if dataset.is_virtual or dataset.external or dataset.id.get_create_plist().get_nfilters():
-            raise DamagedError(self.name, f"/{name} leads outside the file")
-        return dataset
-
-    def _inflate(self, packed: bytes | memoryview) -> bytes:
-        inflater = zlib.decompressobj()
-        text = inflater.decompress(packed, MAX_INFLATED)
-        if not inflater.eof:
-            raise DamagedError(self.name, "a block of records is cut short or too large")
-        return text
+    def _table(self, name: str, row: np.dtype, size: int) -> np.ndarray:
+        """A plain read of a small dataset is fifty times faster than h5py's."""
+        offset, count = hdf5.extent(self._file, name, row, size)
+        self._raw.seek(offset)
+        return np.frombuffer(self._raw.read(count * row.itemsize), row)
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -115,12 +116,17 @@ class Recording(Source):
                 self._raw.seek(self._records_at + offset)
                 packed = self._raw.read(size)
                 if digest_of(packed).encode() != digest:
-                    raise DamagedError(self.name, "a block of records does not match its digest")
-                self._block = block, self._inflate(packed)
+                    raise Invalid("has a block of records that does not match its digest")
+                self._block = block, _inflate(packed, limits.BLOCK_BYTES + limits.MAX_CASE_BYTES + 1)
         try:
-            return _CASE.decode(self._block[1][start : start + length])
-        except (msgspec.DecodeError, RecursionError) as error:
-            raise DamagedError(self.name, f"case {self.ids[position]} cannot be read ({error})") from None
+            case = _CASE.decode(self._block[1][start : start + length])
+            check_case(case)
+            if case.id != self.ids[position]:
+                raise Invalid("has another id in the index")
+        except (ValueError, msgspec.DecodeError, RecursionError) as error:
+            problem = error if isinstance(error, Invalid) else f"cannot be read ({error!s:.200})"
+            raise DamagedError(self.name, f"case {self.ids[position]:.200} {problem}") from None
+        return case
 
     @cached_property
     def positions(self) -> dict[str, int]:
@@ -141,7 +147,7 @@ class Recording(Source):
             return
         with self._guard():
             if place != self._dataset[0]:
-                self._dataset = place, self._plain(f"tensors/{place}")
+                self._dataset = place, hdf5.large(self._file, place, length)
             dataset = self._dataset[1]
             assert dataset is not None
             values = into.view(dataset.dtype)
@@ -153,3 +159,11 @@ class Recording(Source):
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+
+def _inflate(packed: bytes | memoryview, most: int) -> bytes:
+    inflater = zlib.decompressobj()
+    text = inflater.decompress(packed, most + 1)
+    if not inflater.eof or len(text) > most:
+        raise Invalid(f"has compressed records that are cut short or unpack to more than {most:,} bytes")
+    return text

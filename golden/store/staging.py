@@ -4,19 +4,30 @@ The destination changes in one rename or not at all. The folder's lock keeps two
 a killed run leaves in it can be recovered.
 """
 
+import fcntl
+import itertools
 import os
 import shutil
 from collections.abc import Iterable, Sequence
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import msgspec
-from filelock import FileLock, Timeout
 from msgspec.structs import replace
 
 from golden.errors import GoldenError
-from golden.model import Case, Header
+from golden.model import Case, Header, Record
+from golden.privacy import scrub
+from golden.store.frames import Frame, frames
 from golden.store.journal import Journals
 from golden.store.source import Source
+
+
+class Run(Record, frozen=True):
+    """What sealing needs beyond the journals. They count only while this is on disk."""
+
+    header: Header
+    source: bytes | None = None  # the path of the recording being replayed, which never enters the result
 
 
 class Staging:
@@ -26,41 +37,96 @@ class Staging:
         self.destination = Path(os.path.realpath(destination))
         self.folder = self.destination.with_name(f".{self.destination.name}.journal")
         self.plan = self.folder / "plan"  # a suite's calls, as a journal
-        self._lock = FileLock(self.folder / "lock", timeout=0)
+        self._run, self._sealed, self._lock = (self.folder / name for name in ("run.json", "sealed.h5", "lock"))
+        self._began = self._resumed = False
 
     def __enter__(self) -> "Staging":
-        if self.destination.exists() and not self.destination.is_file():
-            raise GoldenError(f"{self.name} is not a file. Give the path of the file to write.")
         try:
-            self.folder.mkdir(parents=True, exist_ok=True)
-            self._lock.acquire()
-        except Timeout:
+            if self.destination.exists() and not self.destination.is_file():
+                raise GoldenError(f"{self.name} is not a file. Give the path of the file to write.")
+            while not self._acquire():
+                pass
+        except BlockingIOError:
             raise GoldenError(f"Another golden is writing {self.name}. Wait for it, or choose another path.") from None
         except OSError as error:
             raise GoldenError(f"Cannot write beside {self.name}: {error.strerror}. Choose another folder.") from None
+        self._owner = os.getpid()
+        if not self.holds_cases():
+            self.clear()
         return self
 
-    def __exit__(self, *exception: object) -> None:
-        (self.folder / "sealed.h5").unlink(missing_ok=True)
-        if not self.journal_paths():
-            shutil.rmtree(self.folder, ignore_errors=True)
-        self._lock.release()
+    def _acquire(self) -> bool:
+        """False where the writer before this one removed the folder, and so the lock, in the meantime."""
+        if self.folder.is_symlink() or self._lock.is_symlink():  # clearing it would delete what it leads to
+            raise GoldenError(f"{self.folder} is or holds a link, which golden never makes. Remove it.")
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with suppress(FileNotFoundError), ExitStack() as stack:
+            self._held = stack.enter_context(self._lock.open("ab"))
+            fcntl.flock(self._held, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if os.path.samestat(os.fstat(self._held.fileno()), self._lock.stat()):
+                stack.pop_all()
+                return True
+        return False
 
-    def begin(self, header: Header) -> None:
-        """Start afresh. The header is what `read` needs beyond the journals."""
+    def __exit__(self, *exception: object) -> None:
+        with self._held, suppress(OSError):
+            if os.getpid() != self._owner:
+                return  # a forked child is leaving its parent's block
+            self._sealed.unlink(missing_ok=True)
+            if not self.holds_cases():
+                self.clear()
+            self._lock.unlink()  # which frees the path even while a forked child keeps the file open
+            self.folder.rmdir()
+
+    def holds_cases(self) -> bool:
+        """Whether a run has left a finished case here."""
+        for path in self.folder.rglob("*.journal") if self._run.exists() else ():
+            if path.is_file():
+                with path.open("rb") as file:
+                    if any(kind == Frame.OUTCOME for kind, *_ in frames(file)):
+                        return True
+        return False
+
+    def begin(self, header: Header, source: Path | None = None) -> None:
+        """Start afresh. `source` is the recording that a replay runs."""
+        if header.origin and not self._began and self.holds_cases() and not self.run().header.origin:
+            raise GoldenError(
+                f"An interrupted recording of {self.name} is waiting. "
+                "Keep it with `golden recover`, or choose another path."
+            )
         self.clear()
-        (self.folder / "header.json").write_bytes(msgspec.json.encode(header))
+        origin = header.origin and replace(header.origin, name=scrub(header.origin.name))
+        run = Run(replace(header, title=scrub(header.title), origin=origin), source and os.fsencode(source.absolute()))
+        try:
+            self._run.write_bytes(msgspec.json.encode(run))
+        except OSError as error:
+            raise self._cannot_write(error) from None
+        self._began = True
+
+    def resume(self) -> Run:
+        """Take up what an interrupted run left. Whether it was meant to replace a file is no longer known."""
+        self._began = self._resumed = True
+        return self.run()
+
+    def run(self) -> Run:
+        try:
+            return msgspec.json.decode(self._run.read_bytes(), type=Run)
+        except (ValueError, msgspec.DecodeError):
+            raise GoldenError(f"The journal of {self.name} is damaged. Delete {self.folder}.") from None
 
     def clear(self) -> None:
+        self._run.unlink(missing_ok=True)  # first, so that a kill never leaves some journals to pass for all
         for path in self.folder.iterdir():
-            if path.name != "lock":
+            if path.is_dir() and not path.is_symlink():
+                shutil.rmtree(path)
+            elif path != self._lock:
                 path.unlink()
 
     def journal_paths(self) -> list[Path]:
         return sorted(self.folder.glob("*.journal"))
 
     def header(self, journals: Journals, incomplete: str | None = None) -> Header:
-        header = msgspec.json.decode((self.folder / "header.json").read_bytes(), type=Header)
+        header = self.run().header
         accelerators = [
             environment.device for environment in journals.environments.values() if environment.device != "cpu"
         ]
@@ -68,31 +134,42 @@ class Staging:
             header,
             device=accelerators[0] if accelerators else header.device,
             environments=header.environments | journals.environments,
-            incomplete=incomplete or header.incomplete,
-            notes=tuple(dict.fromkeys([*header.notes, *journals.notes])),
+            incomplete=scrub(incomplete) if incomplete else header.incomplete,
+            notes=tuple(dict.fromkeys([*header.notes, *map(scrub, journals.notes)])),
         )
 
     def build(self, header: Header, cases: Iterable[Case], sources: Sequence[Source], thin: bool = False) -> Path:
         from golden.store.writer import write  # h5py is slow to import, and a recorded program need not wait for it
 
-        sealed = self.folder / "sealed.h5"
         try:
-            write(sealed, header, cases, sources, thin)
+            self._sealed.unlink(missing_ok=True)
+            write(self._sealed, header, cases, sources, thin)
         except (OSError, RuntimeError) as error:
-            cause = os.strerror(error.errno) if isinstance(error, OSError) and error.errno else "the write failed"
-            raise GoldenError(f"Cannot write {self.name}: {cause}. Free some disk space and try again.") from None
-        return sealed
+            raise self._cannot_write(error) from None
+        return self._sealed
 
     def publish(self, header: Header, cases: Iterable[Case], sources: Sequence[Source]) -> Path:
-        """Write the destination. An incomplete recording never replaces a file: it goes beside it."""
-        sealed, shown = self.build(header, cases, sources), Path(self.name)
-        destination = self.destination
-        if header.incomplete and destination.exists():
-            destination = shown = destination.with_suffix(".incomplete.h5")
-        if destination.exists():
-            with sealed.open("rb+") as file:
-                os.fsync(file.fileno())  # or a power cut could lose both versions
-            shutil.copymode(destination, sealed)
-        sealed.replace(destination)
-        self.clear()
+        """Write the destination, and return the path written. What is incomplete or recovered replaces no file."""
+        sealed, destination, shown = self.build(header, cases, sources), self.destination, Path(self.name)
+        try:
+            if (header.incomplete or self._resumed) and destination.exists():
+                destination = shown = self._beside("incomplete" if header.incomplete else "recovered")
+            if destination.exists():
+                with sealed.open("rb+") as file:
+                    os.fsync(file.fileno())  # or a power cut could lose both versions
+                shutil.copymode(destination, sealed)
+            sealed.replace(destination)
+        except OSError as error:
+            raise self._cannot_write(error) from None
+        if self._began:
+            self.clear()
         return shown
+
+    def _beside(self, word: str) -> Path:
+        marks = itertools.chain([word], (f"{word}-{number}" for number in itertools.count(2)))
+        return next(path for mark in marks if not (path := self.destination.with_suffix(f".{mark}.h5")).exists())
+
+    def _cannot_write(self, error: Exception) -> GoldenError:
+        cause = os.strerror(error.errno) if isinstance(error, OSError) and error.errno else "the write failed"
+        then = "keep the finished cases with `golden recover`" if self._began and self.holds_cases() else "try again"
+        return GoldenError(f"Cannot write {self.name}: {cause}. Free some disk space, then {then}.")

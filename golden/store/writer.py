@@ -13,12 +13,13 @@ from msgspec.structs import replace
 
 from golden.dtypes import DTYPES
 from golden.errors import DamagedError
-from golden.model import FORMAT_VERSION, Case, Header
+from golden.model import FORMAT_VERSION, Call, Case, Header, Outcome
+from golden.store import limits
 from golden.store.blobs import BLOB_ROW, BLOCK, LARGE, PIECE, digest_of, nonzero_runs
 from golden.store.layout import BLOCK_ROW, CASE_COLUMNS, MAGIC, index_digest
 from golden.store.source import Source
+from golden.store.validation import Invalid, check_case
 
-_RECORDS_PER_BLOCK = 1 << 18  # bytes of JSON
 _DTYPE_CODES = {name: bytes([code]) for code, name in enumerate(DTYPES)}
 _NEED = np.dtype([("digest", "S32"), ("dtype", "u1")])
 
@@ -39,7 +40,7 @@ def write(path: Path, header: Header, cases: Iterable[Case], sources: Sequence[S
         header = replace(header, environments=used, random_cases=records.random_cases)
         index = {
             "header": np.frombuffer(msgspec.json.encode(header), np.uint8),
-            "ids": np.frombuffer(zlib.compress(msgspec.json.encode(records.ids), 1), np.uint8),
+            "ids": np.frombuffer(zlib.compress(msgspec.json.encode(list(records.ids)), 1), np.uint8),
             "cases": np.array(records.rows, "<i8").reshape(-1, len(CASE_COLUMNS)),
             "blocks": np.array(records.blocks, BLOCK_ROW),
         }
@@ -68,7 +69,7 @@ class _Records:
     """Cases as lines of JSON, compressed in blocks."""
 
     def __init__(self) -> None:
-        self.ids: list[str] = []
+        self.ids: dict[str, None] = {}
         self.rows = array("q")
         self.blocks: list[tuple[str, int, int]] = []
         self.compressed = bytearray()
@@ -79,17 +80,41 @@ class _Records:
         self._encoder = msgspec.json.Encoder()
 
     def add(self, case: Case) -> None:
-        start = len(self._block)
-        self._encoder.encode_into(case, self._block, -1)
-        self.rows.extend((len(self.blocks), start, len(self._block) - start, case.outcome.micros))
-        self._block += b"\n"
-        self.ids.append(case.id)
+        case, line = self._readable(case)
+        self.rows.extend((len(self.blocks), len(self._block), len(line), case.outcome.micros))
+        self._block += line + b"\n"
+        self.ids[case.id] = None
         self.environments.add(case.outcome.environment)
         self.random_cases += case.call.random
         for digest, dtype in case.blobs():
             self.needs += digest.encode() + _DTYPE_CODES[dtype]
-        if len(self._block) >= _RECORDS_PER_BLOCK:
+        if len(self._block) >= limits.BLOCK_BYTES:
             self.close_block()
+
+    def _readable(self, case: Case) -> tuple[Case, bytes]:
+        """The case and its JSON, as the reader accepts them. One case past a limit must not cost the whole file."""
+        while len(case.id) > limits.MAX_ID_LENGTH or case.id in self.ids:
+            case = replace(case, id=f"{case.id[: limits.MAX_ID_LENGTH - 17]}+{digest_of(case.id.encode())[:16]}")
+        try:
+            check_case(case)
+            if len(line := self._encoder.encode(case)) > limits.MAX_CASE_BYTES:
+                raise Invalid(f"has more than {limits.MAX_CASE_BYTES >> 20} MiB of values that are not tensors")
+        except Invalid as error:
+            call, outcome = case.call, case.outcome
+            # An error stays one, because a case that the golden skipped never fails.
+            reason = None if outcome.error else f"it cannot be stored, because it {error}"
+            case = Case(
+                case.id,
+                Call(
+                    call.op if call.name.strip("_") else "unnamed",
+                    source=call.source,
+                    code=call.code,
+                    module=call.module,
+                ),
+                Outcome(error=outcome.error or None, skipped=reason, environment=outcome.environment),
+            )
+            line = self._encoder.encode(case)
+        return case, line
 
     def close_block(self) -> None:
         if self._block:
