@@ -1,41 +1,79 @@
-"""The report for programs."""
+"""The report for programs. `docs/reports.md` lists its fields."""
 
+import json
+import math
+from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
 
+from golden.report.commands import accept_all, commands
 from golden.report.model import Report, Result
 
+_encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False).encode
 
-def _case(result: Result) -> dict[str, object]:
+
+def _finite(number: float | None) -> float | None:
+    return float(number) if number is not None and math.isfinite(number) else None
+
+
+def _case(report: Report, result: Result) -> dict[str, object]:
+    finding = result.finding
     case: dict[str, object] = {
         "id": result.id,
         "op": result.op,
-        "verdict": result.verdict,
-        "reason": result.reason,
+        "verdict": finding.verdict.value,
+        "reason": finding.reason,
         "failed": result.failed,
     }
-    if result.failed:
+    if result.member:
+        case["member"] = result.member
+    if result.excuse:
+        case["excuse"] = result.excuse
+    if result.failed or result.excuse:
         case |= {
             "call": result.call,
             "source": result.source,
-            "details": result.finding.details,
+            "code": result.code,
+            "module": result.module,
+            "symptom": finding.symptom,
+            "largest": _finite(finding.largest),
+            "details": finding.details,
             "drifted": result.drifted,
+            "commands": commands(report, result),
         }
     return case
 
 
-def write_json(report: Report, path: Path) -> None:
+def render(report: Report) -> Iterator[str]:
+    """Case by case, since there can be a million."""
+    first = report.first_divergence
     summary = {
         "ok": report.ok,
         "counts": report.counts,
+        "failed": len(report.failures),
+        "recorded": report.recorded.name,
+        "replayed": report.replayed.name,
         "policy": report.policy_text,
         "problems": report.problems,
         "notes": report.notes,
+        "stale_rules": report.stale_rules,
         "environment_changes": report.environment_changes,
+        "first_divergence": first and first.id,
+        "first_nonfinite": msgspec.to_builtins(report.first_nonfinite),
+        "groups": [
+            {**group.kind._asdict(), "count": len(group.results), "worst": group.results[0].id, "apart": group.apart}
+            for group in report.groups
+        ],
+        "accept_all": accept_all(report),
     }
-    with path.open("wb") as file:  # case by case, since there can be a million
-        file.write(msgspec.json.encode(summary)[:-1] + b',"cases":[')
-        for index, result in enumerate(report.results):
-            file.write((b",\n" if index else b"\n") + msgspec.json.encode(_case(result)))
-        file.write(b"\n]}\n")
+    yield _encode(summary)[:-1] + ', "cases": ['
+    for index, result in enumerate(report.results):
+        yield (",\n" if index else "\n") + _encode(_case(report, result))
+    yield "\n]}\n"
+
+
+def write_json(report: Report, path: Path) -> None:
+    from golden.report.files import WRITERS
+
+    WRITERS["json"](report, path)

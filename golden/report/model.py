@@ -4,12 +4,25 @@ import sys
 from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from golden.judge.finding import Finding
 from golden.judge.outcomes import badness
 from golden.judge.policy import Policy
 from golden.model import Call, Environment, Header, Record, Verdict
+from golden.report.text import one_line
 from golden.signature import call_text
+
+
+class Kind(NamedTuple):
+    """What the failures of one group share."""
+
+    verdict: Verdict
+    op: str
+    symptom: str
+    drifted: bool
 
 
 class Result(Record, frozen=True):
@@ -19,15 +32,28 @@ class Result(Record, frozen=True):
     failed: bool = False
     drifted: bool = False  # its inputs already differed between two independent recordings
     module: str = ""
-    # These three are kept only for a case that fails, since a report may hold a million that pass.
+    # These three are kept only where a person will look, since a report may hold a million cases that pass.
     call: str = ""
     source: str = ""
     code: str = ""
+    excuse: str = ""  # the reason of the rule that let a failing verdict pass
+    member: str = ""  # the process, in a combined report
 
     @classmethod
-    def of(cls, case_id: str, call: Call, finding: Finding, failed: bool, drifted: bool = False) -> "Result":
-        where = (call_text(call), call.source, call.code) if failed else ()
-        return cls(case_id, sys.intern(call.op), finding, failed, drifted, sys.intern(call.module), *where)
+    def of(
+        cls, case_id: str, call: Call, finding: Finding, failed: bool, drifted: bool = False, excuse: str = ""
+    ) -> "Result":
+        text, source, code = (call_text(call), call.source, call.code) if failed or excuse else ("", "", "")
+        op, module = sys.intern(call.op), sys.intern(call.module)
+        return cls(case_id, op, finding, failed, drifted, module, text, source, code, excuse)
+
+    @property
+    def title(self) -> str:
+        return one_line(f"{self.member}: {self.id}" if self.member else self.id)
+
+    @property
+    def kind(self) -> Kind:
+        return Kind(self.finding.verdict, self.op, self.finding.symptom, self.drifted)
 
     @property
     def verdict(self) -> Verdict:
@@ -36,6 +62,24 @@ class Result(Record, frozen=True):
     @property
     def reason(self) -> str:
         return self.finding.reason
+
+
+@dataclass
+class Group:
+    kind: Kind
+    results: list[Result]  # worst first
+    apart: tuple[str, ...]  # what sets them apart from the op's cases that pass, such as "only float16"
+
+
+class FirstNonfinite(Record, frozen=True):
+    """The first call of a program whose results hold a NaN or inf that its inputs do not."""
+
+    id: str
+    what: str  # "NaN in the output"
+    where: str  # "the second recording only"
+    source: str
+    code: str
+    member: str = ""
 
 
 @dataclass
@@ -49,6 +93,11 @@ class Side:
         ours = [found for found in self.header.environments.values() if found.device == self.header.device]
         return ours[-1] if ours else next(iter(self.header.environments.values()), Environment("unknown", "unknown"))
 
+    @property
+    def facts(self) -> dict[str, str]:
+        found = self.environment
+        return {"device": found.device, "hardware": found.hardware, **found.facts}
+
 
 @dataclass
 class Report:
@@ -59,6 +108,40 @@ class Report:
     selection: str | None = None
     is_replay: bool = False  # whether the second recording is a replay of the first
     remarks: list[str] = field(default_factory=list)
+    stale_rules: list[str] = field(default_factory=list)  # known differences that now pass
+    results_path: str | None = None  # where the second recording is kept
+    accept_refusal: str = ""  # why `golden accept` would refuse those results, if it would
+    members: dict[str, "Report"] = field(default_factory=dict)  # of a combined report
+    # `evidence.gather` fills these in while the recordings are open.
+    apart: dict[Kind, tuple[str, ...]] = field(default_factory=dict)
+    first_nonfinite: list[FirstNonfinite] = field(default_factory=list)  # at most one for each member
+    pictures: dict[str, dict[str, object]] = field(default_factory=dict)  # by case id
+
+    @classmethod
+    def combined(cls, reports: dict[str, "Report"]) -> "Report":
+        """One report on the processes of a distributed program, given by name."""
+        first, parts = next(iter(reports.values())), reports.items()
+        stale = [rule for rule in first.stale_rules if all(rule in part.stale_rules for _, part in parts)]
+        return cls(
+            Side(_names([part.recorded for _, part in parts]), first.recorded.header),
+            Side(_names([part.replayed for _, part in parts]), first.replayed.header),
+            [replace(result, member=name) for name, part in parts for result in part.results],
+            first.policy,
+            first.selection,
+            all(part.is_replay for _, part in parts),
+            stale_rules=stale,
+            members=dict(reports),
+            apart=_shared_traits(reports),
+            first_nonfinite=[replace(found, member=name) for name, part in parts for found in part.first_nonfinite],
+        )
+
+    def part(self, result: Result) -> "Report":
+        """The report on the two files that hold this case."""
+        return self.members.get(result.member, self)
+
+    @property
+    def parts(self) -> list["Report"]:
+        return list(self.members.values()) or [self]
 
     @property
     def ok(self) -> bool:
@@ -73,6 +156,14 @@ class Report:
         )
 
     @cached_property
+    def groups(self) -> list[Group]:
+        """In the order of their worst cases."""
+        kinds: dict[Kind, list[Result]] = {}
+        for result in self.failures:
+            kinds.setdefault(result.kind, []).append(result)
+        return [Group(kind, results, self.apart.get(kind, ())) for kind, results in kinds.items()]
+
+    @cached_property
     def counts(self) -> dict[str, int]:
         counts = Counter(result.finding.verdict for result in self.results)
         return {verdict.value: counts[verdict] for verdict in reversed(Verdict)}
@@ -80,12 +171,15 @@ class Report:
     @property
     def problems(self) -> list[str]:
         """What fails the run whatever the verdicts are."""
+        if self.members:
+            return [problem for part in self.parts for problem in part.problems]
         reasons = {side.header.incomplete: side.name for side in (self.replayed, self.recorded)}
         return [f"{name} is incomplete: {reason}." for reason, name in reasons.items() if reason]
 
     @property
     def notes(self) -> list[str]:
-        return list(dict.fromkeys([*self.recorded.header.notes, *self.replayed.header.notes, *self.remarks]))
+        theirs = [note for part in self.members.values() for note in part.notes]
+        return list(dict.fromkeys([*self.recorded.header.notes, *self.replayed.header.notes, *theirs, *self.remarks]))
 
     @property
     def policy_text(self) -> str:
@@ -93,10 +187,9 @@ class Report:
 
     @property
     def environment_changes(self) -> dict[str, tuple[str, str]]:
-        before, after = (
-            {"device": found.device, "hardware": found.hardware, **found.facts}
-            for found in (self.recorded.environment, self.replayed.environment)
-        )
+        if self.members:
+            return {name: change for part in self.parts[::-1] for name, change in part.environment_changes.items()}
+        before, after = self.recorded.facts, self.replayed.facts
         return {
             name: (before.get(name, "-"), after.get(name, "-"))
             for name in before | after
@@ -108,9 +201,28 @@ class Report:
         """Where two independent recordings of a program first part by more than rounding."""
         if self.is_replay or self.recorded.header.kind != "program":
             return None
-        return next((result for result in self.results if result.verdict in (Verdict.DIFFERENT, Verdict.ERROR)), None)
+        parted = (result for result in self.results if result.verdict in (Verdict.DIFFERENT, Verdict.ERROR))
+        return next((result for result in parted if not result.excuse), None)
 
     def __str__(self) -> str:
         from golden.report.terminal import render
 
         return render(self)
+
+
+def _names(sides: list[Side]) -> str:
+    return sides[0].name + (f" and {len(sides) - 1:,} more" if len(sides) > 1 else "")
+
+
+def _shared_traits(reports: dict[str, Report]) -> dict[Kind, tuple[str, ...]]:
+    """For each kind of failure: what holds in every member that has it, and which members those are."""
+    found: dict[Kind, dict[str, tuple[str, ...]]] = {}
+    for name, report in reports.items():
+        for group in report.groups:
+            found.setdefault(group.kind, {})[name] = group.apart
+    shared = {}
+    for kind, members in found.items():
+        traits = [trait for trait in next(iter(members.values())) if all(trait in each for each in members.values())]
+        few = len(members) < len(reports) and len(members) <= 4
+        shared[kind] = (*traits, *[f"only {', '.join(members)}"] * few)
+    return shared

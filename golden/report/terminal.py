@@ -1,48 +1,64 @@
 """The report as text. It reads from top to bottom and needs no colour."""
 
-from collections import Counter
 from collections.abc import Iterator
 
-from golden.model import Verdict
-from golden.report.model import Report, Result
-from golden.report.text import counted, printable, tally
+from golden.report import summary
+from golden.report.commands import CAPTIONS, commands
+from golden.report.model import Group, Report, Result
+from golden.report.text import clipped, counted, one_line, printable
 
-_IN_FULL = 10
+_IN_FULL = 10  # groups
 _IN_BRIEF = 20
+_NAMED = 5  # further cases of a group
 
 
 def render(report: Report) -> str:
-    return printable("\n\n".join("\n".join(lines) for lines in _sections(report) if lines))
+    return printable("\n\n".join("\n".join(lines) for lines in _paragraphs(report)))
 
 
-def case_lines(result: Result) -> list[str]:
-    lines = [result.call, f"{result.source}  {result.code}".strip(), "", result.reason, *result.finding.details]
+def case_lines(result: Result, report: Report | None = None) -> list[str]:
+    """One case in full. With its report, the commands to run next follow."""
+    where = [result.call, f"{result.source}  {result.code}".strip(), result.module and f"in module {result.module}"]
+    lines = [*(one_line(line) for line in where if line), "", result.reason, *result.finding.details]
     if result.drifted:
         lines.append("Its inputs already differed.")
-    return [
-        f"{result.verdict.value}  {result.id}",
-        *"\n".join(f"  {line}".rstrip() for line in lines).rstrip().split("\n"),
-    ]
+    if result.excuse:
+        lines.append(f"A known difference: {result.excuse}")
+    lines = printable("\n".join(lines)).rstrip().split("\n")
+    if report and (found := commands(report, result)):
+        lines += ["", *(f"{CAPTIONS[name] + ':':<22}{command}" for name, command in found.items())]
+    return [f"{result.verdict.value}  {result.title}", *(f"  {line}".rstrip() for line in lines)]
 
 
-def _sections(report: Report) -> Iterator[list[str]]:
-    yield from map(case_lines, report.failures[:_IN_FULL])
-    if rest := Counter((result.verdict.value, result.op) for result in report.failures[_IN_FULL:]):
-        lines = [f"  {count:>6,} {verdict:<10} {op}" for (verdict, op), count in rest.most_common(_IN_BRIEF)]
-        yield [f"{counted(rest.total(), 'more failure')}; see some with -k, or all with --json:", *lines]
-    if skipped := Counter(result.reason for result in report.results if result.verdict is Verdict.SKIPPED):
-        yield ["Skipped:", *(f"  {count:>6,} {reason}" for reason, count in skipped.most_common(_IN_BRIEF))]
-    if first := report.first_divergence:
+def group_text(group: Group) -> str:
+    return one_line("; ".join([f"{group.kind.op}: {summary.symptom_text(group)}", *group.apart]))
+
+
+def _group_lines(report: Report, group: Group) -> list[str]:
+    """The worst case stands for its group."""
+    worst, others = group.results[0], group.results[1:]
+    lines = case_lines(worst, report)
+    if others:
+        lines += ["", f"  {len(others):,} more like it ({group_text(group)}):"]
+        lines += [f"    {other.title}  {clipped(one_line(other.reason), 100)}" for other in others[:_NAMED]]
+        lines += [f"    and {len(others) - _NAMED:,} more"] * (len(others) > _NAMED)
+    elif group.apart:
+        lines += ["", f"  The only one like it ({group_text(group)})."]
+    return lines
+
+
+def _paragraphs(report: Report) -> Iterator[list[str]]:
+    yield from (_group_lines(report, group) for group in report.groups[:_IN_FULL])
+    if rest := report.groups[_IN_FULL:]:
+        count = sum(len(group.results) for group in rest)
         yield [
-            f"The first call beyond tolerance is {first.id}, at {first.source}.",
-            "Two recordings of a program drift apart from there. `golden replay` gives each call its recorded inputs.",
+            f"{counted(count, 'more failure')}; see some with -k, or all with --html or --json:",
+            *(
+                f"  {len(each.results):>6,} {each.kind.verdict.value:<10} {group_text(each)}"
+                for each in rest[:_IN_BRIEF]
+            ),
+            *[f"  and {counted(len(rest) - _IN_BRIEF, 'more group')}"] * (len(rest) > _IN_BRIEF),
         ]
-    if changes := report.environment_changes:
-        width = max(map(len, changes))
-        yield [
-            "Environment:",
-            *(f"  {name:<{width}}  {before} -> {after}" for name, (before, after) in changes.items()),
-        ]
-    yield [f"Note: {note}" for note in report.notes[:_IN_BRIEF]]
-    ending = "passed" if report.ok else f"failed ({len(report.failures):,})" if report.failures else "failed"
-    yield [*report.problems, f"Policy: {report.policy_text}", f"{tally(report.counts)}; {ending}"]
+    for section in summary.sections(report):
+        yield [f"{section.title}:", *(f"  {line}" for line in section.lines)]
+    yield [*map(one_line, report.problems), f"Policy: {report.policy_text}", summary.ending(report)]

@@ -3,12 +3,21 @@
 import re
 from collections.abc import Mapping
 
-_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
 
 def printable(text: str) -> str:
     """Text from a recording must not steer a terminal or break a document."""
     return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def one_line(text: str) -> str:
+    """For a name, in which a line break would pose as the report's own."""
+    return printable(text).replace("\n", "\\n").replace("\t", "\\t")
+
+
+def clipped(text: str, length: int) -> str:
+    return text if len(text) <= length else text[: length - 3] + "..."
 
 
 def counted(count: int, noun: str) -> str:

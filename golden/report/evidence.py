@@ -1,0 +1,20 @@
+"""Adds to a report what needs its recordings open. Each part has a fixed budget, however many cases fail."""
+
+from golden.report.model import Report
+from golden.store.reader import Recording
+
+
+def gather(report: Report, recorded: Recording, replayed: Recording, pictures: bool) -> None:
+    """Call it once the results are final."""
+    if recorded.header.kind == "program":
+        from golden.report.nonfinite import first_nonfinite
+
+        report.first_nonfinite = first_nonfinite(report, recorded, replayed)
+    if report.failures:
+        from golden.report.traits import what_sets_apart
+
+        report.apart.update(what_sets_apart(report, recorded, replayed))
+    if report.failures and pictures:
+        from golden.report.pictures import pictures_of
+
+        report.pictures = pictures_of(report, recorded, replayed)
