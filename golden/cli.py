@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import signal
 import sys
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
@@ -12,6 +13,8 @@ import golden
 from golden.errors import GoldenError
 
 if TYPE_CHECKING:
+    from pathlib import Path
+
     from golden.report.model import Report
 
 PASSED, FAILED, COULD_NOT = 0, 1, 2
@@ -30,8 +33,10 @@ class _Commands(click.Group):
             _say(
                 [f"Error: {error.filename or 'a file'}: {error.strerror}. Check the path and the free space."], err=True
             )
+        except MemoryError as error:
+            _say([f"Error: out of memory ({error}). Use a machine with more, or leave the case out with -k."], err=True)
         except KeyboardInterrupt:
-            _say(["Interrupted."], err=True)
+            _say(["Interrupted. If it was writing FILE, `golden recover FILE` keeps the finished cases."], err=True)
             sys.exit(130)
         sys.exit(COULD_NOT)
 
@@ -63,10 +68,11 @@ def _steps(ctx: click.Context, param: click.Parameter, text: str | None) -> list
 
 
 _select = click.option("-k", "select", metavar="EXPR", help="Only cases whose id matches, as in pytest.")
+_jobs = click.option("--jobs", "-j", type=click.IntRange(1), default=1, metavar="N", help="Worker processes.")
+_force = click.option("--force", is_flag=True, help="Replace the file to write, whatever it holds.")
 _running = _options(
     click.option("--device", metavar="D", help="Such as cpu, cuda or npu:0; several as npu:0,npu:1."),
     click.option("--import", "imports", multiple=True, metavar="MODULE|FILE.py", help="Import this first."),
-    click.option("--jobs", "-j", type=click.IntRange(1), default=1, metavar="N", help="Worker processes."),
     click.option(
         "--timeout",
         type=click.FloatRange(0, min_open=True),
@@ -83,13 +89,28 @@ _judging = _options(
     _select,
     click.option("--exact", is_flag=True, help="Fail every equivalent case."),
     click.option("--tolerant", is_flag=True, help="Pass every equivalent case."),
+    click.option("--rules", metavar="FILE", help="Rules, in place of golden.toml or pyproject.toml."),
+    click.option(
+        "--budget",
+        type=float,
+        default=1e-6,
+        show_default=True,
+        metavar="P",
+        help="The chance of any false alarm from random cases.",
+    ),
+    _jobs,
     click.option("--json", metavar="PATH", help="Write the report as JSON."),
+    click.option("--junit", metavar="PATH", help="Write it as JUnit XML."),
+    click.option("--markdown", metavar="PATH", help="Write a summary for a pull request."),
+    click.option("--html", metavar="PATH", help="Write it as one page, with pictures."),
 )
 
 
 def _setup(options: dict[str, Any]) -> dict[str, Any]:
+    from golden.options import DEFAULT_CHIP
+
     if options.pop("emulate_npu"):
-        options["emulated_chip"] = options["emulated_chip"] or "Ascend910B3"
+        options["emulated_chip"] = options["emulated_chip"] or DEFAULT_CHIP
     return options
 
 
@@ -99,14 +120,15 @@ def _policy(exact: bool, tolerant: bool) -> str:
     return "exact" if exact else "tolerant" if tolerant else "default"
 
 
-def _conclude(report: Report, json: str | None) -> None:
-    from pathlib import Path
+def _shard(ctx: click.Context, param: click.Parameter, text: str | None) -> tuple[int, int] | None:
+    index, _, count = (text or "").partition("/")
+    if text and not (index.isdecimal() and count.isdecimal()):
+        raise click.BadParameter("give this shard and their number, such as 2/4")
+    return (int(index), int(count)) if text else None
 
-    from golden.report.json import write_json
 
+def _conclude(report: Report) -> None:
     _say([str(report)])
-    if json:
-        write_json(report, Path(json))
     sys.exit(PASSED if report.ok else FAILED)
 
 
@@ -117,6 +139,7 @@ def main() -> None:
 
     Exit status: 0 passed, 1 something failed, 2 the command could not do its job.
     """
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that workers and scratch files are cleared away
 
 
 class _Record(click.Command):
@@ -138,10 +161,11 @@ class _Record(click.Command):
 
 @main.command(cls=_Record, context_settings={"allow_interspersed_args": False})
 @click.option("-o", "--output", required=True, metavar="FILE", help="The recording to write.")
-@click.option("--force", is_flag=True, help="Replace it if it exists.")
+@_force
 @click.option("--suite", metavar="NAME|FILE.py", help="core, random, opinfo, large, soak, or a file of your own.")
 @_select
 @_running
+@_jobs
 @click.option("--seed", type=click.IntRange(0, 2**63 - 1), metavar="N", help="Seed torch, NumPy and random first.")
 @click.option("--op", "ops", multiple=True, metavar="GLOB", help="Only these ops, such as 'linear' or '*norm'.")
 @click.option("--skip-op", "skip_ops", multiple=True, metavar="GLOB", help="Not these ops.")
@@ -154,7 +178,7 @@ class _Record(click.Command):
 @click.option(
     "--max-size", type=click.FloatRange(0, min_open=True), metavar="GB", help="Stop capture here.  [default: 20]"
 )
-@click.argument("program", nargs=-1, metavar="[SCRIPT.py | -m MODULE] [ARGS]...")
+@click.argument("program", nargs=-1, metavar="[SCRIPT.py | -m MODULE | COMMAND] [ARGS]...")
 def record(
     output: str, force: bool, suite: str | None, select: str | None, program: tuple[str, ...], **options: Any
 ) -> None:
@@ -177,40 +201,101 @@ def record(
                 "-k and --device are for suites. A program chooses its own device; filter it with --op or --module."
             )
         written, status = golden.record_program(output, program, force=force, **options, **filters)
-    from golden.report.show import recorded_summary
-
-    with golden.open(written) as recording:
-        lines, is_well = recorded_summary(recording)
-    _say(lines, err=not suite)  # a program's own output stays as it is
+    is_well = _summarize(written, err=not suite)  # a program's own output stays as it is
     sys.exit(status or (PASSED if is_well else FAILED))
+
+
+def _summarize(path: Path, err: bool = False) -> bool:
+    from golden.report.written import recorded_summary
+
+    lines, is_well = recorded_summary(path)
+    _say(lines, err)
+    return is_well
 
 
 @main.command()
 @click.argument("file")
 @click.option("-o", "--output", metavar="NEW", help="Keep the results as a second recording.")
+@_force
 @_running
+@click.option("--shard", callback=_shard, metavar="I/N", help="Only the Ith of N parts of equal cost, from 1.")
+@click.option("--ray", metavar="ADDRESS", help="Run on this Ray cluster.")
 @_judging
-def replay(file: str, exact: bool, tolerant: bool, json: str | None, **options: Any) -> None:
+def replay(file: str, exact: bool, tolerant: bool, **options: Any) -> None:
     """Run a recording's calls again, and judge the results."""
-    _conclude(golden.replay(file, policy=_policy(exact, tolerant), **_setup(options)), json)
+    _conclude(golden.replay(file, policy=_policy(exact, tolerant), **_setup(options)))
 
 
 @main.command()
 @click.argument("recorded")
 @click.argument("replayed")
 @_judging
-def diff(recorded: str, replayed: str, select: str | None, exact: bool, tolerant: bool, json: str | None) -> None:
+def diff(recorded: str, replayed: str, exact: bool, tolerant: bool, **options: Any) -> None:
     """Judge one recording against another. Needs no torch."""
-    _conclude(golden.diff(recorded, replayed, select=select, policy=_policy(exact, tolerant)), json)
+    _conclude(golden.diff(recorded, replayed, policy=_policy(exact, tolerant), **options))
 
 
 @main.command()
 @click.argument("file")
 @click.argument("case", required=False)
 @_select
-def show(file: str, case: str | None, select: str | None) -> None:
-    """List a recording's cases, or inspect one. Needs no torch."""
+@click.option("--text", is_flag=True, help="Every case with its values in brief, in a stable form for git diff.")
+def show(file: str, case: str | None, select: str | None, text: bool) -> None:
+    """List a recording's cases, or inspect one."""
     from golden.report.show import inspection, listing
 
     with golden.open(file) as recording:
-        _say(inspection(recording, recording[case]) if case else listing(recording, select))
+        _say(inspection(recording, recording[case]) if case else listing(recording, select, text))
+
+
+@main.command()
+@click.argument("file")
+@click.argument("new")
+@click.argument("cases", nargs=-1)
+def accept(file: str, new: str, cases: tuple[str, ...]) -> None:
+    """Take changed and new cases into a golden."""
+    from golden.report.written import accepted_summary
+
+    done = golden.accept(file, new, cases)
+    _say(accepted_summary(done.taken, done.dropped, done.refused, file))
+    sys.exit(FAILED if done.refused else PASSED)
+
+
+@main.command()
+@click.argument("file")
+@click.argument("case")
+@click.option("--against", metavar="NEW", help="The results that differ, for their device and values.")
+@click.option("-o", "--output", default=".", metavar="FOLDER", help="Where to write it.")
+def repro(file: str, case: str, against: str | None, output: str) -> None:
+    """Write a script that shows one case with only torch and NumPy."""
+    import shlex
+
+    script = golden.repro(file, case, against=against, folder=output)
+    _say([f"Run it with: python {shlex.quote(str(script))}"])
+
+
+@main.command()
+@click.option("-o", "--output", required=True, metavar="FILE", help="The recording to write.")
+@_force
+@click.argument("parts", nargs=-1, required=True)
+def merge(output: str, force: bool, parts: tuple[str, ...]) -> None:
+    """Join the shards of a replay into one result."""
+    golden.merge(output, parts, force=force)
+    _say([f"Merged {len(parts)} parts into {output}."])
+
+
+@main.command()
+@click.argument("file")
+def verify(file: str) -> None:
+    """Check every digest, and name the damaged cases."""
+    damaged = golden.verify(file)
+    ending = f"{file} is damaged. Restore it from a copy, or record it again." if damaged else f"{file} is intact."
+    _say([*(f"damaged  {case}: {problem}" for case, problem in damaged), ending])
+    sys.exit(FAILED if damaged else PASSED)
+
+
+@main.command()
+@click.argument("file")
+def recover(file: str) -> None:
+    """Keep what an interrupted run had captured."""
+    _summarize(golden.recover(file))

@@ -8,6 +8,10 @@ class GoldenError(Exception):
 class DamagedError(GoldenError):
     def __init__(self, name: object, problem: str) -> None:
         super().__init__(f"{name} is damaged: {problem}. Restore it from a copy, or record it again.")
+        self.name, self.problem = name, problem
+
+    def __reduce__(self) -> tuple[type, tuple[object, str]]:
+        return DamagedError, (self.name, self.problem)
 
 
 class Unsupported(Exception):

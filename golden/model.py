@@ -121,9 +121,16 @@ class Call(Record, frozen=True):
 
     @property
     def name(self) -> str:
-        """The op without its namespace or overload: `exp_` for `torch.Tensor.exp_`."""
-        parts = self.op.split(".")
-        return parts[3] if self.op.startswith("torch.ops.") and len(parts) > 3 else parts[-1]
+        """The op without its namespace or overload: `exp_` for `torch.Tensor.exp_`.
+
+        A user's op keeps its namespace, so that no table of torch's ops takes it for one of them.
+        """
+        match self.op.split("."):
+            case ["torch", "ops", library, name, *_]:
+                return name if library in ("aten", "prims", "npu") else f"{library}.{name}"
+            case ["torch", *_, name]:
+                return name
+        return self.op
 
     def all_tensors(self) -> Iterator[Tensor]:
         yield from self.tensors
@@ -162,6 +169,7 @@ class Outcome(Record, frozen=True):
     stable: bool | None = None  # whether it agrees with itself; None where it ran once
     reruns: "tuple[Outcome, ...]" = ()  # further runs that gave other bits
     references: dict[str, Reference] = {}
+    expected: dict[str, Tensor] = {}  # what a user's reference function gives, rounded to each result's dtype
     fingerprint: str | None = None  # the digest of a blob
     broken: tuple[str, ...] = ()  # exact rules that this run of a random call broke
     notes: tuple[str, ...] = ()
@@ -170,6 +178,7 @@ class Outcome(Record, frozen=True):
 
     def all_tensors(self) -> Iterator[Tensor]:
         yield from (tensor.sample or tensor for tensor in self.tensors.values())
+        yield from self.expected.values()
         for reference in self.references.values():
             yield reference.value
             yield reference.sensitivity
@@ -214,7 +223,10 @@ class Header(Record, frozen=True):
     incomplete: str | None = None  # why, where the recording stopped early
     status: int = 0  # the program's exit status
     notes: tuple[str, ...] = ()  # what went unrecorded
+    partial: str | None = None  # the selection or filters that it was recorded with
+    members: tuple[str, ...] = ()  # the other processes of the program, each in a file beside this one
     origin: Origin | None = None
+    ancestors: tuple[str, ...] = ()  # the digests that this golden had before cases were accepted into it
     random_cases: int = 0  # they share the false-alarm budget
 
 

@@ -9,6 +9,8 @@ import msgspec
 from golden.errors import GoldenError
 from golden.model import Record
 
+DEFAULT_CHIP = "Ascend910B3"
+
 
 class Filters(Record, frozen=True):
     """Which of a program's calls are recorded. Patterns are shell-style."""
@@ -31,6 +33,7 @@ class Setup(Record, frozen=True):
     seed: int | None = None
     draws: int | None = None
     jobs: int = 1
+    ray: str | None = None  # the address of a cluster
     timeout: float = 300  # seconds for one case, beyond ten times what it took when recorded
 
 

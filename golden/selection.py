@@ -3,6 +3,7 @@
 import ast
 import re
 from collections.abc import Callable, Sequence
+from fnmatch import fnmatchcase
 
 from golden.errors import GoldenError
 
@@ -40,6 +41,11 @@ def matcher(expression: str | None) -> Matcher:
             "Join parts of case ids with and, or, not: -k 'exp and not float16'."
         ) from None
     return lambda case_id: matches(case_id.lower())
+
+
+def op_matches(op: str, pattern: str) -> bool:
+    """A shell-style pattern for an op's whole name, or for its end: `linear` or `torch.nn.functional.*`."""
+    return fnmatchcase(op, pattern) or fnmatchcase(op, f"*.{pattern}")
 
 
 def select(ids: Sequence[str], expression: str | None, name: str) -> list[int]:

@@ -27,7 +27,7 @@ from golden_recorder.filters import Gate
 from golden_recorder.gradients import Watch
 from golden_recorder.modes import current_modes
 from golden_recorder.outcomes import failure, fill_uninitialised, observe
-from golden_recorder.sites import THREAD_SCOPE, Line, Sites, scope
+from golden_recorder.sites import THREAD_SCOPE, Line, Sites
 from golden_recorder.tensors import check_storable, describe_arguments, generator_states
 from golden_recorder.values import Encoder
 
@@ -52,15 +52,20 @@ class _Started:
 
 class Capture(TorchFunctionMode):
     def __init__(self, journal: Journal, filters: Filters) -> None:
-        self.journal = journal
         self.gate = Gate(filters)
+        self._sites = Sites()
+        self._names: dict[Any, str | None] = {}
+        self._max_size = filters.max_size
+        self.begin(journal)
+
+    def begin(self, journal: Journal) -> None:
+        """Also in a forked child, which inherits the mode and needs a journal of its own."""
+        self.journal = journal
         self.active = True
-        self.forked = False  # in a child, where the journal is the parent's
+        self.owns_journal = True
         self.stopped: str | None = None  # why capture ended before the program did
         self.rerun: set[int] = set()  # cases that the engine completes afterwards
         self.threaded: list[int] = []  # cases whose order can change from run to run
-        self._sites = Sites()
-        self._names: dict[Any, str | None] = {}
         self._numbers = itertools.count()
         self._repeats: defaultdict[str, itertools.count[int]] = defaultdict(itertools.count)
         self._environments: dict[str, str] = {}
@@ -68,7 +73,11 @@ class Capture(TorchFunctionMode):
         self._bytes: Counter[str] = Counter()
         self._lock = threading.Lock()
         self._environment(device_named("cpu"))
-        journal.limit = filters.max_size
+        journal.limit = self._max_size
+
+    def abandon(self) -> None:
+        self.active = self.owns_journal = False
+        self.journal.close()
 
     def __torch_function__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -80,6 +89,9 @@ class Capture(TorchFunctionMode):
             return self._sites.caller(frame)(func, args, kwargs)
         return self.record(op, func, args, kwargs, frame)
 
+    def wants(self, op: str) -> bool:
+        return self.active and self.gate.is_open() and self.gate.admits_op(op)
+
     def record(self, op: str, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any], frame: FrameType) -> Any:
         """Make one call, and record it. The mode must be off the stack, as it is inside `__torch_function__`."""
         run = self._sites.caller(frame)
@@ -90,7 +102,7 @@ class Capture(TorchFunctionMode):
         try:
             with started.device.watch() as untested:
                 result = run(func, args, kwargs)
-        except BaseException:
+        except BaseException as error:
             self.guard(partial(self._raised, started, error))
             raise
         started.skipped = started.skipped or "; ".join(untested)
@@ -146,7 +158,12 @@ class Capture(TorchFunctionMode):
         line, module = site
         bare = Call(op, source=line.source, code=line.code, module=module)
         started = _Started(
-            -1, f"{bare.name}/{scope(line, module)}", bare, [], device_named("cpu"), bytes_before=self.journal.size
+            -1,
+            f"{bare.name}/{self._sites.scope(line, module)}",
+            bare,
+            [],
+            device_named("cpu"),
+            bytes_before=self.journal.size,
         )
         try:
             if not self._describe(started, args, kwargs, line):
@@ -240,7 +257,8 @@ class Capture(TorchFunctionMode):
             result = None if result is None else tensors[0]
         drew = call.random or not generator_states(started.device).startswith(started.generators)
         # Under autocast, calls share a weight's cached cast, which mixes their gradients and can go stale.
-        if drew or (call.modes.autocast and any(record.grad == "leaf" for record in call.tensors)):
+        shares_casts = call.modes.autocast and any(record.grad == "leaf" for record in call.tensors)
+        if drew or shares_casts or call.op in ops.REGISTERED:
             self.rerun.add(number)
         returned, records, results = observe(call, result, tensors, None if drew else self.journal)
         if started.watch:

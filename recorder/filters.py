@@ -9,6 +9,7 @@ import torch
 
 from golden.model import Value
 from golden.options import Filters
+from golden.selection import op_matches
 
 
 class Gate:
@@ -30,10 +31,8 @@ class Gate:
         return not self.paused and (not steps or any(first <= self.step <= last for first, last in steps))
 
     def admits_op(self, op: str) -> bool:
-        def matches(patterns: Sequence[str]) -> bool:
-            return any(fnmatchcase(op, pattern) or fnmatchcase(op, f"*.{pattern}") for pattern in patterns)
-
-        return (not self._filters.ops or matches(self._filters.ops)) and not matches(self._filters.skip_ops)
+        wanted = not self._filters.ops or any(op_matches(op, pattern) for pattern in self._filters.ops)
+        return wanted and not any(op_matches(op, pattern) for pattern in self._filters.skip_ops)
 
     def admits_module(self, path: str) -> bool:
         """A pattern matches any run of whole names in the path, so it takes in the modules inside."""

@@ -18,7 +18,9 @@ from golden_recorder.capture import Capture
 
 _COMPILED = "Ops inside torch.compile were not recorded. Run with TORCHDYNAMO_DISABLE=1 to record them one by one."
 _SCRIPTED = "Ops inside TorchScript were not recorded."
-_CHILDREN = "Ops in child processes, such as DataLoader workers, were not recorded."
+_CHILDREN = "Ops in child processes were not recorded. The `golden record` command records those too."
+_LOADERS = "Ops in DataLoader workers were not recorded. Use num_workers=0 to record them."
+_EARLIER_THREADS = "Ops on threads that were running before capture began, if any, were not recorded."
 
 _current: list[Capture] = []
 
@@ -29,7 +31,7 @@ def current_capture() -> Capture | None:
 
 def _stop_in_child() -> None:
     for capture in _current:
-        capture.active, capture.forked = False, True
+        capture.abandon()
 
 
 os.register_at_fork(after_in_child=_stop_in_child)
@@ -62,7 +64,7 @@ def under(capture: Capture | None) -> AbstractContextManager[None]:
 
 
 @contextmanager
-def capturing(capture: Capture) -> Iterator[None]:
+def capturing(capture: Capture, children_record: bool = False) -> Iterator[None]:
     with ExitStack() as stack:
 
         def wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> Any:
@@ -112,14 +114,16 @@ def capturing(capture: Capture) -> Iterator[None]:
             return original(*args, **kwargs)
 
         def popen(original: Callable[..., Any], self: Any, /, args: Any, *rest: Any, **kwargs: Any) -> None:
-            if (
-                isinstance(args, list | tuple)
-                and args
-                and args[0] == sys.executable
-                and "torch/_inductor" not in str(args)
-            ):
+            if isinstance(args, list | tuple) and sys.executable in args[:1] and "_inductor" not in str(args):
                 capture.note(_CHILDREN)
             original(self, args, *rest, **kwargs)
+
+        def loader_worker(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+            """Which worker loads which sample can change from run to run, so their calls have no stable ids."""
+            if capture.owns_journal:
+                capture.abandon()
+                capture.journal.path.unlink()
+            return original(*args, **kwargs)
 
         wrap(threading.Thread, "_bootstrap_inner", seen)
         wrap(torch.autograd, "_engine_run_backward", seen)  # custom backward functions and reentrant checkpoints
@@ -129,9 +133,15 @@ def capturing(capture: Capture) -> Iterator[None]:
         wrap(torch, "compile", compile_)
         wrap(torch._C.ScriptFunction, "__call__", noting(_SCRIPTED))
         wrap(torch._C.ScriptMethod, "__call__", noting(_SCRIPTED))
-        wrap(multiprocessing.process.BaseProcess, "start", noting(_CHILDREN))
-        wrap(os, "fork", noting(_CHILDREN))
-        wrap(subprocess.Popen, "__init__", popen)
+        wrap(torch.utils.data.dataloader._MultiProcessingDataLoaderIter, "__init__", noting(_LOADERS))
+        if children_record:
+            wrap(torch.utils.data._utils.worker, "_worker_loop", loader_worker)
+        else:
+            wrap(multiprocessing.process.BaseProcess, "start", noting(_CHILDREN))
+            wrap(os, "fork", noting(_CHILDREN))
+            wrap(subprocess.Popen, "__init__", popen)
+        if any(not thread.daemon and thread is not threading.current_thread() for thread in threading.enumerate()):
+            capture.note(_EARLIER_THREADS)
         stack.enter_context(register_optimizer_step_post_hook(lambda *_: capture.gate.next_step(by_hand=False)))
 
         _current.append(capture)

@@ -47,6 +47,7 @@ _forward = lambda function, args, kwargs: function(*args, **kwargs)  # noqa: E73
 class Sites:
     def __init__(self) -> None:
         self._folder = Path.cwd()
+        self._outer_test = _current_test()  # the test that is recording, if any, is no part of an id
         self._roles: dict[int, int] = {}
         self._codes: list[CodeType] = []  # alive, so that their ids stay theirs
         self._lines: dict[tuple[int, int], Line] = {}
@@ -112,10 +113,13 @@ class Sites:
             self._callers[key] = FunctionType(twin, frame.f_globals)
         return self._callers[key]
 
+    def scope(self, line: Line, module: str) -> str:
+        """Where a call ran, for its id. It holds no line number or shape, so that edits leave it alone."""
+        place = module or line.function
+        if (test := _current_test()) and test != self._outer_test:
+            place = f"{scrub(test)}/{module}".rstrip("/")
+        return place if threading.get_ident() == threading.main_thread().ident else THREAD_SCOPE + place
 
-def scope(line: Line, module: str) -> str:
-    """The part of a case id that says where it ran. It holds no line number or shape, so that edits leave it alone."""
-    place = module or line.function
-    if test := os.environ.get("PYTEST_CURRENT_TEST"):
-        place = f"{scrub(test.rpartition(' (')[0])}/{module}".rstrip("/")
-    return place if threading.current_thread() is threading.main_thread() else THREAD_SCOPE + place
+
+def _current_test() -> str:
+    return os.environ.get("PYTEST_CURRENT_TEST", "").rpartition(" (")[0] if "pytest" in sys.modules else ""

@@ -79,8 +79,9 @@ def _on_cpu(tensor: torch.Tensor) -> torch.Tensor:
     if tensor.device.type != "cpu":
         tensor = device_named(tensor.device.type).fetch(tensor)
         check_storable(tensor)
-    if tensor.untyped_storage().nbytes() == 0:
-        raise Unsupported("a tensor's memory has been freed")
+    reach = tensor.numel() if tensor.is_contiguous() else extent(tensor.shape, tensor.stride())
+    if (int(tensor.storage_offset()) + reach) * tensor.element_size() > tensor.untyped_storage().nbytes():
+        raise Unsupported("a tensor's memory has been freed or shrunk")
     return tensor
 
 

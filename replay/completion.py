@@ -12,6 +12,7 @@ from golden_recorder.capture import Capture
 from golden_recorder.devices import device_named
 from golden_recorder.hooks import only_modes
 from golden_recorder.modes import neutral
+from golden_replay.checked import against_reference
 from golden_replay.engine import TWIN, Engine
 from golden_replay.execute import Runner
 from golden_replay.random_calls import twin
@@ -32,7 +33,7 @@ def complete(capture: Capture, draws: int | None) -> None:
             for number in sorted(capture.rerun & finished):
                 case = captured.numbered(number)
                 case = engine.complete(replace(case, id=renamed.get(number, case.id)))
-                journal.add(number, case)
+                journal.add(number, against_reference(runner, case))
                 if case.call.random and (calm := twin(case.call)):
                     calm = replace(calm, random=False, stand_in=None)
                     journal.add(

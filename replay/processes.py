@@ -1,6 +1,5 @@
 """Starts the Python processes that import torch. This one need not."""
 
-import ctypes
 import os
 import signal
 import subprocess
@@ -15,17 +14,10 @@ def start(module: str, args: list[str], setup: Setup, **options: Any) -> subproc
     """Run `module.main()`, with the current folder off the path so that no file in it can shadow an import."""
     code = (
         "import sys; sys.path[:] = filter(None, sys.path); "
-        f"from golden_replay.processes import die_with; die_with({os.getpid()}); from {module} import main; main()"
+        f"from golden_replay.lifetime import die_with; die_with({os.getpid()}); from {module} import main; main()"
     )
     environment = os.environ | child_environment(emulated=bool(setup.emulated_chip))
     return subprocess.Popen([sys.executable, "-c", code, *args], env=environment, **options)
-
-
-def die_with(parent: int) -> None:
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(1, signal.SIGKILL)  # PR_SET_PDEATHSIG
-    if os.getppid() != parent:
-        os._exit(1)
 
 
 def ending(status: int) -> str:

@@ -1,6 +1,10 @@
 """Recording a program, from the side that has no torch. It outlives the program, so a crash loses nothing."""
 
+import os
+import shutil
 import signal
+import subprocess
+import sys
 import threading
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -10,60 +14,81 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
+from golden.backends import child_environment
 from golden.errors import GoldenError
-from golden.model import Header, Record
+from golden.model import Header
 from golden.options import Filters, Setup
 from golden.signature import call_text
 from golden.store.journal import Journals
+from golden.store.sets import member_path
 from golden.store.staging import Staging
-from golden_replay import processes
+from golden_replay import processes, startup
+from golden_replay.autostart import VARIABLE
+from golden_replay.launch import PROBLEM, Launch, member_names
 
 
-class Launch(Record, frozen=True):
-    target: str
-    is_module: bool
-    journal: str
-    filters: Filters
-    setup: Setup
+def command_for(program: Sequence[str]) -> list[str]:
+    """A module or a script runs under this Python. Any other command, such as `torchrun`, runs as it is."""
+    target = program[0]
+    if not target.endswith(".py") and shutil.which(target):
+        return list(program)
+    if target != "-m" and not Path(target).exists():
+        raise GoldenError(f"There is no script or command {target}. Check the path, or run a module with -m.")
+    return [sys.executable, *program]
 
 
-def record_program(
-    target: str, is_module: bool, args: Sequence[str], staging: Staging, filters: Filters, setup: Setup
-) -> tuple[Path, int]:
-    """The file written, and the program's exit status."""
-    if not is_module and not Path(target).exists():
-        raise GoldenError(f"There is no script {target}. Check the path, or run a module with -m.")
-    staging.begin(Header("program", Path(target).name))
-    journal = staging.folder / "main.journal"
-    launch = msgspec.json.encode(Launch(target, is_module, str(journal), filters, setup)).decode()
-    program = processes.start("golden_replay.session", [launch, *args], setup)
+def run_program(command: Sequence[str], staging: Staging, filters: Filters, setup: Setup) -> int:
+    """Leave the program's journals in the staging folder, and return its status as `subprocess` gives it."""
+    launch = msgspec.json.encode(Launch(str(staging.folder), os.getpid(), filters, setup)).decode()
+    path = os.pathsep.join(filter(None, [os.path.dirname(startup.__file__), os.environ.get("PYTHONPATH")]))
+    environment = os.environ | child_environment(bool(setup.emulated_chip)) | {VARIABLE: launch, "PYTHONPATH": path}
+    program = subprocess.Popen(command, env=environment, close_fds=False)
+
+    def forward(number: int, frame: object) -> None:
+        """The program decides what a signal means. A terminal has sent it Ctrl-C already."""
+        if not processes.came_from_terminal(number):
+            program.send_signal(number)
+
     with ExitStack() as stack:
         if threading.current_thread() is threading.main_thread():
-            # The program decides what these mean. A terminal sends it Ctrl-C too, and twice would be once too many.
             for number in (signal.SIGINT, signal.SIGTERM):
-                before = signal.signal(
-                    number, lambda sent, _: None if processes.came_from_terminal(sent) else program.send_signal(sent)
-                )
-                stack.callback(signal.signal, number, before)
+                stack.callback(signal.signal, number, signal.signal(number, forward))
         import_module("golden.store.writer")  # while there is time to spare
         status = program.wait()
-    if (problem := journal.with_suffix(".problem")).exists():
+    if (problem := staging.folder / PROBLEM).exists():
         raise GoldenError(problem.read_text())
-    exit_status = 128 - status if status < 0 else status
-    return seal(staging, f"the program {processes.ending(status)}", exit_status), exit_status
+    return status
 
 
 def seal(staging: Staging, ending: str, status: int = 0) -> Path:
-    """Publish a program's journals. `ending` is what happened to it, should they stop short."""
-    with Journals(staging.journal_paths()) as journals:
-        if not len(journals):
+    """Publish a program's journals, one file for each process. `ending` is what happened, should they stop short."""
+    with ExitStack() as stack:
+        opened = {path: stack.enter_context(Journals([path])) for path in staging.journal_paths()}
+        used = [path for path, journals in opened.items() if len(journals)]
+        if not used:
             staging.clear()
-            cause = next(
-                filter(None, journals.endings), ending if status else "no torch op ran, or the filters let none through"
-            )
+            reasons = [reason for journals in opened.values() for reason in journals.endings if reason]
+            cause = reasons[0] if reasons else ending if status else "no torch op ran, or the filters let none through"
             raise GoldenError(f"Nothing was recorded: {cause}. Check the program and the filters.")
-        incomplete = next(filter(None, journals.endings), None if journals.endings else ending)
-        if incomplete and journals.in_flight:
-            call = journals.in_flight[-1]
-            incomplete += f", during {call_text(call)} at {call.source}"
-        return staging.publish(replace(staging.header(journals, incomplete), status=status), journals, [journals])
+        members = {name: opened[path] for name, path in member_names(used).items()}
+        headers = {name: _header(staging, journals, name, ending, status) for name, journals in members.items()}
+        main = members.pop("", None) or stack.enter_context(Journals([]))
+        header = replace(
+            headers.get("") or replace(next(iter(headers.values())), notes=()),
+            incomplete=next(filter(None, (header.incomplete for header in headers.values())), None),
+        )
+        header = replace(header, members=header.members or tuple(members))
+        base = staging.target(header)  # an incomplete set goes beside an existing one, whole
+        for name, journals in members.items():
+            with Staging(member_path(base, name)) as member:
+                member.publish(headers[name], journals, [journals])
+        return staging.publish(header, main, [main])
+
+
+def _header(staging: Staging, journals: Journals, member: str, ending: str, status: int) -> Header:
+    stopped = f"{member} did not finish" if member else ending
+    incomplete = journals.endings[-1] if journals.endings else stopped
+    if incomplete and journals.in_flight:
+        call = journals.in_flight[-1]
+        incomplete += f", during {call_text(call)} at {call.source}"
+    return replace(staging.header(journals, incomplete), status=status)

@@ -1,10 +1,15 @@
-"""Recording inside a program's process: around a block, or as the process that `golden record` starts."""
+"""Recording inside a program's process: around a block, or from `import torch` to the process's end."""
 
 import atexit
+import os
+import signal
 import sys
+import threading
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import NoReturn
 
 import msgspec
 
@@ -13,13 +18,15 @@ from golden.options import Filters, Setup
 from golden.store.journal import Journal, JournalFull
 from golden_recorder.capture import Capture
 from golden_recorder.hooks import capturing, current_capture
-from golden_recorder.launch import run_as_main
 from golden_recorder.prepare import prepare
-from golden_replay.programs import Launch
+from golden_replay.autostart import VARIABLE
+from golden_replay.launch import PROBLEM, Launch, journal_name
+
+INTERRUPTED = "it was interrupted"
 
 
 @contextmanager
-def recording(path: Path, filters: Filters, setup: Setup) -> Iterator[Capture]:
+def recording(path: Path, filters: Filters, setup: Setup, children_record: bool = False) -> Iterator[Capture]:
     """Capture into the journal at `path`. Its end says whether it is whole."""
     if current_capture():
         raise GoldenError(
@@ -27,19 +34,19 @@ def recording(path: Path, filters: Filters, setup: Setup) -> Iterator[Capture]:
         )
     capture = Capture(Journal(path), filters)
     try:
-        with capturing(capture):
+        with capturing(capture, children_record):
             yield capture
     except KeyboardInterrupt:
-        capture.stopped = "it was interrupted"
+        capture.stopped = INTERRUPTED
         raise
     finally:
-        if not capture.forked:
+        if capture.owns_journal:
             _end(capture, setup)
 
 
 def _end(capture: Capture, setup: Setup) -> None:
     try:
-        if capture.rerun or capture.threaded:
+        if capture.stopped != INTERRUPTED and (capture.rerun or capture.threaded):
             from golden_replay.completion import complete  # most of the engine, which many programs never need
 
             complete(capture, setup.draws)
@@ -50,22 +57,50 @@ def _end(capture: Capture, setup: Setup) -> None:
         capture.journal.close()
 
 
-def main() -> None:
-    launch = msgspec.json.decode(sys.argv[1], type=Launch)
+def record_process(is_main: bool) -> None:
+    launch = msgspec.json.decode(os.environ[VARIABLE], type=Launch)
+    folder, stack, exit_now = Path(launch.folder), ExitStack(), os._exit
     try:
         prepare(launch.setup)
     except GoldenError as error:
-        Path(launch.journal).with_suffix(".problem").write_text(str(error))
-        return
-    stack = ExitStack()
-    capture = stack.enter_context(recording(Path(launch.journal), launch.filters, launch.setup))
-    atexit.register(stack.close)  # after the program's threads have ended and its own exit handlers have run
-    try:
-        run_as_main(launch.target, launch.is_module, sys.argv[2:])
-    except (Exception, KeyboardInterrupt) as error:
-        interrupted = isinstance(error, KeyboardInterrupt)
-        if interrupted:
-            capture.stopped = "it was interrupted"
-        ours = error.__traceback__ and error.__traceback__.tb_next
-        sys.excepthook(type(error), error.with_traceback(ours and ours.tb_next), ours and ours.tb_next)
-        sys.exit(130 if interrupted else 1)
+        (folder / PROBLEM).write_text(str(error))
+        exit_now(2)
+
+    def new_journal(is_main: bool) -> Path:
+        return folder / journal_name(is_main, os.getpid(), time.time_ns(), os.environ.get("RANK", ""))
+
+    capture = stack.enter_context(recording(new_journal(is_main), launch.filters, launch.setup, children_record=True))
+
+    def end() -> None:
+        if isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):
+            capture.stopped = INTERRUPTED
+        stack.close()
+
+    def end_and_exit(status: int) -> NoReturn:
+        try:
+            end()
+        finally:
+            exit_now(status)
+
+    def end_and_terminate(number: int, frame: object) -> None:
+        try:
+            end()
+        finally:
+            signal.signal(number, signal.SIG_DFL)
+            signal.raise_signal(number)
+
+    def expect_termination() -> None:
+        """Pools and servers end their workers with SIGTERM, and that is no crash."""
+        if threading.current_thread() is threading.main_thread() and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
+            signal.signal(signal.SIGTERM, end_and_terminate)
+
+    def in_forked_child() -> None:
+        if current_capture() and folder.is_dir():
+            capture.begin(Journal(new_journal(False)))
+            expect_termination()
+
+    atexit.register(end)  # it runs after the program's threads have ended, and after its own exit handlers
+    os._exit = end_and_exit  # the way that forked children leave
+    os.register_at_fork(after_in_child=in_forked_child)
+    if not is_main:
+        expect_termination()

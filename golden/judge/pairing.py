@@ -1,20 +1,59 @@
 """Pairs the cases of two recordings by id and judges each pair. A replay's report comes from here too."""
 
+import sys
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any
 
-from golden.errors import GoldenError
+from golden.judge.excuses import Excuses
+from golden.judge.expected import off_its_reference
 from golden.judge.finding import Finding
-from golden.judge.outcomes import inputs_differ, judge
+from golden.judge.outcomes import badness, inputs_differ, judge
 from golden.judge.policy import Policy
 from golden.judge.tensors import Run
 from golden.model import Case, Environment, Verdict
 from golden.progress import progress
 from golden.report.model import Report, Result, Side
+from golden.rules import Rule, Rules
 from golden.selection import matcher
 from golden.store.reader import Recording
 
 FALSE_ALARM_BUDGET = 1e-6
 _UNKNOWN = Environment("unknown", "unknown")
+
+Pairing = tuple[str, int | None, int | None]  # an id, and its position on either side
+
+
+@dataclass(frozen=True)
+class Judging:
+    selection: str | None = None
+    policy: Policy = Policy.DEFAULT
+    rules: Rules = field(default_factory=Rules)
+    budget: float = FALSE_ALARM_BUDGET
+    jobs: int = 1
+    pictures: bool = False
+
+
+@dataclass
+class _Batch:
+    """The results for a run of pairs, with what they add to the report as a whole."""
+
+    results: list[Result] = field(default_factory=list)
+    notes: dict[str, tuple[str, int]] = field(default_factory=dict)  # each with its first case and its count
+    covered: set[Rule] = field(default_factory=set)
+    needed: set[Rule] = field(default_factory=set)
+
+    def note(self, text: str, case_id: str, count: int = 1) -> None:
+        first, before = self.notes.get(text, (case_id, 0))
+        self.notes[text] = first, before + count
+
+    def absorb(self, other: "_Batch") -> None:
+        self.results += other.results
+        self.covered |= other.covered
+        self.needed |= other.needed
+        for text, (case_id, count) in other.notes.items():
+            self.note(text, case_id, count)
 
 
 def run_of(recording: Recording, case: Case) -> Run:
@@ -23,8 +62,7 @@ def run_of(recording: Recording, case: Case) -> Run:
     )
 
 
-def _pairs(ours: Sequence[str], theirs: Sequence[str]) -> Iterator[tuple[str, int | None, int | None]]:
-    """Each id with its position on either side."""
+def _pairs(ours: Sequence[str], theirs: Sequence[str]) -> Iterator[Pairing]:
     if ours == theirs:
         yield from ((case_id, position, position) for position, case_id in enumerate(ours))
         return
@@ -33,50 +71,94 @@ def _pairs(ours: Sequence[str], theirs: Sequence[str]) -> Iterator[tuple[str, in
     yield from ((case_id, None, position) for case_id, position in unpaired.items())
 
 
-def compare(
-    recorded: Recording,
-    replayed: Recording,
-    selection: str | None = None,
-    policy: Policy = Policy.DEFAULT,
-    budget: float = FALSE_ALARM_BUDGET,
-) -> Report:
-    matches, results = matcher(selection), []
-    notes: dict[str, list[str]] = {}
-    # Shared among all of the golden's random cases, so that no selection changes a verdict.
-    alpha = budget / max(recorded.header.random_cases, 1)
-    is_replay = replayed.header.origin is not None and replayed.header.origin.digest == recorded.digest
-    with progress("Comparing", len(recorded)) as advance:
-        for case_id, ours, theirs in _pairs(recorded.ids, replayed.ids):
-            advance(1)
-            if not matches(case_id):
-                continue
-            if ours is None or theirs is None:
-                holder, position = (replayed, theirs) if ours is None else (recorded, ours)
-                assert position is not None
-                finding = Finding(Verdict.NEW if ours is None else Verdict.MISSING, f"it is only in {holder.name}")
-                results.append(Result.of(case_id, holder.case(position).call, finding, failed=True))
-                continue
-            before, after = run_of(recorded, recorded.case(ours)), run_of(replayed, replayed.case(theirs))
-            same = (before.outcome.tensors, before.outcome.returned) == (after.outcome.tensors, after.outcome.returned)
-            drifted = not is_replay and not same and inputs_differ(before.call, after.call)
-            finding = judge(before, after, alpha, drifted)
-            results.append(Result.of(case_id, before.call, finding, policy.fails(finding, before, after), drifted))
-            for note in _notes(before, after):
-                notes.setdefault(note, []).append(case_id)
-    if not results:
-        raise GoldenError(
-            f"-k {selection!r} matches none of the {len(recorded)} cases of {recorded.name}. "
-            f"Their ids look like {recorded.ids[0]}."
-        )
-    if all(result.verdict is Verdict.SKIPPED for result in results):
-        raise GoldenError(
-            f"No case was compared: all {len(results)} were skipped ({results[0].reason}). Record or select others."
-        )
-    sides = Side(recorded.name, recorded.header), Side(replayed.name, replayed.header)
+def is_replay_of(recorded: Recording, replayed: Recording) -> bool:
+    return replayed.header.origin is not None and replayed.header.origin.digest == recorded.digest
+
+
+def compare(recorded: Recording, replayed: Recording, judging: Judging, among: Sequence[int] | None = None) -> Report:
+    """`among` are the positions that a replay ran, where its shard or its caller left others out."""
+    from golden.report.evidence import gather
+
+    matches, whole = matcher(judging.selection), _Batch()
+    if among is None:
+        pairs = (pair for pair in _pairs(recorded.ids, replayed.ids) if matches(pair[0]))
+    else:
+        chosen = _pairs([recorded.ids[position] for position in among], replayed.ids)
+        pairs = ((case_id, None if ours is None else among[ours], theirs) for case_id, ours, theirs in chosen)
+    total = len(recorded) if among is None else len(among)
+    size = max(1, min(2000, total // (16 * judging.jobs)))
+    with progress("Comparing", total) as advance:
+        for batch in _judged(recorded, replayed, judging, iter(lambda: list(islice(pairs, size)), [])):
+            whole.absorb(batch)
+            advance(len(batch.results))
     remarks = [
-        f"{note} ({ids[0]}{f' and {len(ids) - 1:,} more' if len(ids) > 1 else ''})" for note, ids in notes.items()
+        f"{text} ({first}{f' and {count - 1:,} more' * (count > 1)})" for text, (first, count) in whole.notes.items()
     ]
-    return Report(*sides, results, policy, selection, is_replay, remarks)
+    sides = Side(recorded.name, recorded.header), Side(replayed.name, replayed.header)
+    report = Report(*sides, whole.results, judging.policy, judging.selection, is_replay_of(recorded, replayed), remarks)
+    report.stale_rules = [str(rule) for rule in judging.rules.known if rule in whole.covered - whole.needed]
+    gather(report, recorded, replayed, judging.pictures)
+    return report
+
+
+def _judged(
+    recorded: Recording, replayed: Recording, judging: Judging, runs: Iterator[list[Pairing]]
+) -> Iterator[_Batch]:
+    if judging.jobs == 1 or sys.platform != "linux":
+        yield from (_judge_pairs(recorded, replayed, judging, run) for run in runs)
+        return
+    import multiprocessing
+    from concurrent.futures import ProcessPoolExecutor
+
+    # Forked, so that a caller's script is not run again; these processes use NumPy alone.
+    context = multiprocessing.get_context("fork")
+    with ProcessPoolExecutor(judging.jobs, context, _reopen, (recorded, replayed, judging)) as pool:
+        yield from pool.map(_judge_reopened, runs)
+
+
+_reopened: list[Any] = []
+
+
+def _reopen(recorded: Recording, replayed: Recording, judging: Judging) -> None:
+    """A forked process would share its place in each file with the others."""
+    first = Recording(recorded.path)
+    second = Recording(replayed.path, fallback=first if replayed.fallback else None)
+    first.name, second.name = recorded.name, replayed.name
+    _reopened.extend([first, second, judging])
+
+
+def _judge_reopened(pairs: list[Pairing]) -> _Batch:
+    recorded, replayed, judging = _reopened
+    return _judge_pairs(recorded, replayed, judging, pairs)
+
+
+def _judge_pairs(recorded: Recording, replayed: Recording, judging: Judging, pairs: list[Pairing]) -> _Batch:
+    excuses, is_replay = Excuses(judging.rules), is_replay_of(recorded, replayed)
+    batch = _Batch(covered=excuses.covered, needed=excuses.needed)
+    # Shared among all of the golden's random cases, so that no selection changes a verdict.
+    alpha = judging.budget / max(recorded.header.random_cases, 1)
+    for case_id, ours, theirs in pairs:
+        if ours is None or theirs is None:
+            holder, position = (replayed, theirs) if ours is None else (recorded, ours)
+            assert position is not None
+            finding = Finding(Verdict.NEW if ours is None else Verdict.MISSING, f"it is only in {holder.name}")
+            batch.results.append(Result.of(case_id, holder.case(position).call, finding, failed=True))
+            continue
+        before, after = run_of(recorded, recorded.case(ours)), run_of(replayed, replayed.case(theirs))
+        same = (before.outcome.tensors, before.outcome.returned) == (after.outcome.tensors, after.outcome.returned)
+        drifted = not is_replay and not same and inputs_differ(before.call, after.call)
+        finding = judge(before, after, alpha, drifted)
+        if off := off_its_reference(after):
+            finding = min(off, finding, key=badness)
+        failed, excuse = judging.policy.fails(finding, before, after), ""
+        if not off:
+            finding, failed, excuse = excuses.apply(
+                case_id, finding, failed, before, after, judging.policy is Policy.EXACT
+            )
+        batch.results.append(Result.of(case_id, before.call, finding, failed, drifted, excuse))
+        for note in _notes(before, after):
+            batch.note(note, case_id)
+    return batch
 
 
 def _notes(before: Run, after: Run) -> list[str]:

@@ -1,15 +1,19 @@
 """A recording, or one of its cases, as text."""
 
-from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
+from msgspec.structs import asdict
 
+from golden.dtypes import DTYPES
 from golden.model import Case, Tensor
 from golden.report.text import counted
 from golden.selection import select
 from golden.signature import call_text, label_text, tensor_text, value_text
 from golden.store.reader import Recording
+from golden.store.sets import member_path
+
+_MOST_ELEMENTS = 1 << 26
 
 
 def result_text(case: Case) -> str:
@@ -21,26 +25,58 @@ def result_text(case: Case) -> str:
     return value_text(outcome.returned, list(outcome.tensors.values())) + " random" * case.call.random
 
 
-def listing(recording: Recording, selection: str | None) -> Iterator[str]:
+def listing(recording: Recording, selection: str | None, with_values: bool = False) -> Iterator[str]:
+    """Nothing in it changes unless a result or the environment does, so `git diff` can use it."""
     header = recording.header
-    yield f"{header.kind} {header.title}, {counted(len(recording), 'case')}" + (
-        f", replayed from {header.origin.name}" if header.origin else ""
-    )
+    origin = f", replayed from {header.origin.name}" if header.origin else ""
+    yield f"{header.kind} {header.title}, {counted(len(recording), 'case')}{origin}"
     for environment in header.environments.values():
         yield f"on {environment.device} ({environment.hardware}), torch {environment.facts.get('torch')}"
+        yield from (f"  {name}: {fact}" for name, fact in sorted(environment.facts.items()) if with_values)
+    yield from (f"with {member_path(recording.path, member).name}" for member in header.members if not with_values)
     if header.incomplete:
         yield f"Incomplete: {header.incomplete}"
     yield from (f"Note: {note}" for note in header.notes)
     yield ""
     for case in map(recording.case, select(recording.ids, selection, recording.name)):
         yield f"{case.id}  {call_text(case.call)} -> {result_text(case)}"
+        if with_values:
+            yield from _value_lines(recording, case)
+
+
+def _value_lines(recording: Recording, case: Case) -> Iterator[str]:
+    if inputs := [_bits(tensor) for tensor in case.call.all_tensors()]:
+        yield f"  inputs {' '.join(inputs)}"
+    for label, tensor in case.outcome.tensors.items():
+        yield f"  {label} {_bits(tensor)} {_first_values(recording, tensor)}".rstrip()
+    if case.outcome.raised:
+        yield f"  {case.outcome.raised.message!r}"
+    if case.outcome.fingerprint:
+        yield f"  fingerprint {case.outcome.fingerprint[:12]}"
+
+
+def _bits(tensor: Tensor) -> str:
+    return (tensor.digest or tensor.fill or "-")[:12]
+
+
+def _first_values(recording: Recording, tensor: Tensor) -> str:
+    if not _has_values(tensor):
+        return ""
+    raw = next(recording.pieces(tensor.digest)) if tensor.digest and not tensor.recipe else recording.stored(tensor)
+    return " ".join(map(str, DTYPES[tensor.dtype].values(raw[: 4 * DTYPES[tensor.dtype].itemsize]))) + " ..." * (
+        tensor.size > 4
+    )
+
+
+def _has_values(tensor: Tensor) -> bool:
+    return bool(tensor.size and not tensor.blank and (tensor.kept or tensor.recipe))
 
 
 def _tensor_lines(recording: Recording, title: str, tensor: Tensor) -> Iterator[str]:
     yield f"{title}: {tensor_text(tensor)} on {tensor.device}" + (
         f", strides {list(tensor.strides)}" if tensor.strides else ""
     )
-    if tensor.size and not tensor.blank and (tensor.kept or tensor.recipe):
+    if _has_values(tensor) and tensor.size <= _MOST_ELEMENTS:
         yield "  " + np.array2string(recording.array(tensor), threshold=64, max_line_width=110, prefix="  ")
 
 
@@ -50,7 +86,11 @@ def inspection(recording: Recording, case: Case) -> Iterator[str]:
         case.id,
         f"{call_text(call)} -> {result_text(case)}",
         f"{call.source}  {call.code}",
-        f"{call.modes}",
+        ", ".join(
+            f"{name.replace('_', ' ')}: {value}"
+            for name, value in asdict(call.modes).items()
+            if value not in (None, {})
+        ),
         "",
     )
     for index, tensor in enumerate(call.tensors):
@@ -61,36 +101,3 @@ def inspection(recording: Recording, case: Case) -> Iterator[str]:
         yield f"{outcome.raised.type}: {outcome.raised.message}"
     if outcome.error:
         yield outcome.error
-
-
-def recorded_summary(recording: Recording) -> tuple[list[str], bool]:
-    """What `golden record` says of the file that it wrote, and whether all is well."""
-    remarks: Counter[str] = Counter()
-    errors = []
-    for case in recording:
-        outcome = case.outcome
-        if outcome.error:
-            errors.append(f"error  {case.id}\n  {case.call.source}  {case.call.code}\n  {outcome.error}")
-        remarks.update(outcome.notes)
-        if outcome.skipped:
-            remarks[f"skipped: {outcome.skipped}"] += 1
-        if outcome.stable is False:
-            remarks[f"{case.call.op} disagrees with itself from run to run, and is judged by tolerance"] += 1
-        if outcome.fingerprint:
-            from golden.judge.distribution import broken_rules
-
-            remarks.update(
-                f"{case.call.op} breaks a rule here: {rule}" for rule in broken_rules(outcome, recording.read)
-            )
-    header = recording.header
-    emulated = any("emulated" in environment.hardware for environment in header.environments.values())
-    device = "emulated " * emulated + header.device
-    size = recording.path.stat().st_size / 1e6
-    lines = [
-        *errors,
-        *(f"{counted(count, 'case')}: {remark}" for remark, count in remarks.most_common(20)),
-        *(f"Note: {note}" for note in header.notes),
-        *([f"The recording is incomplete: {header.incomplete}."] if header.incomplete else []),
-        f"Recorded {counted(len(recording), 'case')} on {device} into {recording.name} ({size:,.1f} MB).",
-    ]
-    return lines, not errors and not header.incomplete

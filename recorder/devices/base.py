@@ -29,7 +29,7 @@ class Device:
     def __init__(self, name: str) -> None:
         self.name = name  # as `torch.device` takes it: "cuda:1"
         self.kind = name.partition(":")[0]
-        self.module: Any = getattr(torch, self.kind, None)
+        self.module: Any = vars(torch).get(self.kind)
 
     def _ask(self, function: str, *args: object) -> Any:
         """Backends implement as much of `torch.cuda`'s interface as they like."""

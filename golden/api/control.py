@@ -1,0 +1,47 @@
+"""What a program can say to the recorder. Where nothing is recording, each of these does nothing."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from golden_recorder.capture import Capture
+
+
+def _capture() -> Capture | None:
+    if "golden_replay.autostart" in sys.modules:
+        import torch  # noqa: F401 (under `golden record`, capture begins with this import)
+    hooks = sys.modules.get("golden_recorder.hooks")
+    return hooks.current_capture() if hooks else None
+
+
+def pause() -> None:
+    """Stop recording calls until `resume`."""
+    if capture := _capture():
+        capture.gate.paused = True
+
+
+def resume() -> None:
+    if capture := _capture():
+        capture.gate.paused = False
+
+
+def step() -> None:
+    """End one step, for the `steps` filter of a program that has no optimizer."""
+    if capture := _capture():
+        capture.gate.next_step(by_hand=True)
+
+
+def op(
+    function: Callable[..., Any] | None = None, *, reference: Callable[..., Any] | None = None, name: str | None = None
+) -> Any:
+    """Make each call of a function one case. Replay finds it when `--import` names its module.
+
+    Given `reference`, a plain torch function with the same arguments, outputs and gradients are also judged against
+    what that gives in float64.
+    """
+    from golden_recorder.functions import register
+
+    return register(function, reference, name) if function else lambda later: register(later, reference, name)

@@ -1,0 +1,113 @@
+"""Applies users' rules to a finding."""
+
+import dataclasses
+from collections.abc import Iterator
+
+import numpy as np
+from msgspec.structs import replace
+
+from golden.dtypes import DTYPES
+from golden.judge.finding import Finding
+from golden.judge.tensors import Run, pair_of, same_values
+from golden.judge.values import Block
+from golden.model import Verdict
+from golden.rules import KnownDifference, Rule, Rules, ToleranceRule
+
+_ABOUT_VALUES = ("values", "rounding")
+
+
+class Excuses:
+    def __init__(self, rules: Rules) -> None:
+        self._rules = rules
+        self.covered: set[Rule] = set()  # known differences that covered a case
+        self.needed: set[Rule] = set()  # those of them that covered a failing one
+
+    def apply(
+        self, case_id: str, finding: Finding, failed: bool, before: Run, after: Run, exact: bool
+    ) -> tuple[Finding, bool, str]:
+        """The finding, whether it still fails, and the reason of the rule that let it pass."""
+        if not self._rules.tolerance and not self._rules.known:
+            return finding, failed, ""
+        dtypes = {tensor.dtype for tensor in (*before.call.tensors, *before.outcome.tensors.values())}
+        subject = case_id, before.call, dtypes, after.environment.device, after.environment.hardware
+        excuse = ""
+        tolerances = [rule for rule in self._rules.tolerance if rule.covers(*subject)]
+        if tolerances and finding.symptom in _ABOUT_VALUES and finding.label and not before.call.random:
+            rule, was_failing = tolerances[-1], failed
+            finding = _by_tolerance(rule, finding, before, after)
+            failed = exact or finding.verdict is Verdict.DIFFERENT
+            excuse = rule.reason if was_failing and not failed else ""
+        known = [rule for rule in self._rules.known if rule.covers(*subject)]
+        self.covered.update(known)
+        if failed:
+            self.needed.update(known)
+            if match := next((rule for rule in known if _is_known(rule, finding, before, after)), None):
+                return finding, False, match.reason
+        return finding, failed, excuse
+
+
+def _blocks(before: Run, after: Run) -> Iterator[tuple[bool, Block]]:
+    """Every block of every tensor that changed, in every run, and whether its dtype rounds."""
+    for outcome in (after.outcome, *after.outcome.reruns):
+        run = dataclasses.replace(after, outcome=replace(outcome, references=after.outcome.references))
+        for label in before.outcome.tensors | outcome.tensors:
+            tensor = before.side(label).tensor
+            if not same_values(tensor, run.side(label).tensor):
+                with np.errstate(all="ignore"):
+                    yield from (
+                        (DTYPES[tensor.dtype].eps > 0, block) for block in pair_of(before, run, label, False).blocks()
+                    )
+
+
+def _by_tolerance(rule: ToleranceRule, finding: Finding, before: Run, after: Run) -> Finding:
+    """Integers stay exact."""
+    off = 0
+    for rounds, block in _blocks(before, after):
+        allowed = rule.atol + rule.rtol * np.nan_to_num(np.abs(block.recorded), posinf=0) if rounds else 0
+        off += int(np.count_nonzero(block.distance > allowed))
+    bounds = f"a rule's rtol {rule.rtol:g} and atol {rule.atol:g}"
+    if off:
+        reason = f"{off:,} elements are beyond {bounds}"
+        return replace(
+            finding,
+            verdict=Verdict.DIFFERENT,
+            reason=reason,
+            details=(finding.reason, *finding.details),
+            symptom="values",
+        )
+    return replace(
+        finding,
+        verdict=Verdict.EQUIVALENT,
+        reason=f"it has other bits, within {bounds}",
+        details=(),
+        symptom="rounding",
+    )
+
+
+def _is_known(rule: KnownDifference, finding: Finding, before: Run, after: Run) -> bool:
+    symptom = "skipped" if finding.verdict is Verdict.SKIPPED else finding.symptom
+    symptom = "distribution" if before.call.random and finding.verdict is Verdict.DIFFERENT and not symptom else symptom
+    if rule.symptom != symptom and (rule.symptom, symptom) != ("values", "rounding"):
+        return False
+    if rule.message and rule.message not in finding.reason:
+        return False
+    if symptom not in (*_ABOUT_VALUES, "nonfinite"):
+        return True
+    if not finding.label or before.call.random or not _same_forms(before, after):
+        return False
+    # The rule names one difference. Any other element of any result must still hold.
+    return all(
+        (
+            (block.distance <= np.maximum(block.allowed, rule.max_error or 0))
+            | (np.isinf(block.distance) & (symptom == "nonfinite"))
+        ).all()
+        for _, block in _blocks(before, after)
+    )
+
+
+def _same_forms(before: Run, after: Run) -> bool:
+    forms = [
+        {label: (tensor.dtype, tensor.shape) for label, tensor in run.outcome.tensors.items()}
+        for run in (before, after)
+    ]
+    return forms[0] == forms[1]

@@ -1,0 +1,76 @@
+"""What `golden record` and `golden accept` say of the file that they wrote."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from golden.model import Case
+from golden.report.text import counted
+from golden.store.reader import Recording
+from golden.store.sets import member_paths
+
+_MOST_LINES = 20
+
+
+def recorded_summary(path: Path) -> tuple[list[str], bool]:
+    """The lines, and whether all is well."""
+    remarks: Counter[str] = Counter()
+    errors, totals, notes = [], [], []
+    with Recording(path) as whole:
+        incomplete, files = whole.header.incomplete, member_paths(path, whole.header.members)
+    for file in files.values():
+        with Recording(file) as recording:
+            for case in recording:
+                remarks.update(set(_remarks(recording, case)))
+                if problem := case.outcome.error or (case.outcome.expected and _off_reference(recording, case)):
+                    errors.append(f"error  {case.id}\n  {case.call.source}  {case.call.code}\n  {problem}")
+            header = recording.header
+            notes += header.notes
+            emulated = any("emulated" in found.hardware for found in header.environments.values())
+            where = f"on {'emulated ' * emulated}{header.device} into {file} ({file.stat().st_size / 1e6:,.1f} MB)"
+            totals.append(
+                f"Recorded {counted(len(recording), 'case')} {where}." if len(recording) else f"{file} lists them."
+            )
+    lines = [
+        *_at_most(errors),
+        *_at_most([f"{counted(count, 'case')}: {remark}" for remark, count in remarks.most_common()]),
+        *(f"Note: {note}" for note in dict.fromkeys(notes)),
+        *([f"The recording is incomplete: {incomplete}."] if incomplete else []),
+        *totals[1:],
+        totals[0],
+    ]
+    return lines, not errors and not incomplete
+
+
+def _remarks(recording: Recording, case: Case) -> Iterator[str]:
+    outcome = case.outcome
+    yield from outcome.notes
+    if outcome.skipped:
+        yield f"skipped: {outcome.skipped}"
+    if outcome.stable is False:
+        yield f"{case.call.op} disagrees with itself from run to run, and is judged by tolerance"
+    if outcome.fingerprint:
+        from golden.judge.distribution import broken_rules
+
+        yield from (f"{case.call.op} breaks a rule here: {rule}" for rule in broken_rules(outcome, recording.read))
+
+
+def _off_reference(recording: Recording, case: Case) -> str | None:
+    from golden.judge.expected import off_its_reference
+    from golden.judge.pairing import run_of
+
+    finding = off_its_reference(run_of(recording, case))
+    return finding and "\n  ".join([finding.reason, *finding.details])
+
+
+def _at_most(lines: Sequence[str]) -> list[str]:
+    return [*lines[:_MOST_LINES], *([f"and {len(lines) - _MOST_LINES:,} more"] if len(lines) > _MOST_LINES else [])]
+
+
+def accepted_summary(taken: Sequence[str], dropped: Sequence[str], refused: Sequence[str], name: str) -> list[str]:
+    groups = {"took": taken, "dropped": dropped, "left": refused}
+    lines = [line for verb, cases in groups.items() for line in _at_most([f"{verb:<8} {case}" for case in cases])]
+    if refused:
+        lines.append(f"{counted(len(refused), 'case')} had no result to take: an error or a skip is never accepted.")
+    changed = f"Took {counted(len(taken), 'case')} into {name} and dropped {len(dropped):,}."
+    return [*lines, changed if taken or dropped else f"Nothing to take, so {name} is untouched."]

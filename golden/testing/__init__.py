@@ -1,0 +1,1 @@
+"""The pytest plugin, past its options."""

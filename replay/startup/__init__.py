@@ -1,0 +1,1 @@
+"""This folder goes on the path of a recorded program, so that Python imports its `sitecustomize`."""
