@@ -81,7 +81,7 @@ def _case(planned: Planned, call: Call, repeats: Counter[str], journal: Journal)
 
     stem = _stem(call, planned.label)
     repeats[stem] += 1
-    case_id = stem if repeats[stem] == 1 else f"{stem}/{repeats[stem]}"
+    case_id = stem if repeats[stem] == 1 else f"{stem}/+{repeats[stem]}"
     if skipped:
         return Case(case_id, call, Outcome(skipped=skipped))
     tensors = list(call.tensors)

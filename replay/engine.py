@@ -1,16 +1,18 @@
 """Gives stored calls their outcomes: for a suite, for a replay, and for what capture left open."""
 
 import msgspec
+import numpy as np
 from msgspec.structs import replace
 
 from golden.errors import Unsupported
-from golden.model import Call, Case, Outcome
+from golden.judge.values import Side
+from golden.model import MISSING_KERNEL, Call, Case, Outcome
 from golden.recipes import seed_of
-from golden_recorder.outcomes import MISSING_KERNEL
 from golden_replay.execute import Runner
 from golden_replay.random_calls import RandomCalls
 from golden_replay.reference import references
 from golden_replay.retarget import retarget
+from golden_replay.signs import signed_outputs
 
 TWIN = "/no-dropout"  # ends the id of a case's twin
 _RERUNS = 2
@@ -45,7 +47,7 @@ class Engine:
         if case.outcome.skipped:
             return case
         run = self._runner.run(case.call, seed=seed_of(case.id))
-        call, outcome = run.call, run.outcome
+        call, outcome, vectors = run.call, run.outcome, run.vectors
         if outcome.error and outcome.error.startswith(MISSING_KERNEL):
             outcome = Outcome(skipped=outcome.error)
         elif outcome.error or outcome.skipped:
@@ -60,7 +62,7 @@ class Engine:
             outcome = self._random.run(Case(case.id, call), None)
         else:
             del run
-            outcome = self._referenced(call, self._repeated(call, outcome, 1))
+            outcome = self._referenced(call, self._repeated(call, outcome, 1, vectors), vectors)
         return Case(case.id, call, outcome)
 
     def replay(self, golden: Case) -> Case:
@@ -69,15 +71,24 @@ class Engine:
             return case
         if case.call.random:
             return replace(case, outcome=self._random.run(case, golden.outcome))
-        outcome = self._runner.run(case.call).outcome
+        vectors = self._vectors(golden)
+        run = self._runner.run(case.call, vectors=vectors)
+        call, outcome = run.call, run.outcome
+        del run  # its tensors may be most of the memory
         if outcome.tensors and not same_bits(outcome, golden.outcome):
-            outcome = self._repeated(case.call, outcome, _RERUNS)
+            outcome = self._repeated(case.call, outcome, _RERUNS, vectors)
             if not golden.outcome.references:
-                outcome = self._referenced(case.call, outcome)
+                outcome = self._referenced(case.call, outcome, vectors)
         elif golden.outcome.stable is False:
             outcome = replace(outcome, stable=False)
         # The result stands alone: it can become a golden, or be compared with another result.
-        return replace(case, outcome=replace(outcome, references=outcome.references or golden.outcome.references))
+        return Case(case.id, call, replace(outcome, references=outcome.references or golden.outcome.references))
+
+    def _vectors(self, golden: Case) -> np.ndarray | None:
+        """A factorisation's recorded vectors, where a gradient depends on their signs."""
+        record = golden.outcome.tensors.get(next(iter(signed_outputs(golden.call)), ""))
+        usable = record and record.size and record.kept and golden.call.backward
+        return Side(self._runner.source, record).array() if record and usable else None
 
     def complete(self, captured: Case) -> Case:
         """Run alone a program's call that drew, raised, or has gradients that hooks could not see."""
@@ -109,12 +120,13 @@ class Engine:
         )
         return call if first is call else replace(call, stand_in=first)
 
-    def _repeated(self, call: Call, outcome: Outcome, times: int) -> Outcome:
+    def _repeated(self, call: Call, outcome: Outcome, times: int, vectors: np.ndarray | None) -> Outcome:
         """Some kernels disagree with themselves."""
-        runs = (self._runner.run(call).outcome for _ in range(times))
+        runs = (self._runner.run(call, vectors=vectors).outcome for _ in range(times))
         reruns = tuple(rerun for rerun in runs if not same_bits(rerun, outcome))
         return replace(outcome, stable=not reruns, reruns=reruns)
 
-    def _referenced(self, call: Call, outcome: Outcome) -> Outcome:
+    def _referenced(self, call: Call, outcome: Outcome, vectors: np.ndarray | None) -> Outcome:
         runner = self._runner
-        return replace(outcome, references=references(call, outcome, runner.source, runner.journal, runner.device.kind))
+        found = references(call, outcome, runner.source, runner.journal, runner.device.kind, vectors)
+        return replace(outcome, references=found)

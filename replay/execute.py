@@ -6,20 +6,32 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import torch
 from msgspec.structs import replace
 
 from golden.errors import GoldenError, Unsupported
-from golden.model import Backward, Call, Modes, Outcome, Recipe, Tensor
+from golden.model import MISSING_KERNEL, Backward, Call, Modes, Outcome, Recipe, Tensor
+from golden.recipes import sample_positions
 from golden.store.journal import Journal
 from golden.store.source import Source
 from golden_recorder import ops
 from golden_recorder.devices import Device
 from golden_recorder.modes import applied
-from golden_recorder.outcomes import MISSING_KERNEL, describe_gradient, failure, fill_uninitialised, observe
+from golden_recorder.outcomes import describe_gradient, failure, fill_uninitialised, observe
 from golden_recorder.planning import seeded
-from golden_recorder.tensors import DTYPE_NAMES, generator_states, rebuild
+from golden_recorder.tensors import DTYPE_NAMES, TORCH_DTYPES, describe, generator_states, rebuild
 from golden_recorder.values import decode
+from golden_replay.names import by_position
+from golden_replay.signs import Signs, signed_outputs
+
+SAMPLE = 1 << 20  # elements kept of a huge output
+_HAS_NAMES = hasattr(torch.Tensor, "has_names")
+
+
+def as_array(tensor: torch.Tensor) -> np.ndarray:
+    """A CPU tensor's values in float64 or complex128."""
+    return tensor.detach().to_dense().to(torch.complex128 if tensor.is_complex() else torch.float64).numpy(force=True)
 
 
 class _Inner(torch.autograd.Function):
@@ -77,6 +89,11 @@ class Run:
     live: Any = None
     results: dict[str, torch.Tensor] = field(default_factory=dict)
     drew: bool = False
+    vectors: np.ndarray | None = None  # a factorisation's, with the signs that its cotangents were made for
+
+
+def _runnable(call: Call) -> Call:
+    return call if _HAS_NAMES else by_position(call)
 
 
 class Runner:
@@ -84,16 +101,20 @@ class Runner:
         self.source, self.journal, self.device = source, journal, device
 
     def rebuild(self, call: Call) -> Live:
+        call = _runnable(call)
         return Live(call, rebuild(call.tensors, self.source, self.device))
 
     def modes(self, modes: Modes) -> AbstractContextManager[None]:
         return applied(modes, self.device.kind)
 
-    def run(self, call: Call, seed: int | None = None, keep: bool = True) -> Run:
+    def run(self, call: Call, seed: int | None = None, keep: bool = True, vectors: np.ndarray | None = None) -> Run:
         """Without `keep`, the outcome has the digests of its tensors and the journal does not get their bytes."""
-        run = Run(call)
+        run = Run(call, vectors=vectors)
         try:
-            ops.resolve(call.op)
+            ops.resolve(_runnable(call).op)
+        except Unsupported as error:
+            run.outcome = Outcome(skipped=str(error))
+            return run
         except LookupError as error:
             run.outcome = Outcome(error=f"{MISSING_KERNEL}: {error}")
             return run
@@ -131,8 +152,10 @@ class Runner:
                 return
         run.drew = seed is not None and (bool(live.generators) or generator_states(self.device) != before)
         fill_uninitialised(call, result, live.tensors)
-        returned, records, run.results = observe(call, result, live.tensors, journal)
+        returned, records, run.results = observe(call, result, live.tensors, None if call.sampled else journal)
         problem = self._differentiate(run, records, journal) if call.backward else Outcome()
+        if call.sampled:
+            records = {label: self._sampled(record, run.results[label], journal) for label, record in records.items()}
         micros = int((time.perf_counter() - began) * 1e6)
         outcome = Outcome(returned, records, problem.raised, micros=micros)
         run.outcome = problem if problem.error else self.device.review(call, live.tensors, outcome)
@@ -140,8 +163,11 @@ class Runner:
     def _differentiate(self, run: Run, records: dict[str, Tensor], journal: Journal | None) -> Outcome:
         if not run.call.backward[0].cotangents:
             run.call = replace(run.call, backward=self._planned_backward(run))
+        signs = self._signs(run)
         for number, backward in enumerate(run.call.backward):
             cotangents = [rebuild([record], self.source, self.device)[0] for record in backward.cotangents.values()]
+            if signs:
+                cotangents = self._follow(signs, run, number, cotangents, journal)
             with self.modes(backward.modes or run.call.modes):
                 try:
                     gradients = run.live.gradients(number, backward, cotangents, run.results)
@@ -149,8 +175,46 @@ class Runner:
                 except Exception as error:
                     return failure(error, self.device, "in backward: ")
             run.results |= gradients
-            records |= {label: describe_gradient(gradient, journal) for label, gradient in gradients.items()}
+            holder = None if run.call.sampled else journal
+            records |= {label: describe_gradient(gradient, holder) for label, gradient in gradients.items()}
         return Outcome()
+
+    def _signs(self, run: Run) -> Signs | None:
+        """Where a factorisation's vectors have other signs than its cotangents were made for."""
+        first = run.results.get(next(iter(signed_outputs(run.call)), ""))
+        if first is None or not first.numel():
+            return None
+        found = as_array(self.device.fetch(first))
+        if run.vectors is None or run.vectors.shape != found.shape:
+            run.vectors = found
+            return None
+        signs = Signs(run.call, run.vectors, found)
+        return signs if signs.changed else None
+
+    def _follow(
+        self, signs: Signs, run: Run, number: int, cotangents: list[torch.Tensor], journal: Journal | None
+    ) -> list[torch.Tensor]:
+        """Cotangents with those signs. The call takes them too, so that the result can stand as a golden."""
+        passes, turned = list(run.call.backward), {}
+        for label, cotangent in zip(passes[number].cotangents, cotangents, strict=True):
+            values = torch.from_numpy(signs.apply(label, as_array(self.device.fetch(cotangent))))
+            turned[label] = self.device.place(values.to(cotangent.dtype))
+        records = {label: describe(cotangent, journal) for label, cotangent in turned.items()}
+        passes[number] = replace(passes[number], cotangents=records)
+        run.call = replace(run.call, backward=tuple(passes))
+        return list(turned.values())
+
+    def _sampled(self, record: Tensor, tensor: torch.Tensor, journal: Journal | None) -> Tensor:
+        if record.blank:
+            return record
+        if record.size <= SAMPLE:
+            return describe_gradient(tensor, journal)
+        plain = self.device.fetch(tensor).detach().resolve_conj().resolve_neg()
+        plain = plain.rename(None) if record.names else plain  # type: ignore[attr-defined]
+        raw = plain.unsqueeze(-1).view(torch.uint8).numpy()  # NumPy picks, because indexing is under test too
+        picked = raw[np.unravel_index(sample_positions(record.size, SAMPLE), record.shape)]
+        sample = describe(torch.from_numpy(picked.reshape(-1)).view(TORCH_DTYPES[record.dtype]), journal)
+        return replace(record, sample=sample)
 
     def _planned_backward(self, run: Run) -> tuple[Backward, ...]:
         """Seeded cotangents for every result that has a graph, now that their shapes are known."""

@@ -1,7 +1,7 @@
 """What a call gives in float64 on the CPU, and how far that moves when its inputs are rounded."""
 
-import math
-from collections.abc import Callable
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -9,143 +9,163 @@ from msgspec.structs import replace
 
 from golden.dtypes import DTYPES
 from golden.errors import GoldenError
-from golden.judge.kinds import is_elementwise, is_exact
+from golden.judge.kinds import is_exact
+from golden.judge.precision import dtype_eps
 from golden.model import Call, Modes, Outcome, Reference, Symbol, Tensor, Value
+from golden.recipes import sample_positions
 from golden.store.journal import Journal
 from golden.store.source import Source
 from golden_recorder.devices import device_named
 from golden_recorder.modes import applied
 from golden_recorder.tensors import describe
 from golden_recorder.values import Encoder
-from golden_replay.execute import Live
+from golden_replay.execute import Live, as_array
+from golden_replay.names import by_position
 from golden_replay.retarget import retarget
+from golden_replay.signs import Signs, signed_outputs
+from golden_replay.slices import SLICE, reduced_dims, slices
 
 _PAIRS = 3
 _SMALLEST_NUDGE = 2.0**-36  # well clear of float64's own rounding
+_MOST_AT_ONCE = 1 << 27  # elements of a call that cannot be split; each costs about 40 bytes
 
 Results = dict[str, np.ndarray]
 
 
-def references(call: Call, outcome: Outcome, source: Source, journal: Journal, kind: str) -> dict[str, Reference]:
-    """For each floating tensor of the outcome that the op can also compute in float64."""
+def references(
+    call: Call, outcome: Outcome, source: Source, journal: Journal, kind: str, vectors: np.ndarray | None = None
+) -> dict[str, Reference]:
+    """For each floating tensor of the outcome that the op can also compute in float64.
+
+    `vectors` are those of a factorisation, whose signs the reference then takes.
+    """
     rounded = {
         label: tensor
         for label, tensor in outcome.tensors.items()
         if DTYPES[tensor.dtype].eps and tensor.size and not tensor.blank and not is_exact(call.name, label)
     }
-    if not rounded:
+    if not rounded or call.name.startswith("as_strided"):  # float64 copies lack the memory around the elements
         return {}
-    precisions = {label: _precision(call, outcome, label) for label in rounded}
-    step = max(_SMALLEST_NUDGE, *(DTYPES[name].eps for name in precisions.values()))
+    step = max(_SMALLEST_NUDGE, *(dtype_eps(call, outcome, label, tensor.dtype) for label, tensor in rounded.items()))
     try:
-        compute = _in_float64(retarget(call, kind, device_named("cpu")), source, list(rounded))
-        exact = compute(None, 0)
+        with np.errstate(all="ignore"):
+            wide = _widened(by_position(retarget(call, kind, device_named("cpu"))))
+            found = list(_compute(wide, rounded, source, step, vectors))
     except GoldenError:
         raise
     except Exception:  # the op has no float64 form on the CPU, so the judge uses a plain bound
         return {}
-    exact = {label: value for label, value in exact.items() if value.shape == rounded[label].shape}
-    with np.errstate(all="ignore"):
-        moves = _moves(compute, exact, step)
-        return {
-            label: Reference(
-                _stored(value, journal),
-                _stored(
-                    (moves[label] / step).astype(
-                        np.float64 if precisions[label] in ("float64", "complex128") else np.float32
-                    ),
-                    journal,
-                ),
-                _terms(call, label, rounded[label]),
-                precisions[label],
-            )
-            for label, value in exact.items()
-        }
+    return {
+        label: Reference(*(describe(torch.from_numpy(np.asarray(part, order="C")), journal) for part in parts))
+        for label, *parts in found
+    }
 
 
-def _stored(values: np.ndarray, journal: Journal) -> Tensor:
-    return describe(torch.from_numpy(np.asarray(values, order="C")), journal)
+def _compute(
+    call: Call, rounded: dict[str, Tensor], source: Source, step: float, vectors: np.ndarray | None
+) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+    """Each label with its value and its sensitivity."""
+    records, first = list(call.all_tensors()), next(iter(rounded.values()))
+    size = sum(record.size for record in (*records, *rounded.values()))
+    sampled = any(tensor.sample for tensor in rounded.values())
+    if (size > 4 * SLICE or sampled) and reduced_dims(call) is not None:
+        positions = sample_positions(first.size, first.sample.size) if first.sample else None
+        parts = slices(call, [source.array(record) for record in records], first.shape, positions)
+        found = [_Float64(small, arrays, ["out.0"]).with_moves(step) for small, arrays in parts]
+        shape = (first.sample or first).shape
+        joined = (np.concatenate([part[side]["out.0"] for part in found]).reshape(shape) for side in (0, 1))
+        exact, moves = (dict.fromkeys(rounded, values) for values in joined)
+    elif size <= _MOST_AT_ONCE:
+        exact, moves = _Float64(call, list(map(source.array, records)), list(rounded), vectors).with_moves(step)
+    else:
+        return
+    for label, value in exact.items():
+        tensor = rounded[label]
+        sensitivity = (moves[label] / step).astype(np.float64 if DTYPES[tensor.dtype].eps < 1e-10 else np.float32)
+        if value.shape == (tensor.sample or tensor).shape:
+            yield label, value, sensitivity
+        elif value.shape == tensor.shape and tensor.sample:
+            positions = sample_positions(tensor.size, tensor.sample.size)
+            yield label, value.flat[positions], sensitivity.flat[positions]
 
 
-def _precision(call: Call, outcome: Outcome, label: str) -> str:
-    """A result is only as fine as the coarsest dtype on its way: autocast's, and for a gradient the outputs'."""
-    names = [outcome.tensors[label].dtype]
-    outputs = [tensor.dtype for key, tensor in outcome.tensors.items() if key.startswith("out.")]
-    if label.startswith("grad."):
-        names += outputs
-    if not is_elementwise(call.name):
-        names += call.modes.autocast.values()
-    return max(names, key=lambda name: DTYPES[name].eps)
+def _widened(call: Call) -> Call:
+    def widen(value: Value) -> Value:
+        if isinstance(value, Symbol) and value.kind == "dtype" and DTYPES[value.name].eps:
+            return Symbol("dtype", "complex128" if DTYPES[value.name].is_complex else "float64")
+        return value
+
+    kwargs = {key: widen(value) for key, value in call.kwargs.items()}
+    return replace(call, args=tuple(map(widen, call.args)), kwargs=kwargs)
 
 
-def _terms(call: Call, label: str, result: Tensor) -> int:
-    """About how many inputs feed one output: the ratio of a reduction, or the shared length of a contraction."""
-    inputs = [*call.tensors, *(tensor for backward in call.backward for tensor in backward.cotangents.values())]
-    *_, second, first = sorted([1, 1, *(tensor.size for tensor in inputs)])
-    contraction = 1 if is_elementwise(call.name) else math.sqrt(first * second / result.size)
-    return max(1, round(max(first / result.size, min(contraction, first))))
+@dataclass
+class _Float64:
+    call: Call
+    arrays: Sequence[np.ndarray]  # its tensors, then its cotangents
+    labels: list[str]
+    vectors: np.ndarray | None = None
 
+    def with_moves(self, step: float) -> tuple[Results, Results]:
+        """The smaller move of each opposite pair, so that a kink widens nothing, and the largest of the pairs."""
+        exact = self._run([None] * len(self.arrays), 0)
+        largest = {label: np.zeros(value.shape) for label, value in exact.items()}
+        rng = np.random.default_rng(0)
+        for _ in range(_PAIRS):
+            nudges = [_nudges(array, rng) for array in self.arrays]
+            up, down = self._moves(exact, nudges, step), self._moves(exact, nudges, -step)
+            for label in exact:
+                np.fmax(largest[label], np.nan_to_num(np.fmin(up[label], down[label]), posinf=0), out=largest[label])
+        return exact, largest
 
-def _widen(value: Value) -> Value:
-    if isinstance(value, Symbol) and value.kind == "dtype" and DTYPES[value.name].eps:
-        return Symbol("dtype", "complex128" if DTYPES[value.name].is_complex else "float64")
-    return value
-
-
-def _in_float64(call: Call, source: Source, labels: list[str]) -> Callable[[int | None, float], Results]:
-    """A function that makes the call with each input moved by about `step`, in directions drawn from `seed`."""
-    call = replace(
-        call, args=tuple(map(_widen, call.args)), kwargs={key: _widen(value) for key, value in call.kwargs.items()}
-    )
-    modes = Modes(grad=call.modes.grad, threads=torch.get_num_threads(), default_dtype="float64")
-    cotangents = [list(backward.cotangents.values()) for backward in call.backward]
-    arrays = {id(record): source.array(record) for group in (call.tensors, *cotangents) for record in group}
-
-    def compute(seed: int | None, step: float) -> Results:
-        rng = np.random.default_rng(seed)
-
-        def build(record: Tensor) -> torch.Tensor:
-            dtype = DTYPES[record.dtype]
-            wide = np.complex128 if dtype.is_complex else np.float64 if dtype.eps else dtype.native
-            values = np.array(arrays[id(record)], wide, order="C")
-            if seed is not None and dtype.eps:
-                parts = values.reshape(-1).view(np.float64)
-                nudge = rng.random(len(parts), np.float32) * 2 - 1
-                parts *= 1 + np.float64(step) * (nudge + np.copysign(np.float32(0.5), nudge))
-            return torch.from_numpy(values)
-
-        live, encode = Live(call, [build(record) for record in call.tensors]), Encoder()
-        with applied(modes, "cpu"):
-            encode(live.function(*live.args, **live.kwargs))
-            results = {f"out.{index}": tensor for index, tensor in enumerate(encode.tensors)}
-            for number, backward in enumerate(call.backward):
-                wide = [build(record) for record in cotangents[number]]
-                results |= live.gradients(number, backward, wide, results)
-        found = {label: live.result(label, results) for label in labels if label in results or label.startswith("arg.")}
-        return {
-            label: tensor.detach()
-            .to_dense()
-            .to(torch.complex128 if tensor.is_complex() else torch.float64)
-            .numpy(force=True)
-            for label, tensor in found.items()
-        }
-
-    return compute
-
-
-def _moves(compute: Callable[[int | None, float], Results], exact: Results, step: float) -> Results:
-    """The smaller move of each opposite pair, so that a kink widens nothing, and the largest of the pairs."""
-
-    def moved(seed: int, signed_step: float) -> Results:
+    def _moves(self, exact: Results, nudges: Sequence[np.ndarray | None], step: float) -> Results:
         try:
-            results = compute(seed, signed_step)
+            results = self._run(nudges, step)
             return {label: np.abs(results[label] - value) for label, value in exact.items()}
+        except GoldenError:
+            raise
         except Exception:  # the move left the op's domain
             return dict.fromkeys(exact, np.array(np.nan))
 
-    largest = {label: np.zeros(value.shape) for label, value in exact.items()}
-    for seed in range(_PAIRS):
-        up, down = moved(seed, step), moved(seed, -step)
-        for label in exact:
-            np.fmax(largest[label], np.nan_to_num(np.fmin(up[label], down[label]), posinf=0), out=largest[label])
-    return largest
+    def _run(self, nudges: Sequence[np.ndarray | None], step: float) -> Results:
+        call = self.call
+        inputs = (_moved(array, nudge, step) for array, nudge in zip(self.arrays, nudges, strict=True))
+        live, encode = Live(call, [torch.from_numpy(next(inputs)) for _ in call.tensors]), Encoder()
+        with applied(Modes(grad=call.modes.grad, threads=torch.get_num_threads(), default_dtype="float64"), "cpu"):
+            encode(live.function(*live.args, **live.kwargs))
+            results = {f"out.{index}": tensor for index, tensor in enumerate(encode.tensors)}
+            signs = None
+            if self.vectors is not None:
+                signs = Signs(call, self.vectors, as_array(results[next(iter(signed_outputs(call)))]))
+            for number, backward in enumerate(call.backward):
+                given = {label: next(inputs) for label in backward.cotangents}
+                cotangents = [signs.apply(*item) if signs else item[1] for item in given.items()]
+                results |= live.gradients(number, backward, list(map(torch.from_numpy, cotangents)), results)
+        present = [label for label in self.labels if label in results or label.startswith("arg.")]
+        found = {label: as_array(live.result(label, results)) for label in present}
+        return {label: signs.apply(label, value, backwards=True) for label, value in found.items()} if signs else found
+
+
+def _is_floating(array: np.ndarray) -> bool:
+    return array.dtype.kind not in "biu"
+
+
+def _nudges(array: np.ndarray, rng: np.random.Generator) -> np.ndarray | None:
+    """From a half to one and a half, with either sign, for each real number in the array."""
+    if not _is_floating(array):
+        return None
+    nudges = rng.random(array.size * (1 + np.iscomplexobj(array)), np.float32)
+    nudges -= 0.5
+    nudges *= 2
+    nudges += np.copysign(np.float32(0.5), nudges)
+    return nudges
+
+
+def _moved(array: np.ndarray, nudges: np.ndarray | None, step: float) -> np.ndarray:
+    wide = np.complex128 if np.iscomplexobj(array) else np.float64 if _is_floating(array) else array.dtype
+    values = np.array(array, wide, order="C")
+    if nudges is not None:
+        parts = values.reshape(-1).view(np.float64)
+        for start in range(0, len(parts), 1 << 16):  # in pieces, to need no second copy
+            parts[start : start + (1 << 16)] *= 1 + nudges[start : start + (1 << 16)].astype(np.float64) * step
+    return values

@@ -1,6 +1,17 @@
 from golden.model import Record, Verdict
 
 
+class Drift(Record, frozen=True):
+    """How one tensor moved as a whole. Every figure but `size` is a mean, in units of its mean magnitude."""
+
+    label: str
+    size: int
+    bias: float  # the signed change
+    growth: float  # the change away from zero
+    noise: float  # how large those two would be if the changes had random signs
+    errors: tuple[float, float] | None = None  # each side's distance from float64
+
+
 class Finding(Record, frozen=True):
     """What comparing two outcomes of one case showed. The policy decides whether that fails."""
 
@@ -13,6 +24,7 @@ class Finding(Record, frozen=True):
     largest: float | None = None  # the largest absolute difference
     bias: float | None = None  # the mean signed change, relative to the mean magnitude
     errors: tuple[float, float] | None = None  # each side's mean distance from float64, on the same scale
+    drifts: tuple[Drift, ...] = ()  # of every tensor of the case that changed within its tolerance
 
 
 IDENTICAL = Finding(Verdict.IDENTICAL)

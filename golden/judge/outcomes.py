@@ -9,8 +9,9 @@ from msgspec.structs import replace
 
 from golden.dtypes import DTYPES
 from golden.judge.finding import IDENTICAL, Finding
+from golden.judge.invariants import allow_other_answers
 from golden.judge.tensors import Run, judge_form, judge_tensor, same_values
-from golden.model import Call, Raised, Ref, Verdict
+from golden.model import MISSING_KERNEL, Call, Raised, Ref, Verdict
 from golden.signature import label_text, tensor_text, value_text
 
 _RANKS = {verdict: rank for rank, verdict in enumerate(Verdict)}
@@ -47,7 +48,8 @@ def _judge_once(recorded: Run, replayed: Run, alpha: float, drifted: bool) -> Fi
     before, after = recorded.outcome, replayed.outcome
     if after.error:
         reason, *details = after.error.splitlines()
-        return Finding(Verdict.ERROR, reason, tuple(details), symptom="error")
+        symptom = "unimplemented" if reason.startswith(MISSING_KERNEL) else "error"
+        return Finding(Verdict.ERROR, reason, tuple(details), symptom=symptom)
     if skipped := before.skipped or after.skipped:
         return Finding(Verdict.SKIPPED, skipped)
     if before.error:
@@ -60,16 +62,17 @@ def _judge_once(recorded: Run, replayed: Run, alpha: float, drifted: bool) -> Fi
         if findings[-1].verdict is Verdict.DIFFERENT:
             return findings[-1]
     if recorded.call.random or replayed.call.random:
-        findings.append(_judge_random(recorded, replayed, alpha))
-    else:
-        findings += [_judge_label(recorded, replayed, label, drifted) for label in _labels(recorded, replayed)]
-    return min(findings, key=badness)
+        return min(*findings, _judge_random(recorded, replayed, alpha), key=badness)
+    by_label = {label: _judge_label(recorded, replayed, label, drifted) for label in _labels(recorded, replayed)}
+    findings += allow_other_answers(by_label, recorded, replayed).values()
+    worst, drifts = min(findings, key=badness), tuple(drift for finding in findings for drift in finding.drifts)
+    return worst if drifts == worst.drifts else replace(worst, drifts=drifts)
 
 
 def _labels(recorded: Run, replayed: Run) -> list[str]:
     """An in-place op returns its argument, which is judged once."""
     ours, theirs = recorded.outcome.tensors, replayed.outcome.tensors
-    returned = [(ours.get(label), theirs.get(label)) for label in ("out.0", "out.1") if label in ours]
+    returned = [(ours.get(label), theirs.get(label)) for label in ("out.0", "out.1", "out.2") if label in ours]
     return [
         label
         for label in ours | theirs

@@ -1,21 +1,19 @@
-"""The finding for one tensor of a case, in words."""
+"""The finding for one tensor of a case."""
 
 import math
 from dataclasses import dataclass
 
-import numpy as np
-
 from golden.dtypes import DTYPES
 from golden.geometry import stored_layout, strides_of
-from golden.judge.finding import IDENTICAL, Finding
-from golden.judge.kinds import is_elementwise, is_exact
+from golden.judge import kinds, wording
+from golden.judge.comparison import Comparison, compare
+from golden.judge.finding import IDENTICAL, Drift, Finding
+from golden.judge.precision import SHORTENED, dtype_eps, shortened
 from golden.judge.tolerance import Tolerance
-from golden.judge.values import Comparison, Number, Pair, Side, distance_from
+from golden.judge.values import Pair, Side
 from golden.model import Call, Environment, Outcome, Tensor, Verdict
 from golden.signature import label_text
 from golden.store.source import Source
-
-PLAIN_BOUND = "There is no float64 result for this call, so the bound comes from the values alone."
 
 
 @dataclass
@@ -49,122 +47,92 @@ def _walk(tensor: Tensor) -> list[tuple[int, int]]:
     ]
 
 
-def pair_of(recorded: Run, replayed: Run, label: str, drifted: bool) -> Pair:
-    """Where the inputs had already drifted apart, a reference holds for neither side and no op is exact."""
-    before, name = recorded.side(label), recorded.call.name
-    dtype = DTYPES[before.tensor.dtype]
-    holders = [run for run in (recorded, replayed) if label in run.outcome.references and not drifted]
-    reference = next(
-        (
-            (run.source, run.outcome.references[label])
-            for run in holders
-            if run.outcome.references[label].value.shape == before.tensor.shape
-        ),
-        None,
-    )
-    coarse = [reference[1].precision] if reference else [dtype.name, *recorded.call.modes.autocast.values()]
-    tolerance = Tolerance(
-        dtype,
-        max(DTYPES[name].eps for name in coarse),
-        exact=is_exact(name, label) and not drifted,
-        elementwise=is_elementwise(name) and not drifted,
+def tolerance_of(recorded: Run, replayed: Run, label: str, drifted: bool) -> Tolerance:
+    """Where the inputs had already drifted apart, no op is exact or free of cancellation."""
+    call, tensor = recorded.call, recorded.side(label).tensor
+    eps = dtype_eps(call, recorded.outcome, label, tensor.dtype)
+    modes = [shortened(run.call, run.environment, label) for run in (recorded, replayed)]
+    mode = max(filter(None, modes), key=SHORTENED.__getitem__, default=None) if eps == DTYPES["float32"].eps else None
+    return Tolerance(
+        DTYPES[tensor.dtype],
+        SHORTENED[mode] if mode else eps,
+        exact=kinds.is_exact(call.name, label) and not drifted,
+        elementwise=kinds.is_elementwise(call.name) and not drifted,
+        rounds_once=kinds.rounds_once(call) and not label.startswith("grad."),
         gradient=label.startswith("grad."),
-        terms=reference[1].terms if reference else 1,
+        terms=kinds.terms(call, label, tensor.size),
+        shortened=mode,
     )
-    return Pair(before, replayed.side(label), tolerance, reference)
+
+
+def pair_of(recorded: Run, replayed: Run, label: str, drifted: bool) -> Pair:
+    """Where the inputs had already drifted apart, a reference holds for neither side."""
+    before, tolerance = recorded.side(label), tolerance_of(recorded, replayed, label, drifted)
+    shape = (before.tensor.sample or before.tensor).shape
+    references = [
+        (run.source, reference)
+        for run in (recorded, replayed)
+        if (reference := run.outcome.references.get(label)) and reference.value.shape == shape
+    ]
+    usable = references and not drifted and not tolerance.exact
+    return Pair(before, replayed.side(label), tolerance, references[0] if usable else None)
 
 
 def judge_form(before: Tensor, after: Tensor, what: str, label: str) -> Finding | None:
     if before.dtype != after.dtype:
-        return Finding(
-            Verdict.DIFFERENT,
-            f"{what} was {before.dtype} and is now {after.dtype}",
-            severity=math.inf,
-            symptom="dtype",
-            label=label,
-        )
-    if before.shape != after.shape:
-        reason = f"{what} had shape {list(before.shape)} and now has {list(after.shape)}"
-        return Finding(Verdict.DIFFERENT, reason, severity=math.inf, symptom="shape", label=label)
-    return None
+        reason, symptom = f"{what} was {before.dtype} and is now {after.dtype}", "dtype"
+    elif before.shape != after.shape:
+        reason, symptom = f"{what} had shape {list(before.shape)} and now has {list(after.shape)}", "shape"
+    elif before.names and after.names and before.names != after.names:
+        reason, symptom = f"{what} had dimensions {list(before.names)} and now has {list(after.names)}", "shape"
+    else:
+        return None
+    return Finding(Verdict.DIFFERENT, reason, severity=math.inf, symptom=symptom, label=label)
 
 
 def judge_tensor(recorded: Run, replayed: Run, label: str, drifted: bool) -> Finding:
     before, after = recorded.side(label).tensor, replayed.side(label).tensor
-    if same_values(before, after):
+    if same_values(before, after) and not (before.names and after.names):
         return IDENTICAL
     what = label_text(label, list(recorded.outcome.tensors))
     if changed := judge_form(before, after, what, label):
         return changed
-    if before.blank or after.blank:
-        return Finding(
-            Verdict.DIFFERENT,
-            f"{what} views other elements of its base",
-            severity=math.inf,
-            symptom="shape",
-            label=label,
-        )
-    pair = pair_of(recorded, replayed, label, drifted)
-    found = pair.compare()
-    if not found.changed:
+    if same_values(before, after):
         return IDENTICAL
+    if before.blank or after.blank:
+        reason = f"{what} views other elements of its base"
+        return Finding(Verdict.DIFFERENT, reason, severity=math.inf, symptom="shape", label=label)
+    if (before.sample and before.sample.shape) != (after.sample and after.sample.shape):
+        reason = f"{what} has other bits, and the two recordings do not hold the same sample of it"
+        return Finding(Verdict.SKIPPED, reason, label=label)
+    pair = pair_of(recorded, replayed, label, drifted)
+    found = compare(pair)
+    if found.changed:
+        return _finding(found, pair, what, label, (recorded.environment.device, replayed.environment.device))
+    if not before.sample:
+        return IDENTICAL
+    if _walk(before) == _walk(after):  # rounding would show in the sample too, so this may be a local fault
+        return Finding(Verdict.SKIPPED, f"{what} has other bits, but only outside {wording.sample(pair)}", label=label)
+    reason = f"{what} has another layout, and the same bits in {wording.sample(pair)}"
+    return Finding(Verdict.EQUIVALENT, reason, symptom="rounding", label=label)
+
+
+def _finding(found: Comparison, pair: Pair, what: str, label: str, devices: tuple[str, str]) -> Finding:
+    different = found.off > 0 or found.mean_ratio > 1
     scale = found.magnitude if 0 < found.magnitude < math.inf else math.inf
-    plain = not pair.reference and not pair.tolerance.exact and pair.tolerance.dtype.eps > 0
-    if found.off:
-        share = f" ({found.off / found.size:.0%})" if found.off * 100 >= found.size else ""
-        reason = f"{found.off:,} of {found.size:,} elements of {what} {'is' if found.off == 1 else 'are'} off{share}"
-        reason += f"; NaN or inf does not match in {found.nonfinite:,}" if found.nonfinite else ""
-        details = (
-            *_details(found, pair, recorded.environment.device, replayed.environment.device),
-            *[PLAIN_BOUND] * plain,
-        )
-    else:
-        used = (
-            f"{found.worst.ratio:.0%} of {'a plain bound' if plain else 'its tolerance'}"
-            if found.worst
-            else "only in the sign of zero"
-        )
-        reason, details = f"{what} has other bits, off by at most {found.largest:.3g} ({used})", ()
+    errors = (found.recorded_error / scale, found.replayed_error / scale) if wording.has_wider(pair) else None
+    drift = Drift(
+        label, found.size, found.shift / scale, found.growth / scale, math.sqrt(found.squares) / scale, errors
+    )
     return Finding(
-        Verdict.DIFFERENT if found.off else Verdict.EQUIVALENT,
-        reason,
-        details,
-        found.worst.ratio if found.worst else 0,
-        "nonfinite" if found.nonfinite else "values" if found.off else "rounding",
+        Verdict.DIFFERENT if different else Verdict.EQUIVALENT,
+        wording.reason(found, pair, what),
+        tuple(wording.details(found, pair, *devices)) if different else (),
+        max(found.worst.ratio if found.worst else 0, found.mean_ratio),
+        "nonfinite" if found.nonfinite else "values" if different else "rounding",
         label,
         found.largest,
-        found.shift / scale,
-        (found.recorded_error / scale, found.replayed_error / scale) if pair.reference else None,
+        drift.bias,
+        errors,
+        (drift,) if not different and math.isfinite(scale + drift.noise) else (),
     )
-
-
-def _number(value: Number, eps: float) -> str:
-    return f"{value:.{2 - math.floor(math.log10(eps))}g}" if eps else str(value)
-
-
-def _details(found: Comparison, pair: Pair, recorded_on: str, replayed_on: str) -> list[str]:
-    worst, dtype = found.worst, pair.tolerance.dtype
-    assert worst
-    rows = [("", "value", "" if worst.exact is None else "distance from float64")]
-    for name, value in ((f"recorded ({recorded_on})", worst.recorded), (f"replayed ({replayed_on})", worst.replayed)):
-        with np.errstate(all="ignore"):
-            away = (
-                ""
-                if worst.exact is None
-                else f"{distance_from(np.array(value), np.array(worst.exact), dtype.largest):.3g}"
-            )
-        rows.append((name, _number(value, dtype.eps), away))
-    if worst.exact is not None:
-        rows.append(("float64", _number(worst.exact, dtype.eps), ""))
-    widths = [max(len(row[column]) for row in rows) for column in (0, 1)]
-    lines = [
-        f"worst at {list(worst.index)}: off by {worst.distance:.4g}, allowed {worst.allowed:.3g}",
-        "",
-        *(f"  {name:<{widths[0]}}    {value:>{widths[1]}}    {away}".rstrip() for name, value, away in rows),
-        "",
-    ]
-    closer, side = max((found.recorded_closer, "recorded"), (found.replayed_closer, "replayed"))
-    if closer:
-        share = f"all {closer:,}" if closer == found.off else f"{closer:,} of the {found.off:,}"
-        lines.append(f"The {side} side is closer to float64{f' in {share}' if found.off > 1 else ''}.")
-    return lines
