@@ -65,7 +65,7 @@ def main() -> int:
         runner, cases = suite(Path(folder))
         for number, case in enumerate(cases):
             call = case.call
-            if options.k not in case.id or not runner.run(call, seed=0).outcome.tensors:
+            if options.k not in case.id or not runner.run(call, seed=0).drew:
                 continue
             rows.add(row_of(call))
             sides = ["torch"] * (1 + options.seeds) + ["NumPy"] * options.numpy_seeds * is_textbook(call)

@@ -4,7 +4,7 @@ import math
 
 from golden.fingerprint.format import Fingerprint, Rate
 from golden.model import Call
-from golden_replay.samplers import Row, row_of, switch_of
+from golden_replay.samplers import DROPOUT_INSIDE, Row, row_of
 from golden_replay.sampling.probe import Probe
 from golden_replay.sampling.units import Units, add_counts
 from golden_replay.sampling.whole import WholeCalls
@@ -23,7 +23,7 @@ RESIZED = "errors when the call is resized"
 def draw(call: Call, probe: Probe, draws: int, seed: int, soak: int = 0) -> Fingerprint:
     if row := row_of(call):
         return draw_units(probe, row, draws, seed, soak)
-    return draw_whole(probe, max(draws, soak), seed, network=switch_of(call) is not None)
+    return draw_whole(probe, max(draws, soak), seed, network=call.name in DROPOUT_INSIDE)
 
 
 def draw_units(probe: Probe, row: Row, draws: int, seed: int, soak: int = 0) -> Fingerprint:
@@ -73,4 +73,5 @@ def _bulk_calls(units: Units, draws: int) -> int:
 
 def _further_calls(work: int, draws: int) -> int:
     """An eighth more draws, in enough calls to show what happens at one position."""
-    return max(1, draws // (8 * max(work, SMALL)), min(ENOUGH_CALLS, draws // work))
+    calls = min(draws // (8 * max(work, 128)), max(SMALL, draws >> 12))
+    return max(1, calls, min(ENOUGH_CALLS, draws // work))

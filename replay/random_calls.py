@@ -1,5 +1,6 @@
 """Runs a random case: once from a seed, for its digests and exact rules, and many times, for its fingerprint."""
 
+import time
 from collections.abc import Iterator
 from functools import partial
 
@@ -11,6 +12,7 @@ from torch.utils._pytree import tree_map_only
 
 from golden.errors import GoldenError
 from golden.fingerprint.format import encode
+from golden.judge.distribution import same_draws
 from golden.model import Call, Case, Outcome
 from golden_recorder.outcomes import failure
 from golden_recorder.tensors import rebuild
@@ -51,11 +53,14 @@ class RandomCalls:
         broken = tuple(self._broken(call, run))
         del run  # a soak's tensor is large
         is_suite = call.raises is not None or not call.source
-        default = SUITE_DRAWS if is_suite and golden is None else DRAWS
-        drawn = self._drawn(call.stand_in or call, default)
+        # A replay that gives other draws may be accepted as the new golden, which must not weaken it.
+        thorough = is_suite and (golden is None or not same_draws(golden, outcome))
+        drawn = self._drawn(call.stand_in or call, SUITE_DRAWS if thorough else DRAWS)
+        if drawn.raised:
+            return Outcome(error=drawn.raised.message) if golden else Outcome(skipped=drawn.raised.message)
         if drawn.error:
             return drawn
-        return replace(outcome, broken=broken, fingerprint=drawn.fingerprint, notes=outcome.notes + drawn.notes)
+        return replace(outcome, broken=broken, fingerprint=drawn.fingerprint, micros=outcome.micros + drawn.micros)
 
     def _drawn(self, call: Call, default: int) -> Outcome:
         """The fingerprint, or why there is none. It depends on the call alone, so no order or shard changes it."""
@@ -63,17 +68,18 @@ class RandomCalls:
         soak = call.draws if call.draws and call.draws > SUITE_DRAWS else 0
         draws = max(call.draws, self.draws or 0) if call.draws and not soak else self.draws or default
         key = msgspec.json.encode(bare), draws
-        if key not in self.drawn:
-            seed = _seed(msgspec.json.encode((call.op, call.args, [tensor.contents for tensor in call.tensors])))
-            try:
-                blob = encode(draw(bare, probe_of(self.runner, bare), draws, seed, soak))
-                self.drawn[key] = Outcome(fingerprint=self.runner.journal.put(blob))
-            except GoldenError:
-                raise
-            except Exception as error:
-                found = failure(error, self.runner.device, "when drawn from repeatedly: ")
-                self.drawn[key] = Outcome(notes=(found.raised.message,)) if found.raised else found
-        return self.drawn[key]
+        if key in self.drawn:
+            return self.drawn[key]
+        began = time.perf_counter()
+        seed = _seed(msgspec.json.encode((call.op, call.args, [tensor.contents for tensor in call.tensors])))
+        try:
+            blob = encode(draw(bare, probe_of(self.runner, bare), draws, seed, soak))
+            self.drawn[key] = Outcome(fingerprint=self.runner.journal.put(blob))
+        except GoldenError:
+            raise
+        except Exception as error:
+            self.drawn[key] = failure(error, self.runner.device, "it raises when it is called repeatedly: ")
+        return replace(self.drawn[key], micros=int((time.perf_counter() - began) * 1e6))
 
     def _broken(self, call: Call, run: Run) -> Iterator[str]:
         """The exact rules that the seeded run breaks, on the case's own input and parameters."""

@@ -92,26 +92,15 @@ DROPOUT_INSIDE = {
 }
 
 
-def _is_torch(call: Call) -> bool:
-    """A custom op that shares a name with one of torch's need not share its meaning."""
-    return call.op.startswith("torch.") and (
-        call.op.startswith("torch.ops.aten.") or not call.op.startswith("torch.ops.")
-    )
-
-
 def row_of(call: Call) -> Row | None:
-    row = SAMPLERS.get(call.name) if _is_torch(call) else None
+    row = SAMPLERS.get(call.name)
     complex_mask = row and row.neutral and any(tensor.dtype.startswith("complex") for tensor in call.tensors)
     return None if complex_mask else row
 
 
-def switch_of(call: Call) -> Switch | None:
-    return DROPOUT_INSIDE.get(call.name) if _is_torch(call) or call.name.startswith("npu_") else None
-
-
 def twin(call: Call) -> Call | None:
     """The call with its inner dropout off, so that its arithmetic is compared value by value."""
-    switch = switch_of(call)
+    switch = DROPOUT_INSIDE.get(call.name)
     if switch is None:
         return None
     plain = replace(call, random=False, stand_in=None, draws=None)

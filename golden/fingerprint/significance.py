@@ -30,7 +30,7 @@ def log_fisher(hits: int, trials: int, other_hits: int, other_trials: int) -> fl
     margins = sum(math.lgamma(n + 1) for n in (a + b, c + d, a + c, b + d))
     log_mass = margins - sum(math.lgamma(n + 1) for n in (a, b, c, d, a + b + c + d))
     # The hypergeometric terms fall ever faster, so a geometric series bounds their sum.
-    return min(0.0, log_mass - math.log1p(-b * c / ((a + 1) * (d + 1))))
+    return min(0.0, log_mass + math.log((a + 1) * (d + 1) / ((a + 1) * (d + 1) - b * c)))
 
 
 def strongest_excess(

@@ -36,8 +36,8 @@ class Law:
 
     def distances(self, pair: Pair) -> list[float]:
         """Each side's Kolmogorov-Smirnov distance from this law."""
-        expected = self.distribution.cdf(pair.pooled.ends()[1].astype(np.float64))
-        return [float(np.nanmax(np.abs(np.cumsum(counts) / counts.sum() - expected))) for counts in pair.counts]
+        expected = np.nan_to_num(self.distribution.cdf(pair.pooled.ends()[1].astype(np.float64)), nan=1.0)
+        return [float(np.abs(np.cumsum(counts) / counts.sum() - expected).max()) for counts in pair.counts]
 
     def chance(self, change: Change) -> float | None:
         """The rate that this law gives to what changed. None where it says nothing about that view."""
@@ -58,4 +58,8 @@ class Law:
 
 
 def law_of(textbook: Textbook | None) -> Law | None:
-    return Law(textbook) if textbook and ARITY.get(textbook.name) == len(textbook.args) else None
+    """None where there is none, as for a normal with a deviation of zero."""
+    if textbook is None or ARITY.get(textbook.name) != len(textbook.args):
+        return None
+    law = Law(textbook)
+    return None if np.isnan(law.distribution.support()).any() else law

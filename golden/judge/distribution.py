@@ -1,63 +1,59 @@
 """Judges a random case by its exact rules and its fingerprint, from the two recordings alone."""
 
 import math
-from collections import OrderedDict
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
 
 import numpy as np
 from msgspec.structs import replace
 
 from golden.fingerprint import power, wording
-from golden.fingerprint.format import Fingerprint, decode
+from golden.fingerprint.format import Fingerprint, Rate, decode
 from golden.fingerprint.significance import Comparison
-from golden.judge.finding import Finding
+from golden.judge.finding import IDENTICAL, Finding
 from golden.model import Outcome, Verdict
 
+T = TypeVar("T")
 Read = Callable[[str], np.ndarray]
 
 SYMPTOM = "distribution"
 REMEMBERED = 4096
 
 
-class Compared(NamedTuple):
-    finding: Finding  # `equivalent` where nothing changed
-    rated: frozenset[str]  # rules that the recorded fingerprint breaks, so that only their rate counts
-    counted: frozenset[str]  # every rule that it counts
+# Thousands of a program's calls share one fingerprint. Digests are the keys, so no file is held open.
+_memory: dict[Hashable, Any] = {}
 
 
-# Thousands of a program's calls share one fingerprint.
-_compared: OrderedDict[tuple[str, str, float, bool], Compared] = OrderedDict()
+def same_draws(one: Outcome, other: Outcome) -> bool:
+    ours, theirs = ({label: tensor.contents for label, tensor in side.tensors.items()} for side in (one, other))
+    return ours == theirs
 
 
 def judge_draws(recorded: Outcome, replayed: Outcome, read: Read, *, alpha: float, same_kind: bool) -> Finding:
     """`alpha` is the chance of a false alarm that this case may take."""
-    same_bits = _bits(recorded) == _bits(replayed)
-    compared = Compared(_unjudged(recorded, replayed), frozenset(), frozenset())
-    if recorded.fingerprint and replayed.fingerprint:
-        key = recorded.fingerprint, replayed.fingerprint, alpha, same_kind
-        if key not in _compared:
-            _compared[key] = _compare(decode(read(key[0])), decode(read(key[1])), alpha, same_kind)
-            if len(_compared) > REMEMBERED:
-                _compared.popitem(last=False)
-        compared = _compared[key]
-    finding = compared.finding
+    if not (recorded.fingerprint and replayed.fingerprint):
+        if not any(tensor.size for side in (recorded, replayed) for tensor in side.tensors.values()):
+            return IDENTICAL
+        return Finding(Verdict.SKIPPED, f"the {'replay' if recorded.fingerprint else 'recording'} has no fingerprint")
+    key = recorded.fingerprint, replayed.fingerprint, alpha, same_kind
+    finding = _remembered(key, lambda: judge_fingerprints(decode(read(key[0])), decode(read(key[1])), alpha, same_kind))
     if finding.verdict is Verdict.DIFFERENT:
         return finding
-    # A rule that the fingerprint counts may hold in one run by luck, so only the others can be seen to be mended.
-    changed = [f"now has {rule}" for rule in replayed.broken if rule not in {*recorded.broken, *compared.rated}]
-    changed += [
-        f"no longer has {rule}" for rule in recorded.broken if rule not in {*replayed.broken, *compared.counted}
-    ]
+    counted = _rules(recorded, read)
+    # Where the recording breaks a rule only its rate counts, and such a rule may hold in one run by luck.
+    known = {*recorded.broken, *(name for name, rate in counted.items() if rate.hits)}
+    changed = [f"now has {rule}" for rule in replayed.broken if rule not in known]
+    changed += [f"no longer has {rule}" for rule in recorded.broken if rule not in {*replayed.broken, *counted}]
     if changed:
         return Finding(Verdict.DIFFERENT, f"the seeded run {changed[0]}", tuple(changed[1:]), 1.0, SYMPTOM)
     if finding.verdict is not Verdict.EQUIVALENT:
         return finding
-    if same_bits:
+    if same_draws(recorded, replayed):
         return replace(finding, verdict=Verdict.IDENTICAL, reason=f"same draws and distribution; {finding.reason}")
     return replace(finding, reason=f"same distribution from other draws; {finding.reason}")
 
 
+@np.errstate(all="ignore")  # margins and laws meet infinities
 def judge_fingerprints(recorded: Fingerprint, replayed: Fingerprint, alpha: float, same_kind: bool = True) -> Finding:
     """`different` with the evidence, `equivalent` with what could have been seen, or `skipped`."""
     comparison = Comparison(recorded, replayed, alpha, same_kind)
@@ -74,7 +70,7 @@ def judge_fingerprints(recorded: Fingerprint, replayed: Fingerprint, alpha: floa
 
 def broken_rules(outcome: Outcome, read: Read) -> list[str]:
     """The exact rules that a recording breaks by itself, such as "zeros: 3 in 16.8M"."""
-    rules = decode(read(outcome.fingerprint)).rules if outcome.fingerprint else {}
+    rules = _rules(outcome, read)
     counted = {name: f"{name}: {wording.count(rate)}" for name, rate in rules.items() if rate.exact and rate.hits}
     return [*counted.values(), *(rule for rule in outcome.broken if rule not in counted)]
 
@@ -102,18 +98,14 @@ def value_histograms(
     return np.append(lowest, end), pair.counts[0][finite], pair.counts[1][finite]
 
 
-def _bits(outcome: Outcome) -> dict[str, tuple[object, ...]]:
-    return {label: tensor.contents for label, tensor in outcome.tensors.items()}
+def _rules(outcome: Outcome, read: Read) -> dict[str, Rate]:
+    digest = outcome.fingerprint
+    return _remembered(digest, lambda: decode(read(digest)).rules) if digest else {}
 
 
-def _compare(recorded: Fingerprint, replayed: Fingerprint, alpha: float, same_kind: bool) -> Compared:
-    rated = frozenset(name for name, rate in recorded.rules.items() if rate.hits)
-    return Compared(judge_fingerprints(recorded, replayed, alpha, same_kind), rated, frozenset(recorded.rules))
-
-
-def _unjudged(recorded: Outcome, replayed: Outcome) -> Finding:
-    """The finding where a side has no fingerprint."""
-    if recorded.tensors and not any(tensor.size for tensor in recorded.tensors.values()):
-        return Finding(Verdict.EQUIVALENT, "there are no values")
-    side, outcome = ("replay", replayed) if recorded.fingerprint else ("recording", recorded)
-    return Finding(Verdict.SKIPPED, f"the {side} has no fingerprint", outcome.notes)
+def _remembered(key: Hashable, compute: Callable[[], T]) -> T:
+    if key not in _memory:
+        if len(_memory) >= REMEMBERED:
+            _memory.clear()
+        _memory[key] = compute()
+    return _memory[key]

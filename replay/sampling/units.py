@@ -31,7 +31,7 @@ class Units:
     """With `on_device` no draw leaves the device: only its rules can then be counted."""
 
     def __init__(self, probe: Probe, row: Row, on_device: bool = False) -> None:
-        args, kwargs = tree_map_only(Tensor, Tensor.detach, (probe.args, probe.kwargs))
+        args, kwargs = _apart((probe.args, probe.kwargs))
         self.probe, self.row, self.on_device = replace(probe, args=args, kwargs=kwargs), row, on_device
         if row.neutral is not None:
             self.probe.tensors[0].fill_(row.neutral)
@@ -128,6 +128,18 @@ class Units:
         return Tally(
             units.numel(), strides, parameters, bins=bins, overlap=sampler.overlap, relative=relative, absolute=absolute
         )
+
+
+def _apart(arguments: Any) -> Any:
+    """With no graph and no shared memory, so that in `p.bernoulli_(p)` a draw does not become the next call's p."""
+    addresses = set()
+
+    def own(tensor: Tensor) -> Tensor:
+        shared = tensor.data_ptr() in addresses
+        addresses.add(tensor.data_ptr())
+        return tensor.detach().clone() if shared else tensor.detach()
+
+    return tree_map_only(Tensor, own, arguments)
 
 
 def _rows(x: Tensor) -> np.ndarray:
