@@ -150,8 +150,8 @@ class Reference(Record, frozen=True):
 
     value: Tensor
     sensitivity: Tensor  # how far each value moves per unit of relative change in the inputs
-    terms: int  # how many inputs feed one output
-    precision: str  # the coarsest dtype that the result passes through
+    terms: int = 1  # unused
+    precision: str = "float64"  # unused
 
 
 class Outcome(Record, frozen=True):
