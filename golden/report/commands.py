@@ -5,6 +5,7 @@ import shlex
 from golden.model import Verdict
 from golden.report.model import Report, Result
 from golden.report.text import one_line
+from golden.store.edit import shows_what_is_gone
 
 CAPTIONS = {"repro": "Reproduce it", "accept": "If it is intended"}
 _REPRODUCIBLE = (Verdict.ERROR, Verdict.DIFFERENT, Verdict.EQUIVALENT)
@@ -25,8 +26,7 @@ def _path(name: str) -> str:
 def _acceptable(part: Report, result: Result) -> bool:
     if part.accept_refusal or result.verdict in (Verdict.ERROR, Verdict.SKIPPED):
         return False
-    # Only a complete new recording shows that a case is gone.
-    return result.verdict is not Verdict.MISSING or not (part.is_replay or part.replayed.header.incomplete)
+    return result.verdict is not Verdict.MISSING or shows_what_is_gone(part.recorded.header, part.replayed.header)
 
 
 def commands(report: Report, result: Result) -> dict[str, str]:

@@ -1,5 +1,6 @@
 """Adds to a report what needs its recordings open. Each part has a fixed budget, however many cases fail."""
 
+from golden.errors import GoldenError
 from golden.report.model import Report
 from golden.store.reader import Recording
 
@@ -14,7 +15,19 @@ def gather(report: Report, recorded: Recording, replayed: Recording, pictures: b
         from golden.report.traits import what_sets_apart
 
         report.apart.update(what_sets_apart(report, recorded, replayed))
+        report.accept_refusal = _refusal(recorded, replayed)
     if report.failures and pictures:
         from golden.report.pictures import pictures_of
 
         report.pictures = pictures_of(report, recorded, replayed)
+
+
+def _refusal(recorded: Recording, replayed: Recording) -> str:
+    """So that the report offers no command that would fail."""
+    from golden.store.edit import check_acceptable
+
+    try:
+        check_acceptable(recorded, replayed)
+    except GoldenError as error:
+        return str(error)
+    return ""

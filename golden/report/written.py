@@ -15,7 +15,7 @@ _MOST_LINES = 20
 def recorded_summary(path: Path) -> tuple[list[str], bool]:
     """The lines, and whether all is well."""
     remarks: Counter[str] = Counter()
-    errors, totals, notes = [], [], []
+    errors, totals, notes = [], [], list[str]()
     with Recording(path) as whole:
         incomplete, files = whole.header.incomplete, member_paths(path, whole.header.members)
     for file in files.values():
@@ -49,6 +49,11 @@ def _remarks(recording: Recording, case: Case) -> Iterator[str]:
         yield f"skipped: {outcome.skipped}"
     if outcome.stable is False:
         yield f"{case.call.op} disagrees with itself from run to run, and is judged by tolerance"
+    if outcome.references and recording.header.kind == "suite":
+        from golden.report.bias import far_from_float64
+
+        if far := far_from_float64(recording, case):
+            yield f"{case.id}: {far}"
     if outcome.fingerprint:
         from golden.judge.distribution import broken_rules
 
@@ -60,7 +65,7 @@ def _off_reference(recording: Recording, case: Case) -> str | None:
     from golden.judge.pairing import run_of
 
     finding = off_its_reference(run_of(recording, case))
-    return finding and "\n  ".join([finding.reason, *finding.details])
+    return "\n  ".join([finding.reason, *finding.details]) if finding else None
 
 
 def _at_most(lines: Sequence[str]) -> list[str]:
