@@ -3,7 +3,6 @@
 import json
 import math
 from collections.abc import Iterator
-from pathlib import Path
 
 import msgspec
 
@@ -53,7 +52,7 @@ def render(report: Report) -> Iterator[str]:
         "counts": report.counts,
         "failed": len(report.failures),
         "recorded": report.recorded.name,
-        "replayed": report.replayed.name,
+        "replayed": report.replayed_name,
         "policy": report.policy_text,
         "problems": report.problems,
         "notes": report.notes,
@@ -71,9 +70,3 @@ def render(report: Report) -> Iterator[str]:
     for index, result in enumerate(report.results):
         yield (",\n" if index else "\n") + _encode(_case(report, result))
     yield "\n]}\n"
-
-
-def write_json(report: Report, path: Path) -> None:
-    from golden.report.files import WRITERS
-
-    WRITERS["json"](report, path)

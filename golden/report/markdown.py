@@ -40,7 +40,7 @@ def _row(group: Group) -> str:
     cells = [
         f"{len(group.results):,}",
         group.kind.verdict.value,
-        _cell(group.kind.op),
+        _cell(group.subject),
         summary.symptom_text(group),
         ", ".join(map(_cell, group.apart)),
         _cell(group.results[0].title),
@@ -54,7 +54,7 @@ def _paragraphs(report: Report) -> Iterator[str]:
         f"{len(report.failures):,} of {counted(len(report.results), 'case')} failed" if report.failures else "failed"
     )
     yield f"### golden: {'passed' if report.ok else failed}"
-    yield f"{_code(report.recorded.name)} against {_code(report.replayed.name)}. {tally(report.counts)}."
+    yield f"{_code(report.recorded.name)} against {_code(report.replayed_name)}. {tally(report.counts)}."
     yield f"Policy: {report.policy_text}."
     if report.problems:
         yield _block(map(one_line, report.problems))

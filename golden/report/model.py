@@ -20,7 +20,7 @@ class Kind(NamedTuple):
     """What the failures of one group share."""
 
     verdict: Verdict
-    op: str
+    op: str  # empty for the ops that a device lacks, which form one group
     symptom: str
     drifted: bool
 
@@ -53,7 +53,8 @@ class Result(Record, frozen=True):
 
     @property
     def kind(self) -> Kind:
-        return Kind(self.finding.verdict, self.op, self.finding.symptom, self.drifted)
+        symptom = self.finding.symptom
+        return Kind(self.finding.verdict, "" if symptom == "unimplemented" else self.op, symptom, self.drifted)
 
     @property
     def verdict(self) -> Verdict:
@@ -69,6 +70,11 @@ class Group:
     kind: Kind
     results: list[Result]  # worst first
     apart: tuple[str, ...]  # what sets them apart from the op's cases that pass, such as "only float16"
+
+    @property
+    def subject(self) -> str:
+        ops = [self.kind.op] if self.kind.op else list(dict.fromkeys(result.op for result in self.results))
+        return ops[0] if len(ops) == 1 else f"{len(ops):,} ops"
 
 
 class FirstNonfinite(Record, frozen=True):
@@ -123,8 +129,8 @@ class Report:
         first, parts = next(iter(reports.values())), reports.items()
         stale = [rule for rule in first.stale_rules if all(rule in part.stale_rules for _, part in parts)]
         return cls(
-            Side(_names([part.recorded for _, part in parts]), first.recorded.header),
-            Side(_names([part.replayed for _, part in parts]), first.replayed.header),
+            Side(_names([part.recorded.name for _, part in parts]), first.recorded.header),
+            Side(_names([part.replayed_name for _, part in parts]), first.replayed.header),
             [replace(result, member=name) for name, part in parts for result in part.results],
             first.policy,
             first.selection,
@@ -142,6 +148,10 @@ class Report:
     @property
     def parts(self) -> list["Report"]:
         return list(self.members.values()) or [self]
+
+    @property
+    def replayed_name(self) -> str:
+        return self.results_path or self.replayed.name
 
     @property
     def ok(self) -> bool:
@@ -210,8 +220,8 @@ class Report:
         return render(self)
 
 
-def _names(sides: list[Side]) -> str:
-    return sides[0].name + (f" and {len(sides) - 1:,} more" if len(sides) > 1 else "")
+def _names(names: list[str]) -> str:
+    return names[0] + (f" and {len(set(names)) - 1:,} more" if len(set(names)) > 1 else "")
 
 
 def _shared_traits(reports: dict[str, Report]) -> dict[Kind, tuple[str, ...]]:
@@ -224,5 +234,5 @@ def _shared_traits(reports: dict[str, Report]) -> dict[Kind, tuple[str, ...]]:
     for kind, members in found.items():
         traits = [trait for trait in next(iter(members.values())) if all(trait in each for each in members.values())]
         few = len(members) < len(reports) and len(members) <= 4
-        shared[kind] = (*traits, *[f"only {', '.join(members)}"] * few)
+        shared[kind] = (*traits, *[f"only {', '.join(name or 'the main process' for name in members)}"] * few)
     return shared

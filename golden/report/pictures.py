@@ -1,30 +1,31 @@
 """The numbers behind a failing case's three pictures, small enough to put thousands into one page."""
 
+import dataclasses
 import math
 from collections.abc import Iterator
 from itertools import islice, zip_longest
 
 import numpy as np
+from msgspec.structs import replace
 
-from golden.fingerprint.histogram import Histogram
-from golden.judge.distribution import value_histograms
+from golden.judge.expected import off_its_reference
 from golden.judge.pairing import run_of
 from golden.judge.tensors import Run, judge_form, pair_of
 from golden.judge.values import Block, Pair
+from golden.recipes import sample_positions
 from golden.report.model import Report, Result
+from golden.report.overlay import Picture, Spread, overlay, overlay_of_draws
 from golden.signature import label_text
 from golden.store.reader import Recording
-
-Picture = dict[str, object]
 
 MOST_CASES = 2000
 MOST_ELEMENTS = 1 << 27  # in all, beyond the first tensor
 ROWS, COLUMNS = 32, 64
-BARS = 60
 STEPS = 4  # bins of the error histogram to a decade
 _DECADES = 45  # on either side of the tolerance
 # A cell of the map is "." for no element, 0 for the same values, 1 within tolerance, then these, and last NaN or inf.
 _LEVELS = np.array([0, 1, 10, 1000, np.finfo(np.float64).max])
+_NOTHING = ord(".") - ord("0")
 
 
 def pictures_of(report: Report, recorded: Recording, replayed: Recording) -> dict[str, Picture]:
@@ -32,22 +33,29 @@ def pictures_of(report: Report, recorded: Recording, replayed: Recording) -> dic
     room = MOST_ELEMENTS
     for result in islice(_in_turns(report), MOST_CASES):
         before, after = run_of(recorded, recorded[result.id]), run_of(replayed, replayed[result.id])
+        if off_its_reference(after):
+            before = dataclasses.replace(after, outcome=replace(after.outcome, tensors=after.outcome.expected))
         with np.errstate(all="ignore"):
             if before.call.random:
-                found[result.id] = _draws(before, after)
+                found[result.id] = overlay_of_draws(before, after)
             elif (pair := _pair(before, after, result)) and (size := pair.recorded.tensor.size):
                 if found and size > room:
                     continue
                 room -= size if found else 0
                 what = label_text(str(result.finding.label), list(before.outcome.tensors))
-                found[result.id] = {"what": what, **_tensor(pair)}
+                found[result.id] = {"what": "a sample of " * bool(pair.whole.sample) + what, **_tensor(pair)}
     return found
 
 
 def _in_turns(report: Report) -> Iterator[Result]:
     """Every group's worst case, then every group's second, so that one large group does not use up the budget."""
-    groups = [group.results for group in report.groups if group.kind.symptom not in ("", "error", "exception")]
-    return (result for turn in zip_longest(*groups) for result in turn if result)
+    groups = [group.results for group in report.groups]
+    return (result for turn in zip_longest(*groups) for result in turn if result and is_drawn(result))
+
+
+def is_drawn(result: Result) -> bool:
+    """Whether it fails by its values, and not by an exception, a shape or the like."""
+    return result.failed and (result.finding.largest is not None or result.finding.symptom == "distribution")
 
 
 def _pair(before: Run, after: Run, result: Result) -> Pair | None:
@@ -62,7 +70,7 @@ def _pair(before: Run, after: Run, result: Result) -> Pair | None:
 
 def _tensor(pair: Pair) -> Picture:
     exact = pair.tolerance.exact or not pair.tolerance.dtype.eps  # then errors are drawn in the values' own unit
-    errors, grid, sides = _Errors(), _Map(pair), (_Spread(), _Spread())
+    errors, grid, sides = _Errors(), _Map(pair), (Spread(), Spread())
     for block in pair.blocks():
         places = np.flatnonzero(block.distance)
         ratios = _ratios(block, places, exact)
@@ -72,7 +80,7 @@ def _tensor(pair: Pair) -> Picture:
         sides[0].add(block.recorded)
         sides[1].add(block.replayed)
     unit = "magnitude" if pair.tolerance.dtype.is_complex else "value"
-    return {"errors": errors.picture(exact), "map": grid.picture(), "values": _overlay(*sides, unit)}
+    return {"errors": errors.picture(exact), "map": grid.picture(), "values": overlay(*sides, unit)}
 
 
 def _ratios(block: Block, places: np.ndarray, exact: bool) -> np.ndarray:
@@ -112,7 +120,8 @@ class _Map:
     """The tensor as a table, with its last dimension across. Each cell shows the worst element that it covers."""
 
     def __init__(self, pair: Pair) -> None:
-        self.shape, self.order, size = pair.recorded.tensor.shape, pair.order, pair.recorded.tensor.size
+        self.shape, self.order, size = pair.whole.shape, pair.order, pair.whole.size
+        self.sampled = sample_positions(size, pair.whole.sample.size) if pair.whole.sample else None
         long = [length for length in self.shape if length > 1]
         self.wrapped = len(long) < 2
         self.width = long[-1] if not self.wrapped else min(size, COLUMNS * math.ceil(size / (ROWS * COLUMNS)))
@@ -120,11 +129,14 @@ class _Map:
         self.down, self.across = math.ceil(self.height / ROWS), math.ceil(self.width / COLUMNS)
         self.cells = np.zeros((math.ceil(self.height / self.down), math.ceil(self.width / self.across)), np.int8)
         if self.wrapped:
-            self.cells.flat[math.ceil(size / self.across) :] = ord(".") - ord("0")
+            self.cells.flat[math.ceil(size / self.across) :] = _NOTHING
+        if self.sampled is not None:
+            self.cells[...] = _NOTHING
+            self.add(np.arange(len(self.sampled)), np.zeros(len(self.sampled)))
 
     def add(self, walked: np.ndarray, levels: np.ndarray) -> None:
         """`walked` counts elements in the order of their memory."""
-        flat = walked
+        flat = walked if self.sampled is None else self.sampled[walked].astype(np.int64)
         if self.order != tuple(sorted(self.order)):
             indices = np.unravel_index(walked, [self.shape[dim] for dim in self.order])
             flat = np.ravel_multi_index([indices[self.order.index(dim)] for dim in range(len(self.shape))], self.shape)
@@ -141,81 +153,3 @@ class _Map:
             "columns": self.cells.shape[1],
             "levels": (self.cells + ord("0")).tobytes().decode(),
         }
-
-
-class _Spread:
-    """One side's values. Their range is not known until the last block, so they go into bins that need none."""
-
-    def __init__(self) -> None:
-        self.histogram: Histogram | None = None
-        self.low, self.high, self.nonfinite = math.inf, -math.inf, 0
-
-    def add(self, values: np.ndarray) -> None:
-        values = np.abs(values) if np.iscomplexobj(values) else values
-        finite = values[np.isfinite(values)].astype(np.float64)
-        self.nonfinite += len(values) - len(finite)
-        if len(finite):
-            self.low, self.high = min(self.low, float(finite.min())), max(self.high, float(finite.max()))
-            part = Histogram.of(finite, 8192)
-            self.histogram = self.histogram.merged(part, 8192) if self.histogram else part
-
-    def bins(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each bin's middle, and its count."""
-        if self.histogram is None:
-            return np.empty(0), np.empty(0)
-        lowest, highest = self.histogram.ends()
-        return (lowest / 2 + highest / 2).clip(self.low, self.high), self.histogram.counts
-
-
-def _overlay(recorded: _Spread, replayed: _Spread, unit: str) -> Picture | None:
-    sides = recorded.bins(), replayed.bins()
-    values, weights = (np.concatenate(parts) for parts in zip(*sides, strict=True))
-    if not len(values):
-        return None
-    axis = _Axis(values, weights)
-    counts = [np.histogram(axis.place(middles), axis.edges, weights=counts)[0] for middles, counts in sides]
-    return axis.picture(counts, unit) | {"nonfinite": (recorded.nonfinite, replayed.nonfinite)}
-
-
-def _draws(before: Run, after: Run) -> Picture:
-    def read(digest: str) -> np.ndarray:
-        return (before if digest == before.outcome.fingerprint else after).source.read(digest)
-
-    found = value_histograms(before.outcome, after.outcome, read)
-    if found is None:
-        return {}
-    edges, *sides = found
-    whole = bool((edges == np.round(edges)).all())
-    axis = _Axis(edges[:-1] if whole else edges, np.append(sides[0] + sides[1], [] if whole else [0]))
-    # A fingerprint's bins are uneven and wider than ours in the tails, so each is spread evenly over its width.
-    places = axis.place(edges)
-    if axis.whole:
-        counts = [np.histogram(edges[:-1], axis.edges, weights=side)[0] for side in sides]
-    else:
-        counts = [np.diff(np.interp(axis.edges, places, np.append(0, np.cumsum(side)))) for side in sides]
-    return {"what": "the draws", "values": axis.picture(counts, "value")}
-
-
-class _Axis:
-    """Even bins; or, where a few values lie far out, bins that are even near the bulk and logarithmic beyond."""
-
-    def __init__(self, values: np.ndarray, weights: np.ndarray) -> None:
-        order = np.argsort(np.abs(values))
-        sizes, running = np.abs(values)[order], np.cumsum(weights[order] * (values[order] != 0))
-        typical = float(sizes[np.searchsorted(running, running[-1] / 2)])
-        self.bend = max(typical, float(sizes[-1]) * 1e-300) if sizes[-1] > 50 * typical > 0 or sizes[-1] > 1e300 else 0
-        low, high = self.place(np.array([values.min(), values.max()])).tolist()
-        self.whole = not self.bend and high - low < BARS and high < 1e15 and bool((values == np.round(values)).all())
-        if self.whole:
-            self.edges = np.arange(low - 0.5, high + 1)
-        else:
-            margin = max(abs(low) * 1e-12, 1e-300) if high > low else abs(low) / 8
-            self.edges = np.linspace(low - margin, high + margin, BARS + 1)
-
-    def place(self, values: np.ndarray) -> np.ndarray:
-        return np.arcsinh(values / self.bend) if self.bend else values
-
-    def picture(self, counts: list[np.ndarray], unit: str) -> Picture:
-        recorded, replayed = ([float(f"{count:.4g}") if count % 1 else int(count) for count in s] for s in counts)
-        ends = {"low": float(self.edges[0]), "high": float(self.edges[-1]), "bend": self.bend}
-        return {**ends, "unit": unit, "whole": self.whole, "recorded": recorded, "replayed": replayed}

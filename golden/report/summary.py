@@ -21,6 +21,8 @@ _SYMPTOMS = {
     "side-effect": "side effect changed",
     "distribution": "distribution changed",
     "error": "it no longer runs",
+    "unimplemented": "not implemented here",
+    "answer": "another valid answer",
 }
 
 
@@ -28,6 +30,7 @@ class Section(NamedTuple):
     title: str
     lines: list[str]
     case: str = ""  # the title of the case that it points to
+    is_commands: bool = False
 
 
 def symptom_text(group: Group) -> str:
@@ -58,16 +61,32 @@ def leads(report: Report) -> Iterator[Section]:
 
 
 def remarks(report: Report) -> Iterator[Section]:
-    """What passed with a reservation, or was not judged."""
+    """What could not run or be judged, and what passed with a reservation."""
     excuses = Counter(result.excuse for result in report.results if result.excuse)
     skips = Counter(result.reason for result in report.results if result.finding.verdict is Verdict.SKIPPED)
+    lacking = Counter(result.op for result in report.failures if result.finding.symptom == "unimplemented")
     sections = {
+        "Not implemented here": _tallied(lacking),
         "Known differences": _tallied(excuses),
         "Known differences that now pass; remove their rules": report.stale_rules,
         "Skipped": _tallied(skips),
         "Notes": report.notes,
     }
-    return (Section(title, _few(lines)) for title, lines in sections.items() if lines)
+    yield from (Section(title, _few(lines)) for title, lines in sections.items() if lines)
+    if report.counts[Verdict.EQUIVALENT.value]:
+        yield from _bias(report)
+
+
+def _bias(report: Report) -> list[Section]:
+    from golden.report.bias import bias_lines
+
+    found: list[Section] = []
+    for line in bias_lines(report):
+        if line.startswith(" "):
+            found[-1].lines.append(one_line(line[2:]))
+        else:
+            found.append(Section(line.removesuffix(":"), []))
+    return found
 
 
 def environment(report: Report) -> Iterator[Section]:
@@ -78,7 +97,7 @@ def environment(report: Report) -> Iterator[Section]:
 
 def next_steps(report: Report) -> Iterator[Section]:
     if lines := accept_all(report):
-        yield Section("If all changes are intended", lines)
+        yield Section("If all changes are intended", lines, is_commands=True)
     refusals = dict.fromkeys(part.accept_refusal for part in report.parts if part.accept_refusal and part.failures)
     if refusals:
         yield Section("These results cannot be accepted", _few(list(refusals)))

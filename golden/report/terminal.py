@@ -31,7 +31,7 @@ def case_lines(result: Result, report: Report | None = None) -> list[str]:
 
 
 def group_text(group: Group) -> str:
-    return one_line("; ".join([f"{group.kind.op}: {summary.symptom_text(group)}", *group.apart]))
+    return one_line("; ".join([f"{group.subject}: {summary.symptom_text(group)}", *group.apart]))
 
 
 def _group_lines(report: Report, group: Group) -> list[str]:

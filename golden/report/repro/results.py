@@ -8,8 +8,10 @@ from golden.dtypes import DTYPES
 from golden.errors import GoldenError
 from golden.geometry import strides_of
 from golden.judge.finding import Finding
+from golden.judge.invariants import freedom_of
 from golden.judge.tensors import Run, judge_form, pair_of
 from golden.model import Call, Group, Ref, Tensor, Value, Verdict
+from golden.recipes import sample_positions
 from golden.report.repro.calls import Writer, is_rewritten, variables
 from golden.report.repro.literals import constant
 from golden.signature import label_text
@@ -24,6 +26,7 @@ class Results:
         self.writer, self.call, self.before, self.after, self.finding = writer, call, before, after, finding
         self.sources: dict[str, str] = {}  # what the script looks at, by name
         self.recorded: dict[str, str] = {}  # the source of its recorded description
+        self.shows = False  # whether an element of the second run lies beyond its tolerance
 
     def context(self) -> dict[str, object]:
         call, outcome, after = self.call, self.before.outcome, self.after and self.after.outcome
@@ -40,14 +43,16 @@ class Results:
             "recorded": self.recorded,
             "raised": raised and (raised.type, raised.message.removeprefix("in backward: ").partition("\n")[0]),
             "exact": self._needs_exact(),
+            "sampled": any(tensor.sample for tensor in outcome.tensors.values()),
             "runs": _RUNS_OF_AN_UNSTABLE_KERNEL if after and after.reruns else 1,
         }
 
     def _needs_exact(self) -> bool:
-        """Where the difference to show lies in the last bits, or in the words of an exception."""
+        """Where the difference to show lies in the last bits, in the mean error, or in the words of an exception."""
         if self.finding is None or self.finding.verdict is Verdict.IDENTICAL:
             return False
-        return self.finding.verdict is Verdict.EQUIVALENT or self.before.outcome.raised is not None
+        subtle = self.finding.largest is not None and not self.shows
+        return subtle or self.finding.verdict is Verdict.EQUIVALENT or self.before.outcome.raised is not None
 
     @property
     def _compares(self) -> bool:
@@ -120,7 +125,10 @@ class Results:
             self._values(name, label, tensor)
 
     def _arbitrary(self, label: str) -> bool:
-        """Whether the values were drawn at random, or never written."""
+        """Whether the values were drawn at random, never written, or one of several valid answers."""
+        freedom = freedom_of(self.call)
+        if freedom and label in (f"out.{index}" for index in freedom.outputs) and self.finding and self.finding.label:
+            return label != self.finding.label
         name = self.call.name
         sizes_only = name == "new" and all(type(value) is int for value in self.call.args[1:])
         unwritten = name.startswith(("empty", "new_empty")) or name in ("resize_", "resize_as_") or sizes_only
@@ -131,17 +139,22 @@ class Results:
         dtype, arrays = DTYPES[tensor.dtype], self.writer.arrays
         if not dtype.eps and dtype.name != dtype.native:
             raise GoldenError(f"NumPy cannot compare {dtype.name} values. Inspect the case with `golden show`.")
-        values = self.before.source.array(tensor)
+        values = self.before.source.array(tensor.sample or tensor)
+        if tensor.sample:
+            arrays[f"{name}: positions"] = sample_positions(tensor.size, tensor.sample.size)
         arrays[name] = values.astype(np.float32) if values.dtype != dtype.native and not dtype.is_complex else values
         if not dtype.eps:
+            self.shows |= self.finding is not None and label == self.finding.label
             return
         pair = pair_of(self.before, self._counterpart(label, tensor), label, False)
-        with np.errstate(all="ignore"):
-            allowed = np.concatenate([block.allowed for block in pair.blocks()])
-            allowed = allowed.astype(np.float64 if dtype.largest > 1e39 else np.float32)
+        bounds = []
+        for block in pair.blocks():
+            bounds.append(block.allowed.astype(np.float64 if dtype.largest > 1e39 else np.float32))
+            self.shows |= bool((block.distance > block.allowed).any())
+        allowed = np.concatenate(bounds)
         # The script passes what lies strictly inside, so that a tolerance of zero passes nothing.
         allowed = np.where(allowed > 0, np.nextafter(allowed, np.inf), 0)
-        walked = allowed.reshape([tensor.shape[dim] for dim in pair.order])
+        walked = allowed.reshape([values.shape[dim] for dim in pair.order])
         arrays[f"{name}: allowed"] = walked.transpose(np.argsort(pair.order))
         if pair.reference:
             source, reference = pair.reference
@@ -151,6 +164,12 @@ class Results:
         """The second run may hold the float64 result, from which the tolerance comes."""
         after = self.after
         theirs = after and after.outcome.tensors.get(label)
-        if after and theirs and not theirs.blank and not judge_form(tensor, theirs, "", label):
+        theirs = theirs or (tensor if label.startswith("arg.") else None)
+        if (
+            after
+            and theirs
+            and bool(theirs.sample) == bool(tensor.sample)
+            and not judge_form(tensor, theirs, "", label)
+        ):
             return after
         return self.before
