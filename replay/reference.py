@@ -1,6 +1,7 @@
 """What a call gives in float64 on the CPU, and how far that moves when its inputs are rounded."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,6 +22,7 @@ from golden_recorder.tensors import describe
 from golden_recorder.values import Encoder
 from golden_replay.execute import Live, as_array
 from golden_replay.names import by_position
+from golden_replay.nudges import Nudge, widened
 from golden_replay.retarget import retarget
 from golden_replay.signs import Signs, signed_outputs
 from golden_replay.slices import SLICE, reduced_dims, slices
@@ -56,9 +58,12 @@ def references(
     except Exception:  # the op has no float64 form on the CPU, so the judge uses a plain bound
         return {}
     return {
-        label: Reference(*(describe(torch.from_numpy(np.asarray(part, order="C")), journal) for part in parts))
-        for label, *parts in found
+        label: Reference(_stored(value, journal), _stored(sensitivity, journal)) for label, value, sensitivity in found
     }
+
+
+def _stored(values: np.ndarray, journal: Journal) -> Tensor:
+    return describe(torch.from_numpy(np.asarray(values, order="C")), journal)
 
 
 def _compute(
@@ -108,31 +113,30 @@ class _Float64:
 
     def with_moves(self, step: float) -> tuple[Results, Results]:
         """The smaller move of each opposite pair, so that a kink widens nothing, and the largest of the pairs."""
-        exact = self._run([None] * len(self.arrays), 0)
+        exact = self._run(None)
         largest = {label: np.zeros(value.shape) for label, value in exact.items()}
-        rng = np.random.default_rng(0)
-        for _ in range(_PAIRS):
-            nudges = [_nudges(array, rng) for array in self.arrays]
-            up, down = self._moves(exact, nudges, step), self._moves(exact, nudges, -step)
+        for number in range(_PAIRS):
+            up, down = (self._moves(exact, Nudge(self.call, number, signed)) for signed in (step, -step))
             for label in exact:
                 np.fmax(largest[label], np.nan_to_num(np.fmin(up[label], down[label]), posinf=0), out=largest[label])
         return exact, largest
 
-    def _moves(self, exact: Results, nudges: Sequence[np.ndarray | None], step: float) -> Results:
+    def _moves(self, exact: Results, nudge: Nudge) -> Results:
         try:
-            results = self._run(nudges, step)
+            results = self._run(nudge)
             return {label: np.abs(results[label] - value) for label, value in exact.items()}
         except GoldenError:
             raise
         except Exception:  # the move left the op's domain
             return dict.fromkeys(exact, np.array(np.nan))
 
-    def _run(self, nudges: Sequence[np.ndarray | None], step: float) -> Results:
+    def _run(self, nudge: Nudge | None) -> Results:
         call = self.call
-        inputs = (_moved(array, nudge, step) for array, nudge in zip(self.arrays, nudges, strict=True))
+        inputs = nudge.inputs(self.arrays) if nudge else map(widened, self.arrays)
         live, encode = Live(call, [torch.from_numpy(next(inputs)) for _ in call.tensors]), Encoder()
         with applied(Modes(grad=call.modes.grad, threads=torch.get_num_threads(), default_dtype="float64"), "cpu"):
-            encode(live.function(*live.args, **live.kwargs))
+            with nudge.saved_tensors() if nudge else nullcontext():
+                encode(live.function(*live.args, **live.kwargs))
             results = {f"out.{index}": tensor for index, tensor in enumerate(encode.tensors)}
             signs = None
             if self.vectors is not None:
@@ -144,28 +148,3 @@ class _Float64:
         present = [label for label in self.labels if label in results or label.startswith("arg.")]
         found = {label: as_array(live.result(label, results)) for label in present}
         return {label: signs.apply(label, value, backwards=True) for label, value in found.items()} if signs else found
-
-
-def _is_floating(array: np.ndarray) -> bool:
-    return array.dtype.kind not in "biu"
-
-
-def _nudges(array: np.ndarray, rng: np.random.Generator) -> np.ndarray | None:
-    """From a half to one and a half, with either sign, for each real number in the array."""
-    if not _is_floating(array):
-        return None
-    nudges = rng.random(array.size * (1 + np.iscomplexobj(array)), np.float32)
-    nudges -= 0.5
-    nudges *= 2
-    nudges += np.copysign(np.float32(0.5), nudges)
-    return nudges
-
-
-def _moved(array: np.ndarray, nudges: np.ndarray | None, step: float) -> np.ndarray:
-    wide = np.complex128 if np.iscomplexobj(array) else np.float64 if _is_floating(array) else array.dtype
-    values = np.array(array, wide, order="C")
-    if nudges is not None:
-        parts = values.reshape(-1).view(np.float64)
-        for start in range(0, len(parts), 1 << 16):  # in pieces, to need no second copy
-            parts[start : start + (1 << 16)] *= 1 + nudges[start : start + (1 << 16)].astype(np.float64) * step
-    return values

@@ -56,6 +56,13 @@ _PRODUCTS = {
 _ALONG_A_DIMENSION = re.compile(r".*softm(ax|in).*|.*cum(sum|prod).*|i?[rh]?fft[2n]?|.*(layer|rms)_norm.*|normalize")
 _OVER_A_CHANNEL = re.compile(r".*(batch|group|instance)_norm.*")
 
+# Their gradients are smooth functions of results or statistics that the forward pass has rounded. An op that finds
+# its elements by comparing with a saved result, such as amax, must not be here: any move would break the comparison.
+_SAVES_ROUNDED = re.compile(
+    r".*softm(ax|in).*|.*(batch|group|instance|layer|rms)_norm.*|.*attention.*|log(cum)?sumexp|(lstm|gru|rnn_).*"
+    r"|ctc_loss|.*cross_entropy(_loss)?|cosine_similarity|corrcoef|cov|[cs]?elu|expm1|sigmoid|expit|tanh(shrink)?"
+)
+
 
 @cache
 def plain(name: str) -> str:
@@ -73,6 +80,10 @@ def is_elementwise(name: str) -> bool:
 
 def is_reduction(name: str) -> bool:
     return name in _REDUCTIONS
+
+
+def saves_rounded_results(name: str) -> bool:
+    return bool(_SAVES_ROUNDED.fullmatch(plain(name)))
 
 
 def rounds_once(call: Call) -> bool:

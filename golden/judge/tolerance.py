@@ -92,7 +92,8 @@ class Tolerance:
         if self._has_floor:
             finite = reach[np.isfinite(reach)]
             middle = _unmasked(float(np.median(finite)), finite) if len(finite) else 0
-            floor = self.eps * _unmasked(_rms(size), size) + 4 * min(self.eps, _FLOAT32_EPS) * middle
+            floor = max(1, self.steps / 2) * self.eps * _unmasked(_rms(size), size)
+            floor += 4 * min(self.eps, _FLOAT32_EPS) * middle
             allowed += self._carried(floor, len(size))
         return allowed
 

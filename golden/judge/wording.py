@@ -52,7 +52,8 @@ def details(found: Comparison, pair: Pair, recorded_on: str, replayed_on: str) -
         yield f"The {side} side is closer to float64{f' in {share}' if found.off > 1 else ''}."
     elif has_wider(pair) and not found.off:
         (less, side), (more, _) = sorted([(found.recorded_error, "recorded"), (found.replayed_error, "replayed")])
-        yield f"The {side} side is closer to float64: {less / found.size:.3g} against {more / found.size:.3g} on average."
+        means = f"{less / found.size:.3g} against {more / found.size:.3g}"
+        yield f"The {side} side is closer to float64: {means} on average."
     if _is_plain(pair):
         yield PLAIN_BOUND
 

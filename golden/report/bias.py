@@ -1,11 +1,9 @@
 """What passes and is still worth knowing: steady small changes, and a golden that is itself far from float64."""
 
-import dataclasses
 import math
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -15,11 +13,9 @@ from golden.judge.pairing import run_of
 from golden.judge.tensors import pair_of
 from golden.judge.values import Pair, distance_from
 from golden.model import Case, Verdict
+from golden.report.model import Report
 from golden.signature import label_text
 from golden.store.reader import Recording
-
-if TYPE_CHECKING:
-    from golden.report.model import Report
 
 _SHOWN = 5
 _STEADY = 5  # deviations; changes with random signs stay under it, even across thousands of ops
@@ -63,7 +59,7 @@ class _Total:
         return after - before, f"{before:.1e} -> {after:.1e}"
 
 
-def bias_lines(report: "Report") -> list[str]:
+def bias_lines(report: Report) -> list[str]:
     """Ranks a program's equivalent ops and modules. A small steady bias is what makes training diverge."""
     if report.recorded.header.kind != "program":
         return []
@@ -93,7 +89,7 @@ def bias_lines(report: "Report") -> list[str]:
 
 
 def far_from_float64(recording: Recording, case: Case) -> str | None:
-    """Where a recorded result is well beyond its own tolerance from float64, so that nobody enshrines a bug unawares."""
+    """Where a recorded result is far beyond its tolerance from float64, so that nobody enshrines a bug unawares."""
     run, freedom = run_of(recording, case), freedom_of(case.call)
     found = []
     for label in case.outcome.references.keys() & case.outcome.tensors.keys():
@@ -112,15 +108,7 @@ def far_from_float64(recording: Recording, case: Case) -> str | None:
 
 
 def _ratios(pair: Pair) -> Iterator[float]:
-    assert pair.reference
-    source, reference = pair.reference
-    against = Pair(
-        pair.recorded,
-        pair.recorded._replace(source=source, tensor=reference.value),
-        dataclasses.replace(pair.tolerance),
-        pair.reference,
-    )
-    for block in against.blocks():
+    for block in pair.blocks():
         assert block.exact is not None
         with np.errstate(all="ignore"):
             distance = distance_from(block.recorded, block.exact, pair.tolerance.dtype.largest)

@@ -8,15 +8,17 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
-from golden.errors import GoldenError
+from golden.errors import GoldenError, Unsupported
 from golden.recipes import seed_of
 from golden.suite import Planned, call
 from golden_recorder import ops
+from golden_recorder.values import Encoder
 
 FLOATS = (torch.float32, torch.float16, torch.bfloat16)
 _OTHERWISE = (torch.int64, torch.complex64)  # for ops that take no floats
 _SAMPLES = 4
 _MOST_ELEMENTS = 20_000
+_LIST_LENGTH = 6
 _DRAWS = 1 << 14  # the `random` suite is the one that looks closely
 
 Made = tuple[Callable[..., Any], Sequence[Any], dict[str, Any]]
@@ -33,7 +35,7 @@ def cases(dtypes: Sequence[torch.dtype] = FLOATS) -> Iterator[Planned]:
             yield from _cases_of(info, info.inplace_variant, chosen[0], 1, 1)
     for info in lists:
         for turn, dtype in enumerate(dtypes):
-            yield from _cases_of(info, info.method_variant or info.inplace_variant, dtype, 1, turn)
+            yield from _cases_of(info, info.op, dtype, 1, turn)
 
 
 def _database() -> tuple[list[Any], list[Any]]:
@@ -49,10 +51,11 @@ def _database() -> tuple[list[Any], list[Any]]:
 
 
 def _cases_of(info: Any, function: Any, dtype: torch.dtype, count: int, turn: int) -> Iterator[Planned]:
-    # The in-place forms of some ops have no derivative, and say so only by raising.
+    # OpInfo does not say which in-place forms have a derivative.
     differentiable = function is info.op and info.supports_autograd and dtype in info.supported_backward_dtypes("cpu")
     torch.manual_seed(seed_of(f"{info.name} {info.variant_test_name} {dtype}"))
-    samples = info.sample_inputs("cpu", dtype, requires_grad=differentiable and dtype != torch.int64)
+    lengths = {"num_input_tensors": [_LIST_LENGTH]} if info.name.startswith("_foreach_") else {}
+    samples = info.sample_inputs("cpu", dtype, requires_grad=differentiable and dtype != torch.int64, **lengths)
     for sample in _spread([sample for sample in samples if _fits(sample)], count, turn):
         if made := _real_call(info.name, function, (sample.input, *sample.args), sample.kwargs):
             real, args, kwargs = made
@@ -65,6 +68,10 @@ def _tensors(sample: Any) -> list[torch.Tensor]:
 
 def _fits(sample: Any) -> bool:
     tensors = _tensors(sample)
+    try:
+        Encoder()((sample.input, sample.args, sample.kwargs))
+    except Unsupported:  # such as a module among the arguments
+        return False
     dense = all(tensor.layout is torch.strided for tensor in tensors)
     return dense and sum(tensor.numel() for tensor in tensors) <= _MOST_ELEMENTS
 

@@ -1,0 +1,189 @@
+"""Scores the tolerance rule beside `torch.testing.assert_close` and torch_npu's `assertRtolEqual`.
+
+usage: python benchmarks/tolerance.py [RECORDING [REPLAY...]]
+
+Alarms are counted on replays with other correct kernels. Every alarm counts as false, under every rule. Faults are
+planted in the recording's own results. Without arguments, it records `opinfo` and replays it on scalar kernels
+without oneDNN, which takes about three minutes.
+"""
+
+import dataclasses
+import os
+import sys
+import tempfile
+import warnings
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import torch
+from msgspec.structs import replace
+
+import golden
+from golden.dtypes import DTYPES
+from golden.judge.outcomes import judge
+from golden.judge.pairing import run_of
+from golden.judge.tensors import same_values
+from golden.model import Verdict
+from golden.store.blobs import digest_of
+from golden.store.source import Source
+from golden_recorder.devices import device_named
+from golden_recorder.devices.emulated.testcase import TestCase
+from golden_recorder.tensors import describe, rebuild
+from golden_replay.execute import Runner
+
+CPU = device_named("cpu")
+
+
+class Scratch(Source):
+    """Holds the planted tensors of one case in memory, in front of a recording. It serves as their journal too."""
+
+    def __init__(self, recording):
+        self.name, self.fallback, self.held = recording.name, recording, {}
+
+    def put(self, raw, digest=None):
+        digest = digest or digest_of(raw)
+        self.held[digest] = np.frombuffer(bytes(raw), np.uint8)
+        return digest
+
+    def _locate(self, digest):
+        return (self, digest, len(self.held[digest])) if digest in self.held else self.fallback._locate(digest)
+
+    def _fetch(self, place, length, start, into):
+        into[:] = self.held[place][start : start + len(into)]
+
+    def __len__(self):
+        return len(self.fallback)
+
+    def case(self, position):
+        return self.fallback.case(position)
+
+
+def live(source, record):
+    return rebuild([replace(record, device="cpu")], source, CPU)[0]
+
+
+def golden_rule(before, after):
+    return judge(before, after, 0, False).verdict not in (Verdict.IDENTICAL, Verdict.EQUIVALENT)
+
+
+def by_assertion(check):
+    def alarms(before, after):
+        try:
+            for label, record in before.outcome.tensors.items():
+                if not same_values(record, after.outcome.tensors[label]):
+                    check(live(before.source, record), live(after.source, after.outcome.tensors[label]))
+        except AssertionError:
+            return True
+        return False
+
+    return alarms
+
+
+RULES = {
+    "golden": golden_rule,
+    "assert_close": by_assertion(lambda old, new: torch.testing.assert_close(new, old, equal_nan=True)),
+    "assertRtolEqual": by_assertion(TestCase().assertRtolEqual),
+}
+
+
+def edited(run, edit, dtypes=("float32", "float16", "bfloat16")):
+    def changed(record):
+        if record.dtype not in dtypes or not record.size:
+            return record
+        return describe(edit(live(run.source, record).contiguous()), run.source)
+
+    tensors = {label: changed(record) for label, record in run.outcome.tensors.items()}
+    return dataclasses.replace(run, outcome=replace(run.outcome, tensors=tensors, reruns=()))
+
+
+def computed_in(narrow, dtype):
+    """A kernel that rounds its inputs and its results to a narrower type."""
+
+    def narrowed(tensor):
+        return tensor.to(narrow).to(tensor.dtype)
+
+    def plant(run):
+        def argument(record):
+            if record.dtype != dtype or not record.size or record.storage is not None:
+                return record
+            values = describe(narrowed(live(run.source, record).contiguous()), run.source)
+            return replace(values, grad=record.grad)
+
+        if not any(record.dtype == dtype for record in run.outcome.tensors.values()):
+            return run
+        call = replace(run.call, tensors=tuple(map(argument, run.call.tensors)))
+        outcome = Runner(run.source, run.source, CPU).run(call).outcome
+        return edited(dataclasses.replace(run, outcome=outcome), narrowed, [dtype])
+
+    return plant
+
+
+def last_zeroed(tensor):
+    tensor.view(-1)[-1] = 0
+    return tensor
+
+
+FAULTS = {
+    "float32 computed in float16": computed_in(torch.float16, "float32"),
+    "float16 computed in bfloat16": computed_in(torch.bfloat16, "float16"),
+    "scaled by 1 + 32 eps": lambda run: edited(run, lambda x: x * (1 + 32 * torch.finfo(x.dtype).eps)),
+    "values under 1e-5 flushed to zero": lambda run: edited(
+        run, lambda x: x.masked_fill((x != 0) & (x.abs() < 1e-5), 0)
+    ),
+    "last element zero": lambda run: edited(run, last_zeroed),
+}
+
+
+def score(tally, before, after):
+    """Only where the two hold the same kinds of tensors, with other values."""
+    ours, theirs = before.outcome.tensors, after.outcome.tensors
+    forms = [{label: (record.dtype, record.shape) for label, record in side.items()} for side in (ours, theirs)]
+    if forms[0] != forms[1] or judge(before, after, 0, False).verdict is Verdict.IDENTICAL:
+        return
+    tally.update(["cases", *(name for name, alarms in RULES.items() if alarms(before, after))])
+
+
+def table(recording_path, *replay_paths):
+    rows = {f"alarms: {Path(path).stem}": Counter() for path in replay_paths} | {
+        f"caught: {name}": Counter() for name in FAULTS
+    }
+    with golden.open(recording_path) as recording:
+        cases = [
+            case
+            for case in recording
+            if not case.call.random and any(DTYPES[record.dtype].eps for record in case.outcome.tensors.values())
+        ]
+        for path in replay_paths:
+            with golden.open(path) as replay:
+                for case in cases:
+                    if case.id in replay:
+                        score(
+                            rows[f"alarms: {Path(path).stem}"], run_of(recording, case), run_of(replay, replay[case.id])
+                        )
+        for case in cases:
+            before = dataclasses.replace(run_of(recording, case), source=Scratch(recording))
+            for name, plant in FAULTS.items():
+                score(rows[f"caught: {name}"], before, plant(before))
+    rows["caught: all"] = sum((rows[f"caught: {name}"] for name in FAULTS), Counter())
+    print("| | Cases with other bits |", " | ".join(RULES), "|\n|" + "---|" * (len(RULES) + 2))
+    for name, tally in rows.items():
+        cells = (f"{tally[rule]:,} ({tally[rule] / max(tally['cases'], 1):.0%})" for rule in RULES)
+        print(f"| {name} | {tally['cases']:,} |", " | ".join(cells), "|")
+
+
+def main():
+    warnings.simplefilter("ignore")
+    if sys.argv[1:]:
+        return table(*sys.argv[1:])
+    with tempfile.TemporaryDirectory() as folder:
+        recording, replay, setting = (Path(folder, name) for name in ("opinfo.h5", "scalar.h5", "no_onednn.py"))
+        setting.write_text("import torch\ntorch.backends.mkldnn.enabled = False\n")
+        golden.record_suite(recording, "opinfo")
+        os.environ["ATEN_CPU_CAPABILITY"] = "default"
+        golden.replay(recording, output=replay, imports=[setting])
+        return table(recording, replay)
+
+
+if __name__ == "__main__":
+    main()
