@@ -102,6 +102,5 @@ class Histogram:
         places = np.searchsorted(self.bins, bins)
         within = np.minimum(places, len(self.bins) - 1)
         part = ((keys - (bins << self.shift)) + float(inclusive)) / 2.0**self.shift
-        part[~np.isfinite(values)] = inclusive  # an infinity is all that its bin holds
         before = np.concatenate([[0], np.cumsum(self.counts)])[places]
         return before + (self.bins[within] == bins) * part * self.counts[within]

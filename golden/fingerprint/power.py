@@ -2,13 +2,14 @@
 
 import math
 from bisect import bisect_left
+from dataclasses import replace
 
 import numpy as np
 
 from golden.fingerprint.significance import Comparison, Pair, log_fisher, strongest_excess
 from golden.fingerprint.summaries import SCALE
 
-SCALES = (0.001, 0.002, 0.003, 0.005, 0.007, 0.01, 0.015, 0.02, 0.03, 0.05, 0.07, 0.1, 0.15, 0.2, 0.3, 0.5, 1.0)
+SCALES = (0.001, 0.002, 0.003, 0.005, 0.007, 0.01, 0.015, 0.02, 0.03, 0.05, 0.07, 0.1, 0.15, 0.2, 0.3, 0.5)
 BLIND = 0.5  # with less sight than this, a fair coin and one that never falls heads look alike
 SURE = 1.65  # standard deviations past the threshold, at which a change is caught 19 times in 20
 
@@ -45,16 +46,17 @@ def least_probability(pair: Pair, alpha: float) -> float:
 
 def least_scale(pair: Pair, alpha: float) -> float | None:
     """The relative change of scale that would be caught, by testing the counts that it would be expected to give."""
-    (recorded, _), (old_total, new_total) = pair.sides, pair.totals
+    old_total, new_total = pair.totals
     lowest, highest = pair.pooled.ends()
     first, last = pair.intervals
     old = pair.inside(pair.counts[0])
-    near = pair.near(recorded, old)
+    near = pair.near(pair.sides[0], old)
+    piled = _piled(pair.counts[0], lowest, highest)
+    spread, staying = replace(pair.pooled, counts=pair.counts[0] - piled), pair.inside(piled)
 
     def caught(change: float) -> bool:
-        below, upto = recorded.below(lowest / (1 + change)), recorded.below(highest / (1 + change), True)
-        # Draws that leave every known bin are missed here, and seen as a shortfall below.
-        new = (upto[last] - below[first]) * new_total / old_total
+        below, upto = spread.below(lowest / (1 + change)), spread.below(highest / (1 + change), True)
+        new = (staying + upto[last] - below[first]) * new_total / old_total
         rounding = (near - old) * new_total / old_total
         excess = strongest_excess(new, new_total, near, old_total, pair.overlap)[1]
         shortfall = strongest_excess(old, old_total, np.minimum(new + rounding, new_total), new_total, pair.overlap)[1]
@@ -63,3 +65,11 @@ def least_scale(pair: Pair, alpha: float) -> float | None:
     scales = [scale for scale in SCALES if scale > pair.step]
     found = bisect_left(scales, True, key=lambda scale: caught(scale) and caught(-scale / (1 + scale)))
     return scales[found] if found < len(scales) else None
+
+
+def _piled(counts: np.ndarray, lowest: np.ndarray, highest: np.ndarray) -> np.ndarray:
+    """The draws that a change of scale may not move: infinities, and one value repeated in a wide bin."""
+    around = np.pad(counts, 1)
+    wide = highest - lowest > SCALES[0] * np.abs(lowest)
+    piled = wide * np.maximum(0, counts - 2 * np.maximum(around[:-2], around[2:]))
+    return np.where(np.isfinite(lowest), piled, counts)

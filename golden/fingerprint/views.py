@@ -11,6 +11,7 @@ from golden.fingerprint.histogram import Histogram
 VALUES = "values"
 BLOCK = 1024
 LARGEST, SMALLEST = f"largest of each {BLOCK} values", f"smallest of each {BLOCK} values"
+QUARTER = "values in quarter"
 ZEROS = "zeros"
 
 FEW_BINS = 48
@@ -87,7 +88,7 @@ class Tally:
             histogram = Histogram.of(part, self.bins, self._shift(VALUES))
             self._merge(VALUES, histogram, self.bins)
             if len(parts) > 1:
-                self._merge(f"values in quarter {number}", histogram, FEW_BINS)
+                self._merge(f"{QUARTER} {number}", histogram, FEW_BINS)
         self._rate(ZEROS, draws == 0)
         if self.size > 1:
             self._count("first value", draws[:, 0])

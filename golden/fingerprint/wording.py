@@ -6,9 +6,10 @@ from dataclasses import replace
 from golden.fingerprint.format import Rate, Textbook
 from golden.fingerprint.significance import Change, Comparison
 from golden.fingerprint.textbook import Law, law_of
-from golden.fingerprint.views import VALUES, ZEROS
+from golden.fingerprint.views import QUARTER, VALUES, ZEROS
 
 FURTHER_VIEWS = 3
+HEAD_STARTS = {ZEROS: 11, VALUES: 10}  # factors on the strength of evidence
 
 
 def arranged(changes: list[Change]) -> list[Change]:
@@ -16,7 +17,7 @@ def arranged(changes: list[Change]) -> list[Change]:
 
     def rank(change: Change) -> tuple[bool, float]:
         rare_zeros = change.name == ZEROS and min(change.recorded.hits, change.replayed.hits) < 100
-        return change.series is not None, change.log_p * (20 if rare_zeros else 10 if change.name == VALUES else 1)
+        return change.series is not None, change.log_p * (20 if rare_zeros else HEAD_STARTS.get(change.name, 1))
 
     first: dict[str, Change] = {}
     for change in sorted(changes, key=rank):
@@ -70,16 +71,20 @@ def _what(change: Change) -> str:
     return f"{change.name}{'' if change.name == VALUES else ','} {span}"
 
 
-def sentence(change: Change) -> str:
-    where = f" (in calls resized to {change.series.size:,} draws)" if change.series and change.series.resized else ""
+def sentence(change: Change, lead: Change | None = None) -> str:
+    """It names the size of resized calls, unless the `lead` sentence has."""
+    series = None if lead and lead.series is change.series else change.series
+    where = f" (in calls resized to {series.size:,} draws)" if series and series.resized else ""
     return f"{_what(change)}: {count(change.recorded)}, now {count(change.replayed)}{where}"
 
 
 def evidence(changes: list[Change], comparison: Comparison, textbook: Textbook | None) -> tuple[str, ...]:
     """The lines under `sentence(changes[0])`."""
     lead, *others = changes
-    lines = [f"also {sentence(change)}" for change in others[:FURTHER_VIEWS]]
-    if len(others) > FURTHER_VIEWS:
+    if any(change.name == VALUES for change in changes[:2]):  # then each part of them has changed too
+        others = [change for change in others if not change.name.startswith(QUARTER)]
+    lines = [f"also {sentence(change, lead)}" for change in others[:FURTHER_VIEWS]]
+    if len(changes) > 1 + len(lines):
         lines.append(f"views that changed in all: {len(changes)}")
     if math.isfinite(lead.log_p):
         lines.append(f"p-value below 1e{max(-300, math.ceil(lead.log_p / math.log(10)))}")

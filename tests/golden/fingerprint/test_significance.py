@@ -86,6 +86,13 @@ def test_the_change_of_scale_that_a_pass_names_is_caught(summarise, shape, sampl
     assert change <= 0.1
 
 
+def test_a_pile_of_equal_values_does_not_flatter_what_a_pass_names():
+    rng = np.random.default_rng(8)
+    draws = (np.maximum(rng.gamma(0.01, size=(16, 4096)), 2.0**-126).astype(np.float32) for _ in range(2))
+
+    assert "scale" not in judge_fingerprints(*map(by_unit, draws), 1e-6).reason
+
+
 def test_the_change_of_probability_that_a_pass_names_is_caught():
     rng = np.random.default_rng(4)
     recorded, again = (by_unit(rng.random((10, 5000)) < 0.5) for _ in range(2))
