@@ -1,17 +1,54 @@
 """Recordings travel between companies, so text that goes into one says nothing of the machine that made it."""
 
+import getpass
+import os
 import re
 import socket
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import cache
 
-_ABSOLUTE_PATH = re.compile(r"""(?<![\w.)\]>/*])(?:file://|~|\b[A-Za-z]:)?(?:[/\\]+[\w.@+~-]+){2,}""")
-_HOST = re.compile(rf"\b{re.escape(socket.gethostname())}\b")
+_PART = r"[/\\]{1,4}[\w.@+~=%-]+"
+# A word after a space belongs to the path where a further part follows it, as in /srv/My Models/a.pt.
+_ABSOLUTE_PATH = re.compile(
+    rf"""(?<![\w.)\]>/\\*])(?:file://|~|-[IL]|\b[A-Za-z]:)?{_PART}(?:(?: [\w.@+~-]+)?{_PART})+"""
+)
+_SECRET = re.compile("TOKEN|SECRET|PASSW|CREDENTIAL|KEY|AUTH|PROXY", re.IGNORECASE)
+# Names that identify nobody. Removing them would garble "square root", and make messages differ between machines.
+_COMMON = {
+    *"root user admin runner ubuntu nobody default localhost host test tests app dev build docker worker node".split(),
+    *"torch python cpu gpu npu cuda main train model data".split(),
+}
 
 
 def holds_path(text: str) -> bool:
     return _ABSOLUTE_PATH.search(text) is not None
 
 
+@cache
+def _private() -> list[tuple[re.Pattern[str], str]]:
+    """What to replace, and by what. Secrets go first, since they can hold slashes."""
+    host, user, home = socket.gethostname(), "", os.path.expanduser("~")
+    with suppress(KeyError, OSError):  # a container's user may have no name
+        user = getpass.getuser()
+    secrets = [value for name, value in os.environ.items() if _SECRET.search(name) and len(value) >= 8]
+    return [
+        *_words((secret for secret in secrets if not secret.startswith("/")), "<secret>"),
+        *((re.compile(f"{pattern.pattern}(?:{_PART})*"), mark) for pattern, mark in _words([home], "<path>")),
+        (_ABSOLUTE_PATH, "<path>"),
+        *_words([host, host.partition(".")[0]], "<host>"),
+        *_words([user], "<user>"),
+    ]
+
+
+def _words(words: Iterable[str], mark: str) -> list[tuple[re.Pattern[str], str]]:
+    telling = {word for word in words if len(word) > 2 and word.lower() not in _COMMON and not word.isdigit()}
+    longest_first = "|".join(map(re.escape, sorted(telling, key=len, reverse=True)))
+    return [(re.compile(rf"(?<![^\W_])(?:{longest_first})(?![^\W_])"), mark)] if telling else []
+
+
 def scrub(text: str) -> str:
-    """Drop absolute paths, which also carry user names, and the host's name."""
-    text = _HOST.sub("<host>", _ABSOLUTE_PATH.sub("<path>", text))
+    """Drop absolute paths, the names of the user and the host, and the values of secret environment variables."""
+    for pattern, mark in _private():
+        text = pattern.sub(mark, text)
     return text.encode(errors="backslashreplace").decode()

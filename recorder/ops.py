@@ -19,7 +19,11 @@ _BOOKKEEPING = re.compile(
     r"|_is_zerotensor|_debug_.*|_fused_sdp_choice|_propagate_xla_data|_cudnn_rnn_flatten_weight|has_names|get_npu_format"
 )
 # Dispatcher ops that reach past their arguments.
-_UNSAFE = re.compile(r"from_file|_print|_foobar|_test_.*|_make_dep_token")
+_UNSAFE = re.compile(
+    r"from_file|_print|_foobar|_test_.*|_make_dep_token|get_gradients"
+    r"|_reshape_alias(_copy)?"  # takes strides unchecked
+    r"|fbgemm_(pack_.*|linear_(fp16|int8)_.*)|_wrapped_(quantized_)?linear_prepack(ed)?"  # tensors that hold a pointer
+)
 
 # Tensor ops that exist in Python alone, under a name that the dispatcher does not know.
 _BINARY = "add sub mul div truediv floordiv mod pow matmul and or xor lshift rshift"
@@ -31,15 +35,25 @@ _PYTHON_ONLY = {
     *"tensor as_tensor asarray new new_tensor unique lu to_sparse_coo unravel_index".split(),
     *"pca_lowrank svd_lowrank lobpcg".split(),
 }
+_SWITCHES = ("_set_grad_enabled", "device", "_parse_to")  # the commonest of the calls that involve no values
 _PROPERTIES = ("T", "mT", "H", "mH", "real", "imag")
 
-# Of torch's own op libraries, those that only compute. Users' libraries exist only once `--import` has named them.
-_COMPUTING_LIBRARIES = {"aten", "prims", "mkldnn", "onednn", "mkl", "quantized", "quantization", "sparse"}
+# torch's own op libraries that talk to other processes, manage memory or serve its compilers. Its others only compute,
+# and a user's library exists only once `--import` has named it.
 _OTHER_LIBRARIES = re.compile(
-    r"_.*|.*c10d.*|debug.*|inductor.*|profiler|prim|rngprims|symm_mem|static_runtime|export|higher_order|fsdp|cuda"
-    r"|streams|mempool|.*_prepacked|prepacked|npu_define|.*dist.*"
+    r".*c10d.*|_?dtensor|device_mesh|fsdp|symm_mem|cplib|bucketing|coor|dist|.*distributed.*"
+    r"|_?inductor.*|debug.*|profiler|prim|rngprims|static_runtime|export|higher_order|onnx_symbolic|triton|_native"
+    r"|cuda|streams|mempool|_quantized|.*prepacked|_test|_torch_testing|npu_define"
 )
-_COLLECTIVE = re.compile(r"all_?(reduce|gather)|all_?to_?all|reduce_scatter|distribute|hccl")
+# In any library: ops that say by their name, or by an argument's, that they reach past their tensors.
+_REACHING_OP = re.compile(
+    r"all_?(reduce|gather)|all_?to_?all|reduce_scatter|distribute|hccl|nccl|serialized|^_(make|sink)_token"
+    r"|(^|_)(file|save|dump|print|ptr)(_|$)"
+)
+_REACHING_ARGUMENT = {
+    "str": re.compile(r"path|file|dir$|folder|url|host|hcom|group"),
+    "int": re.compile(r"ptr|pointer|address"),
+}
 
 # Users' own functions, which enter when the module that defines them is imported.
 REGISTERED: dict[str, Function] = {}
@@ -103,7 +117,28 @@ def _names() -> dict[Function, str]:
 def _library_op_allowed(library: str, name: str) -> bool:
     if library == "aten":
         return _computes(name) and name in _aten_names()
-    return library in _COMPUTING_LIBRARIES or not (_OTHER_LIBRARIES.fullmatch(library) or _COLLECTIVE.search(name))
+    return not (_OTHER_LIBRARIES.fullmatch(library) or _REACHING_OP.search(name))
+
+
+def _reaches_out(schema: torch.FunctionSchema) -> bool:
+    return any(
+        kind in str(argument.type) and pattern.search(argument.name)
+        for argument in schema.arguments
+        for kind, pattern in _REACHING_ARGUMENT.items()
+    )
+
+
+@cache
+def _library_op(library: str, name: str, overload: str | None = None) -> Function:
+    """Only what has a schema, since `torch.ops` also has attributes of its own, such as `load_library`."""
+    full = f"torch.ops.{library}.{name}" + (f".{overload}" if overload else "")
+    schemas = torch._C._jit_get_schemas_for_operator(f"{library}::{name}")
+    if not _library_op_allowed(library, name) or any(map(_reaches_out, schemas)):
+        raise LookupError(f"{full} is not a tensor op that golden may run")
+    packet = getattr(getattr(torch.ops, library), name, None) if schemas else None
+    if isinstance(packet, OpOverloadPacket) and (overload is None or overload in packet.overloads()):
+        return getattr(packet, overload) if overload else packet
+    raise LookupError(f"{full} is not registered here; name the module that defines it with --import")
 
 
 def name_of(function: Function) -> str | None:
@@ -127,7 +162,9 @@ def name_of(function: Function) -> str | None:
         or _BOOKKEEPING.fullmatch(name)
     ):
         return None
-    return None if module.startswith(("torch.autograd", "torch._C._autograd")) else f"{module}.{name}"
+    return (
+        None if module.startswith(("torch.autograd", "torch._C._autograd")) or name in _SWITCHES else f"{module}.{name}"
+    )
 
 
 def resolve(name: str) -> Function:
@@ -142,13 +179,8 @@ def resolve(name: str) -> Function:
         and hasattr(torch.Tensor, parts[2])
     ):
         return getattr(torch.Tensor, parts[2])
-    if parts[:2] == ["torch", "ops"] and len(parts) in (4, 5) and _library_op_allowed(parts[2], parts[3]):
-        found: Any = torch.ops
-        for part in parts[2:]:
-            found = getattr(found, part, None) if found is not None else None
-        if isinstance(found, OpOverload | OpOverloadPacket):
-            return found
-        raise LookupError(f"{name} is not registered here; name the module that defines it with --import")
+    if parts[:2] == ["torch", "ops"] and len(parts) in (4, 5) and all(map(str.isidentifier, parts)):
+        return _library_op(*parts[2:])
     if parts[0] != "torch":
         raise LookupError(f"{name} is not known here; name the module that defines it with --import")
     raise LookupError(f"{name} is not a tensor op that torch {torch.__version__} has and golden may run")

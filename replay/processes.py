@@ -21,7 +21,10 @@ def start(module: str, args: list[str], setup: Setup, **options: Any) -> subproc
 
 
 def ending(status: int) -> str:
-    return f"was killed by {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
+    if status >= 0:
+        return f"exited with status {status}"
+    names = {number.value: number.name for number in signal.Signals}
+    return f"was killed by {names.get(-status, f'signal {-status}')}"
 
 
 def came_from_terminal(number: int) -> bool:

@@ -4,7 +4,9 @@ import os
 from contextlib import ExitStack
 from pathlib import Path
 
-from golden.errors import GoldenError
+import numpy as np
+
+from golden.errors import DamagedError, GoldenError
 from golden.store.journal import Journals
 from golden.store.reader import Recording
 from golden.store.source import Source
@@ -24,12 +26,25 @@ def recover(path: str | os.PathLike[str]) -> Path:
     if not staging.folder.is_dir():
         raise nothing
     with staging:
+        for journal in staging.journal_paths():
+            _cut_at_damage(journal)
         if not staging.holds_cases():
             raise nothing
         run = staging.resume()
         if run.header.kind == "program" and not run.header.origin:
             return seal(staging, _ENDING)
         return _seal_workers(staging, run)
+
+
+def _cut_at_damage(path: Path) -> None:
+    """After a power cut, a tensor's bytes can be missing from before frames that did reach the disk."""
+    with Journals([path]) as journal:
+        for row in np.argsort(journal.blobs.rows["place"]):
+            digest, place, _ = journal.blobs.rows.item(row)
+            try:
+                journal.check(digest.decode())
+            except DamagedError:
+                return os.truncate(path, place)
 
 
 def _seal_workers(staging: Staging, run: Run) -> Path:

@@ -3,6 +3,7 @@
 import os
 import sys
 import warnings
+from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -10,31 +11,39 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from golden.errors import GoldenError
-from golden.model import Case
-from golden.store.journal import Journal, Journals
+from golden.model import Case, Outcome
+from golden.privacy import scrub
+from golden.store.journal import Journal, JournalFull, Journals
 from golden.store.reader import Recording
 from golden.store.source import Source
 from golden_recorder.devices import device_named, environment_of, open_device
-from golden_recorder.outcomes import DEVICE_ERROR
+from golden_recorder.outcomes import DEVICE_ERROR, failure
 from golden_recorder.planning import load_suite, plan
 from golden_recorder.prepare import prepare
+from golden_replay.checked import against_reference
 from golden_replay.engine import TWIN, Engine
 from golden_replay.execute import Runner
 from golden_replay.random_calls import twin
-from golden_replay.workers import Job
+from golden_replay.supervision import Job
+
+# After a device error, later launches are dropped without a word. After a memory error, the memory may still be held.
+_SPOILING = (DEVICE_ERROR, "out of memory")
 
 
 def main() -> None:
     """Answers each request with None, or with the text of an error that ends the whole run."""
     connection = Connection(int(sys.argv[1]))
+    os.set_inheritable(connection.fileno(), False)
     with suppress(OSError):  # when memory runs out, the kernel should pick this process
         Path("/proc/self/oom_score_adj").write_text("1000")
     warnings.simplefilter("ignore")
     try:
         _serve(connection, *connection.recv())
+    except JournalFull as error:
+        connection.send(error.stopped_run())
     except GoldenError as error:
         connection.send(str(error))
-    except EOFError:
+    except (EOFError, ConnectionError):
         pass
     sys.stdout.flush()
     os._exit(0)  # torch takes a third of a second to unload
@@ -57,18 +66,31 @@ def _serve(connection: Connection, job: Job, path: Path) -> None:
         kind: journal.add_environment(environment_of(device_named(name)))
         for kind, name in {"cpu": "cpu", device.kind: device.name}.items()
     }
-    engine = Engine(Runner(source, journal, device), job.recorded_on, job.setup.draws)
+    runner = Runner(source, journal, device)
+    engine = Engine(runner, job.recorded_on, job.setup.draws)
     run = engine.record if job.suite else engine.replay
+    stays_on_cpu = _cpu_keys(source) if job.recorded_on != "cpu" and not job.suite else []
     while True:
         connection.send(None)
         for position in connection.recv():
             planned = source.case(position)
-            case = run(planned)
-            stays = job.recorded_on != "cpu" and not job.suite and planned.outcome.environment in _cpu_keys(source)
-            environment = environments["cpu" if stays else device.kind]
+            journal.announce(position, planned.id)
+            case = _attempt(run, runner, planned)
+            environment = environments["cpu" if planned.outcome.environment in stays_on_cpu else device.kind]
             journal.add(position, replace(case, outcome=replace(case.outcome, environment=environment)))
-            if case.outcome.error and case.outcome.error.startswith(DEVICE_ERROR):
-                return journal.end()  # later launches would be dropped without a word
+            if case.outcome.error and case.outcome.error.startswith(_SPOILING):
+                return journal.end()
+
+
+def _attempt(run: Callable[[Case], Case], runner: Runner, planned: Case) -> Case:
+    """A file can hold a well-formed call that makes no sense. That is its case's error, and the others still run."""
+    try:
+        return against_reference(runner, run(planned))
+    except GoldenError:
+        raise
+    except Exception as error:
+        found = failure(error, runner.device).error or scrub(f"it could not be run: {error!r:.300}")
+        return Case(planned.id, planned.call, Outcome(error=found))
 
 
 def _cpu_keys(source: Source) -> list[str]:

@@ -1,87 +1,31 @@
-"""Hands cases to worker processes, and replaces a worker that crashes or hangs."""
+"""Hands cases to worker processes, and replaces a worker that crashes, hangs or takes all the memory."""
 
 import itertools
-import subprocess
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, replace
-from multiprocessing import Pipe
+from dataclasses import replace
 from multiprocessing.connection import wait
 from pathlib import Path
 
 import msgspec
 
+from golden import memory
 from golden.errors import GoldenError
 from golden.model import Case, Outcome
-from golden.options import Setup
-from golden.privacy import scrub
-from golden.store.journal import Journal, Journals
+from golden.store.journal import Journal, JournalFull, Journals
 from golden.store.source import Source
-from golden_replay import processes
+from golden_replay.supervision import Job, Worker
+
+__all__ = ["Job", "Workers"]
 
 _BATCH_MICROS = 100_000
 _CASE_MICROS = 200  # the cost of any case beyond its kernel
-
-
-@dataclass(frozen=True)
-class Job:
-    source: Path  # a recording, or the journal of a suite's plan, which the first worker writes
-    recorded_on: str
-    setup: Setup
-    suite: str | None = None
-
-
-class _Worker:
-    def __init__(self, job: Job, journal: Path) -> None:
-        self.job, self.journal, self.log = job, journal, journal.with_suffix(".log")
-        self.batch: list[int] = []
-        self.ready = False
-        self.connection, theirs = Pipe()
-        with theirs, self.log.open("wb") as log:
-            descriptor = theirs.fileno()
-            # In its own session, so that Ctrl-C reaches only the parent and is not taken for a crash.
-            self.process = processes.start(
-                "golden_replay.worker", [str(descriptor)], job.setup,
-                stdin=subprocess.DEVNULL, stderr=log, pass_fds=[descriptor], start_new_session=True,
-            )  # fmt: skip
-        self.connection.send((job, journal))
-        self._progress = 0, time.monotonic()
-
-    def answered(self) -> bool:
-        """False where it died instead."""
-        try:
-            problem = self.connection.recv()
-        except (EOFError, ConnectionError):
-            if self.ready:
-                return False
-            problem = f"The worker {self.last_words()}\nIt never got as far as a case. Check that `import torch` works."
-        if problem:
-            raise GoldenError(problem)
-        self.ready = True
-        return True
-
-    def give(self, batch: list[int]) -> None:
-        self.batch, self._progress = batch, (-1, 0)
-        with suppress(ConnectionError):  # it died while idle, which the next wait reports
-            self.connection.send(batch)
-
-    def silent_for(self) -> float:
-        """Its journal grows with every case."""
-        if (size := self.journal.stat().st_size) != self._progress[0]:
-            self._progress = size, time.monotonic()
-        return time.monotonic() - self._progress[1]
-
-    def last_words(self) -> str:
-        ending = processes.ending(self.process.wait())
-        tail = self.log.read_bytes()[-1000:].decode(errors="replace").strip()
-        return f"{ending}:\n{tail}" if tail else ending
-
-    def stop(self) -> None:
-        self.process.kill()
-        self.process.wait()
-        self.connection.close()
+_TICK = 0.1  # seconds between looks at clocks and memory
+# A worker is stopped once it holds this many times what is still free. The kernel would act too late: after minutes
+# of swapping, or by killing a whole container.
+_GREED = 32
+_FRUITLESS_DEATHS = 3
 
 
 class Workers:
@@ -91,8 +35,10 @@ class Workers:
         self._job, self._folder = job, folder
         self._names = itertools.count()
         self._devices = str(job.setup.device).split(",")
-        self._workers: list[_Worker] = []
-        self._start(self._devices[0])
+        self._workers: list[Worker] = []
+        self._next_look = 0.0
+        self._fruitless = 0  # workers in a row that died before they took up a case
+        self._hire(1)
 
     def __enter__(self) -> "Workers":
         return self
@@ -101,64 +47,82 @@ class Workers:
         for worker in self._workers:
             worker.stop()
 
-    def _start(self, device: str) -> None:
-        job = replace(self._job, setup=msgspec.structs.replace(self._job.setup, device=device))
-        self._workers.append(_Worker(job, self._new_journal()))
+    def _hire(self, count: int) -> None:
+        """Start workers until there are this many, each on the device that has the fewest."""
+        while len(self._workers) < count:
+            device = min(self._devices, key=[worker.job.setup.device for worker in self._workers].count)
+            job = replace(self._job, setup=msgspec.structs.replace(self._job.setup, device=device))
+            self._workers.append(Worker(job, self._new_journal()))
 
     def _new_journal(self) -> Path:
         return self._folder / f"{next(self._names):06}.journal"
 
     def wait_for_plan(self) -> None:
-        self._workers[0].answered()
+        while not self._workers[0].ready:
+            self._casualties(())
 
     def run(
         self, source: Source, positions: Sequence[int], micros: Sequence[int], advance: Callable[[int], None]
     ) -> None:
         """`micros` is each position's expected cost."""
         queue = deque(_batches(positions, micros))
-        for index in range(1, min(max(self._job.setup.jobs, len(self._devices)), len(queue))):
-            self._start(self._devices[index % len(self._devices)])
+        most = max(self._job.setup.jobs, len(self._devices))
         while queue or any(worker.batch for worker in self._workers):
+            self._hire(min(most, len(queue) + sum(bool(worker.batch) for worker in self._workers)))
             for worker in self._workers:
                 if worker.ready and not worker.batch and queue:
                     worker.give(queue.popleft())
-            answering = wait([worker.connection for worker in self._workers], timeout=0.25)
-            for worker in list(self._workers):
-                batch, rest = worker.batch, []
-                if worker.connection in answering:
-                    if worker.answered():
-                        worker.batch = []
-                    else:
-                        rest = self._replace(worker, source, f"the worker {worker.last_words()}")
-                elif batch and worker.silent_for() > self._patience(batch, micros):
-                    limit = self._patience(batch, micros)
-                    rest = self._replace(
-                        worker, source, f"it hung: no result in {limit:.0f} s (--timeout sets the limit)"
-                    )
-                else:
-                    continue
-                advance(len(batch) - len(rest))
-                if rest:
+            out = sum(len(worker.batch) for worker in self._workers)
+            for worker, reason in self._casualties(micros):
+                if rest := self._bury(worker, source, reason):
                     queue.appendleft(rest)
+                    out -= len(rest)
+            advance(out - sum(len(worker.batch) for worker in self._workers))
 
-    def _patience(self, batch: list[int], micros: Sequence[int]) -> float:
-        return self._job.setup.timeout + 10 * max(micros[position] for position in batch) / 1e6
+    def _casualties(self, micros: Sequence[int]) -> list[tuple[Worker, str]]:
+        """Wait a moment, take the answers that came, and return the workers that are lost, with the reasons."""
+        wait([worker.connection for worker in self._workers], timeout=_TICK)
+        reasons = {worker: worker.death() for worker in self._workers}
+        if time.monotonic() >= self._next_look:
+            self._next_look = time.monotonic() + _TICK / 2
+            for worker in self._workers:
+                expected = max((micros[position] for position in worker.batch), default=0) / 1e6
+                reasons[worker] = reasons[worker] or worker.hang(expected)
+            largest = max(self._workers, key=lambda worker: memory.resident(worker.process.pid))
+            if (held := memory.resident(largest.process.pid)) > _GREED * memory.available():
+                reasons[largest] = f"out of memory: the worker was stopped at {held / 1e9:.1f} GB, with little left"
+        lost = [(worker, worker.with_last_words(reason)) for worker, reason in reasons.items() if reason]
+        for worker, reason in lost:
+            if not worker.ready:
+                raise GoldenError(
+                    f"A worker failed before its first case: {reason}\n"
+                    "Check that `import torch`, the device and any suite or --import work here."
+                )
+        return lost
 
-    def _replace(self, worker: _Worker, source: Source, reason: str) -> list[int]:
+    def _bury(self, worker: Worker, source: Source, reason: str) -> list[int]:
         """Blame the case that it was on, and return the rest of its batch."""
         worker.stop()
         self._workers.remove(worker)
-        self._start(str(worker.job.setup.device))
         with Journals([worker.journal]) as written:
-            done, environment = set(written.numbers.tolist()), list(written.environments)[-1]
-            left_by_choice = bool(written.endings)
-        rest = [position for position in worker.batch if position not in done]
-        if rest and not left_by_choice:
-            position = rest.pop(0)
-            case, journal = source.case(position), Journal(self._new_journal())
-            journal.add(position, Case(case.id, case.call, Outcome(error=scrub(reason), environment=environment)))
-            journal.close()
-        return rest
+            done, running = set(written.numbers.tolist()), list(written.running)
+            environment, left_by_choice = list(written.environments)[-1], bool(written.endings)
+        self._fruitless = 0 if done or running else self._fruitless + 1
+        if self._fruitless == _FRUITLESS_DEATHS:
+            raise GoldenError(f"Workers keep dying between cases: {reason}\nCheck the device and the free memory.")
+        if not left_by_choice:
+            journal = Journal(self._new_journal())
+            try:
+                for position in running:
+                    case = source.case(position)
+                    journal.add(position, Case(case.id, case.call, Outcome(error=reason, environment=environment)))
+                if not running:
+                    journal.note(f"A worker was lost between two cases, and no case is blamed: {reason}")
+            except JournalFull as error:
+                raise GoldenError(error.stopped_run()) from None
+            finally:
+                journal.close()
+        return [position for position in worker.batch if position not in done and position not in running]
 
 
 def _batches(positions: Sequence[int], micros: Sequence[int]) -> Iterator[list[int]]:

@@ -13,10 +13,11 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from golden.errors import GoldenError
+from golden.errors import DamagedError, GoldenError
 from golden.model import Backward, Call, Case, Environment, Outcome, Tensor
 from golden.store.blobs import BLOB_ROW, LARGE, BlobTable, Bytes, digest_of, nonzero_runs
 from golden.store.frames import DIGEST_LENGTH, HEAD, Frame, frame, frames, payload_at
+from golden.store.limits import MAX_CASES
 from golden.store.source import Source
 
 T = TypeVar("T")
@@ -28,6 +29,9 @@ _BLOB_ROW = struct.Struct("<32sqq")
 
 class JournalFull(GoldenError):
     """The message completes "capture stopped because ..."."""
+
+    def stopped_run(self) -> str:
+        return f"The run stopped because {self}. Free some disk space, then run it again or use `golden recover`."
 
 
 class Journal:
@@ -158,19 +162,22 @@ class Journals(Source):
         self.blobs = BlobTable(rows[np.argsort(rows["digest"])])
         started, finished = np.array(self._calls) >= 0, np.array(self._outcomes) >= 0
         self.numbers = np.flatnonzero(started & finished)
-        self.in_flight = [self._decode(self._calls[number], Call) for number in np.flatnonzero(started & ~finished)]
+        self.in_flight = [self._decode(self._calls[number], _CALL) for number in np.flatnonzero(started & ~finished)]
 
     def _scan(self, index: int, blobs: bytearray) -> None:
         for kind, number, offset, length, payload in frames(self._file(index)):
             place = index << _FILE_SHIFT | offset
             if kind == Frame.BLOB:
                 blobs += _BLOB_ROW.pack(payload, place + HEAD.size + DIGEST_LENGTH, length - DIGEST_LENGTH)
-            else:
+                continue
+            try:
                 self._index(kind, number, place, payload)
+            except (IndexError, *_UNDECODABLE):
+                return  # as good as torn
 
     def _index(self, kind: int, number: int, place: int, payload: bytes) -> None:
         if kind == Frame.CALL:
-            if number >= len(self._calls):
+            if len(self._calls) <= number < MAX_CASES:
                 room = array("q", [-1]) * (number + 1024 - len(self._calls))
                 self._calls += room
                 self._outcomes += room
@@ -180,7 +187,7 @@ class Journals(Source):
             self._outcomes[number] = place
             self.running.pop(number, None)
         elif kind == Frame.RUNNING:
-            self.running[number] = msgspec.json.decode(payload)
+            self.running[number] = msgspec.json.decode(payload, type=str)
         elif kind == Frame.BACKWARD:
             self._backward[number].append(place)
         elif kind == Frame.DROP:
@@ -189,9 +196,9 @@ class Journals(Source):
             key, environment = msgspec.json.decode(payload, type=tuple[str, Environment])
             self.environments[key] = environment
         elif kind == Frame.NOTE:
-            self.notes.append(msgspec.json.decode(payload))
-        else:
-            self.endings.append(msgspec.json.decode(payload))
+            self.notes.append(msgspec.json.decode(payload, type=str))
+        elif kind == Frame.END:
+            self.endings.append(_ENDING.decode(payload))
 
     def _file(self, index: int) -> BufferedReader:
         if index not in self._files:
@@ -203,8 +210,11 @@ class Journals(Source):
     def _payload(self, place: int) -> bytes:
         return payload_at(self._file(place >> _FILE_SHIFT), place & _OFFSET_MASK)
 
-    def _decode(self, place: int, kind: type[T]) -> T:
-        return msgspec.json.decode(self._payload(place), type=kind)
+    def _decode(self, place: int, decoder: "msgspec.json.Decoder[T]") -> T:
+        try:
+            return decoder.decode(self._payload(place))
+        except _UNDECODABLE as error:
+            raise DamagedError(self.name, f"a case cannot be read ({error!s:.200})") from None
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -213,10 +223,10 @@ class Journals(Source):
         return self.numbered(self.numbers[position])
 
     def numbered(self, number: int) -> Case:
-        call = self._decode(self._calls[number], Call)
-        case_id, outcome = _OUTCOME.decode(self._payload(self._outcomes[number]))
+        call = self._decode(self._calls[number], _CALL)
+        case_id, outcome = self._decode(self._outcomes[number], _OUTCOME)
         for index, place in enumerate(self._backward.get(number, ())):
-            backward, gradients = _BACKWARD.decode(self._payload(place))
+            backward, gradients = self._decode(place, _BACKWARD)
             call = replace(call, backward=(*call.backward, backward))
             outcome.tensors.update({f"grad.{index}.{slot}": gradient for slot, gradient in gradients.items()})
         return Case(case_id, call, outcome)
@@ -234,5 +244,8 @@ class Journals(Source):
             file.close()
 
 
+_UNDECODABLE = (ValueError, msgspec.DecodeError, RecursionError)
+_CALL = msgspec.json.Decoder(Call)
+_ENDING = msgspec.json.Decoder(str | None)
 _OUTCOME = msgspec.json.Decoder(tuple[str, Outcome])
 _BACKWARD = msgspec.json.Decoder(tuple[Backward, dict[int, Tensor]])

@@ -7,6 +7,7 @@ MAX_NESTING = MAX_DIMENSIONS + 8  # `torch.tensor` takes one level of lists for 
 MAX_THREADS = 1024
 MAX_DRAWS = 1 << 40
 MAX_MICROS = 86_400 * 10**6  # a replay's patience grows with the recorded cost
+MAX_CASES = 1 << 27
 MAX_ID_LENGTH = 1000
 MAX_CASE_BYTES = 1 << 26  # of JSON, which holds no tensor's values
 MAX_HEADER_BYTES = 1 << 24

@@ -33,7 +33,8 @@ class Recording(Source):
         with ExitStack() as stack:
             self._raw = stack.enter_context(self._open())
             with self._guard():
-                self._file = stack.enter_context(h5py.File(self.path, "r", locking=False, rdcc_nbytes=0))
+                # By the open file, not its path: HDF5 then takes no lock, and a rename cannot mix two versions.
+                self._file = stack.enter_context(h5py.File(self._raw, "r", rdcc_nbytes=0))
                 self._load_index()
             self.close = stack.pop_all().close
 

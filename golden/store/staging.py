@@ -96,7 +96,8 @@ class Staging:
             )
         self.clear()
         origin = header.origin and replace(header.origin, name=scrub(header.origin.name))
-        run = Run(replace(header, title=scrub(header.title), origin=origin), source and os.fsencode(source.absolute()))
+        header = replace(header, title=scrub(header.title), origin=origin)
+        run = Run(header, os.fsencode(source.absolute()) if source else None)
         try:
             self._run.write_bytes(msgspec.json.encode(run))
         except OSError as error:
@@ -149,11 +150,9 @@ class Staging:
         return self._sealed
 
     def publish(self, header: Header, cases: Iterable[Case], sources: Sequence[Source]) -> Path:
-        """Write the destination, and return the path written. What is incomplete or recovered replaces no file."""
-        sealed, destination, shown = self.build(header, cases, sources), self.destination, Path(self.name)
+        """Write the recording at its `target`, and return that path."""
+        sealed, destination = self.build(header, cases, sources), self.target(header)
         try:
-            if (header.incomplete or self._resumed) and destination.exists():
-                destination = shown = self._beside("incomplete" if header.incomplete else "recovered")
             if destination.exists():
                 with sealed.open("rb+") as file:
                     os.fsync(file.fileno())  # or a power cut could lose both versions
@@ -163,9 +162,13 @@ class Staging:
             raise self._cannot_write(error) from None
         if self._began:
             self.clear()
-        return shown
+        return Path(self.name) if destination == self.destination else destination
 
-    def _beside(self, word: str) -> Path:
+    def target(self, header: Header) -> Path:
+        """The destination, or a free name beside it: what is incomplete or recovered replaces no file."""
+        if not (header.incomplete or self._resumed) or not self.destination.exists():
+            return self.destination
+        word = "incomplete" if header.incomplete else "recovered"
         marks = itertools.chain([word], (f"{word}-{number}" for number in itertools.count(2)))
         return next(path for mark in marks if not (path := self.destination.with_suffix(f".{mark}.h5")).exists())
 

@@ -35,6 +35,7 @@ _GROUPS = {
     "scalar": 2,
     "array": 1,
 }
+_LEAST_SAMPLE = 16  # `sample_positions` takes a sixteenth from each end
 _POINTER_KEYWORD = "cdata"  # `Tensor.new` takes it for the address of a tensor
 
 
@@ -87,13 +88,15 @@ def _check_outcome(outcome: Outcome, call: Call) -> None:
     for label, tensor in outcome.tensors.items():
         _check_label(label, len(call.tensors))
         _check_tensor(tensor)
+    for label, tensor in outcome.expected.items():
+        _check_label(label, len(call.tensors))
+        _check_tensor(tensor)
     _check_values((outcome.returned,), len(outcome.tensors))
     for label, reference in outcome.references.items():
         _check_label(label, len(call.tensors))
-        _check_dtype(reference.precision)
         for tensor in (reference.value, reference.sensitivity):
             _check_tensor(tensor)
-        if reference.value.shape != reference.sensitivity.shape or not 0 <= reference.terms < 1 << 63:
+        if reference.value.shape != reference.sensitivity.shape:
             raise Invalid("has a reference whose parts do not fit")
         if reference.value.blank or reference.sensitivity.blank:
             raise Invalid("has a reference without values")
@@ -148,6 +151,12 @@ def _check_tensor(tensor: Tensor) -> None:
         raise Invalid(f"has a tensor of more than {limits.MAX_TENSOR_BYTES >> 30} GiB")
     if tensor.recipe is not None:
         _check_recipe(tensor.recipe, tensor.dtype)
+    if (sample := tensor.sample) is not None:
+        if sample.sample or sample.blank or sample.dtype != tensor.dtype or len(sample.shape) != 1 or tensor.kept:
+            raise Invalid("has a malformed sample")
+        if not _LEAST_SAMPLE <= sample.size < tensor.size:
+            raise Invalid("has a sample that does not fit its tensor")
+        _check_tensor(sample)
     if tensor.storage is not None and tensor.storage < 0:
         raise Invalid("has a negative storage number")
     if tensor.names is not None and len(tensor.names) != len(tensor.shape):

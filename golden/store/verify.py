@@ -38,7 +38,7 @@ class Checker:
             if fingerprint := case.outcome.fingerprint:
                 self._once(("fingerprint", fingerprint), lambda: decode(source.read(fingerprint)))
         except DamagedError as error:
-            return getattr(error, "problem", str(error))
+            return error.problem
         return None
 
     def _once(self, key: object, read: Callable[[], object]) -> None:
@@ -47,7 +47,7 @@ class Checker:
                 read()
                 self._found[key] = None
             except DamagedError as error:
-                self._found[key] = getattr(error, "problem", str(error))
+                self._found[key] = error.problem
         if problem := self._found[key]:
             raise DamagedError(self._source.name, problem)
 
@@ -60,7 +60,7 @@ def verify(path: str | os.PathLike[str]) -> list[tuple[str, str]]:
             try:
                 problem = checker.problem(recording.case(position))
             except DamagedError as error:
-                problem = getattr(error, "problem", str(error))
+                problem = error.problem
             if problem:
                 damaged.append((case_id, problem))
             advance(1)
