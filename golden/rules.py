@@ -24,6 +24,8 @@ SYMPTOMS = (
     "distribution",
     "exception",
     "error",
+    "unimplemented",
+    "answer",
     "skipped",
 )
 _DTYPE_ALIASES = {

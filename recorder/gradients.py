@@ -13,14 +13,14 @@ from typing import Any
 import torch
 
 from golden.errors import Unsupported
-from golden.model import Backward, Call, Tensor
+from golden.model import Backward, Tensor
 from golden.store.journal import Journal
 from golden_recorder.modes import current_modes
 from golden_recorder.outcomes import describe_gradient
 from golden_recorder.tensors import check_storable, describe_arguments
 
 Node = Any
-Guard = Callable[[Callable[[], None]], None]
+Guard = Callable[..., None]
 
 
 @dataclass
@@ -48,7 +48,6 @@ class Watch:
     def attach(
         self,
         number: int,
-        call: Call,
         tensors: Sequence[torch.Tensor],
         results: dict[str, torch.Tensor],
         journal: Journal,
@@ -56,7 +55,6 @@ class Watch:
         rerun: set[int],
     ) -> None:
         self._number, self._journal, self._guard, self._rerun = number, journal, guard, rerun
-        self._modes = call.modes
         self._wanted = tuple(self._edges.values())
         outputs = self._outputs(tensors, results)
         feeds = {} if number in rerun else self._walk(outputs)
@@ -108,13 +106,13 @@ class Watch:
         return feeds
 
     def _hook(self, outputs: list[Any], feeds: list[tuple[int, int]], produced: Any, received: Any) -> None:
-        self._guard(lambda: self._collect(outputs, feeds, produced, received))
+        self._guard(self._collect, outputs, feeds, produced, received)
 
     def _collect(self, outputs: list[Any], feeds: list[tuple[int, int]], produced: Any, received: Any) -> None:
         task = torch._C._current_graph_task_id()
         if task not in self._passes:
             self._passes[task] = _Pass()
-            torch.autograd.Variable._execution_engine.queue_callback(lambda: self._guard(partial(self._finish, task)))
+            torch.autograd.Variable._execution_engine.queue_callback(partial(self._guard, self._finish, task))
         state = self._passes[task]
         if torch.is_grad_enabled():  # a later pass can enter the graph of this one in the middle of the call
             self._rerun.add(self._number)

@@ -28,7 +28,7 @@ _OUT_OF_MEMORY = re.compile(r"out of memory|can't allocate memory|std::bad_alloc
 def fill_uninitialised(call: Call, result: Any, tensors: Sequence[torch.Tensor]) -> None:
     """So that an unwritten element shows, and shows the same every time. `tensors` are the call's own."""
     name = call.name
-    if name in _UNINITIALISED or (name == "new" and all(type(value) is int for value in call.args[1:])):
+    if name in _UNINITIALISED or (name == "new" and all(type(value) is int or getattr(value, "kind", "") == "size" for value in call.args[1:])):
         fresh = result.detach()
     elif name in _RESIZING and call.tensors[-1].size < (stop := result.storage_offset() + result.numel()):
         known = call.tensors[-1].size  # the whole storage before the call

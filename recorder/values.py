@@ -37,6 +37,7 @@ _BUILDERS: dict[str, Callable[[list[Any]], Any]] = {
     "dict": lambda items: dict(zip(items[::2], items[1::2], strict=True)),
     "array": lambda items: items[0].cpu().numpy(),
     "scalar": lambda items: np.dtype(DTYPES[items[0]].native).type(items[1]),
+    "storage": lambda items: items[0].untyped_storage(),
     "nested": torch._nested_tensor_from_tensor_list,
 }
 
@@ -81,6 +82,8 @@ class Encoder:
                 return self._group("scalar", (value.dtype.name, value.item()))
             case np.ndarray() if value.dtype.name in DTYPE_NAMES.values():
                 return self._group("array", [torch.from_numpy(value.copy())])
+            case torch.UntypedStorage():  # how safetensors hands weights to `torch.asarray`
+                return self._group("storage", [torch.empty(0, dtype=torch.uint8, device=value.device).set_(value)])
             case Enum() if isinstance(value, int | str):
                 return self(value.value)
             case str():

@@ -83,7 +83,7 @@ class Cluster:
     ) -> None:
         count = max(self._slots() * _PARCELS_PER_SLOT, source.path.stat().st_size // _PARCEL_BYTES)
         waiting = [part for part in reversed(split(positions, np.asarray(micros), count)) if part]
-        wants = {"CPU": {}, "GPU": {"num_gpus": 1}, "NPU": {"resources": {"NPU": 1}}}[self._resource]
+        wants: Any = {"CPU": {}, "GPU": {"num_gpus": 1}, "NPU": {"resources": {"NPU": 1}}}[self._resource]
         task = self._ray.remote(num_cpus=1, max_retries=_RETRIES, **wants)(_run_parcel)
         running: dict[Any, list[int]] = {}
         while waiting or running:

@@ -14,6 +14,7 @@ from golden.api.paths import for_this_chip
 from golden.errors import GoldenError
 from golden.model import Header
 from golden.options import Filters, Setup, options_from
+from golden.privacy import scrub
 from golden.store.sets import member_path, members_on_disk
 
 if TYPE_CHECKING:
@@ -74,7 +75,9 @@ def record_suite(
     (setup,) = options_from(options, Setup)
     matcher(select)  # refuse a bad expression before the work
     setup = jobs.suite_setup(str(suite), setup)
-    header = Header("suite", Path(suite).name, jobs.kind_of(str(setup.device)), partial=select and f"-k {select}")
+    header = Header(
+        "suite", Path(suite).name, jobs.kind_of(str(setup.device)), partial=select and scrub(f"-k {select}")
+    )
     with _staging(path, force, setup, header) as staging:
         return jobs.record_suite(str(suite), staging, select, setup)
 
@@ -88,7 +91,7 @@ def recover(path: StrPath) -> Path:
 
 def _program_header(title: str, filters: Filters) -> Header:
     narrowing = msgspec.json.encode(msgspec.structs.replace(filters, max_size=Filters().max_size)).decode()
-    return Header("program", title, partial=None if narrowing == "{}" else narrowing)
+    return Header("program", title, partial=None if narrowing == "{}" else scrub(narrowing))
 
 
 def _rank() -> tuple[int, int]:

@@ -3,13 +3,16 @@
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from itertools import chain
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from golden.errors import GoldenError
 from golden.model import Case, Environment, Header
 from golden.store.reader import Recording
-from golden.store.staging import Staging
+
+if TYPE_CHECKING:  # reports ask this module what can be accepted, also where nothing can be locked
+    from golden.store.staging import Staging
 
 _ANCESTORS = 64
 
@@ -42,7 +45,7 @@ def shows_what_is_gone(golden: Header, new: Header) -> bool:
 
 
 def write_accepted(
-    staging: Staging, golden: Recording, new: Recording, take: Collection[str], drop: Collection[str]
+    staging: "Staging", golden: Recording, new: Recording, take: Collection[str], drop: Collection[str]
 ) -> None:
     def cases() -> Iterator[Case]:
         for position, case_id in enumerate(golden.ids):
@@ -60,7 +63,7 @@ def write_accepted(
     staging.publish(header, cases(), [golden, new])
 
 
-def write_merged(staging: Staging, parts: Sequence[Recording]) -> None:
+def write_merged(staging: "Staging", parts: Sequence[Recording]) -> None:
     """Shards of one replay, each exactly once, or recordings that have no case in common."""
     first = parts[0].header
     for part in parts:

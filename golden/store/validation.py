@@ -34,6 +34,7 @@ _GROUPS = {
     "complex": 2,
     "scalar": 2,
     "array": 1,
+    "storage": 1,
 }
 _LEAST_SAMPLE = 16  # `sample_positions` takes a sixteenth from each end
 _POINTER_KEYWORD = "cdata"  # `Tensor.new` takes it for the address of a tensor

@@ -1,0 +1,85 @@
+import pytest
+import torch
+from torch import nn
+
+import golden
+
+
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.body = nn.Sequential(nn.Linear(2, 2), nn.Tanh())
+        self.head = nn.Linear(2, 1)
+
+    def forward(self, x):
+        return self.head(self.body(x))
+
+
+@pytest.fixture
+def ids(tmp_path):
+    def record(program, **filters):
+        with golden.record(tmp_path / "r.h5", force=True, **filters):
+            program()
+        with golden.open(tmp_path / "r.h5") as recording:
+            return recording.ids
+
+    return record
+
+
+@pytest.fixture
+def train():
+    net, x = Net(), torch.ones(1, 2)
+    optimizer = torch.optim.SGD(net.parameters(), 0.1)
+
+    def train():
+        for _ in range(3):
+            net(x).backward()
+            optimizer.step()
+
+    return train
+
+
+def test_ops_are_chosen_by_pattern(ids, train):
+    assert ids(train, ops="tan*") == [f"tanh/Net.body.1/{count}" for count in range(3)]
+    assert not any("linear" in case_id for case_id in ids(train, skip_ops=["linear"]))
+
+
+def test_a_module_takes_in_those_inside_it(ids, train):
+    assert ids(train, modules="body", steps=[0]) == ["linear/Net.body.0/0", "tanh/Net.body.1/0"]
+
+
+def test_steps_follow_the_optimizer(ids, train):
+    assert len(ids(train, ops="tanh", steps=[(1, 2)])) == 2
+
+
+def test_a_program_can_count_its_own_steps(ids):
+    def program():
+        for op in (torch.zeros, torch.ones, torch.eye):
+            op(2)
+            golden.step()
+
+    assert ids(program, steps=[1]) == ["ones/test_filters.program/0"]
+
+
+def test_the_cap_counts_each_signature_apart(ids):
+    assert len(ids(lambda: [torch.ones(size) for size in (1, 1, 1, 2, 2, 2)], max_per_signature=2)) == 4
+
+
+def test_pause_and_resume(ids):
+    def program():
+        torch.zeros(1)
+        golden.resume()
+        torch.ones(1)
+        golden.pause()
+        torch.eye(1)
+
+    assert ids(program, paused=True) == ["ones/test_filters.program/0"]
+
+
+def test_an_id_does_not_move_when_another_op_is_added(ids):
+    assert set(ids(lambda: torch.ones(2).exp())) < set(ids(lambda: torch.ones(2).sin().exp()))
+
+
+def test_a_misspelt_option_names_the_right_ones(ids):
+    with pytest.raises(golden.GoldenError, match=r"no option 'opps'.*ops"):
+        ids(print, opps="exp")

@@ -1,0 +1,16 @@
+import numpy as np
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from golden_replay.plan import split
+
+
+@settings(derandomize=True, max_examples=200)
+@given(st.lists(st.integers(0, 10**7), min_size=1, max_size=60), st.integers(1, 8))
+def test_shards_hold_every_case_once_in_order_and_are_balanced(micros, count):
+    runs = split(range(len(micros)), np.array(micros), count)
+    costs = [micro + 200 for micro in micros]
+
+    assert [position for run in runs for position in run] == list(range(len(micros)))
+    assert sum(map(bool, runs)) == min(count, len(micros))
+    assert max(sum(costs[position] for position in run) for run in runs) <= sum(costs) / count + 2 * max(costs)

@@ -1,0 +1,189 @@
+"""`golden record` on whole programs."""
+
+import subprocess
+import sys
+
+import pytest
+
+import golden
+
+
+def ops_of(path):
+    with golden.open(path) as recording:
+        return [case.call.name for case in recording]
+
+
+def test_a_program_sees_what_it_would_under_python(write, golden_cli):
+    write("app/recorder.py", "WHO = 'mine'")
+    write("app/replay.py", "WHO = 'mine too'")
+    script = write(
+        "app/main.py",
+        """
+        import os, sys
+        os.environ["OMP_NUM_THREADS"] = "2"
+        import recorder, replay, torch
+        print(__name__, sys.argv, sys.path[0], recorder.WHO, replay.WHO, torch.get_num_threads(), torch.ones(2).sum())
+        sys.exit(7)
+        """,
+    )
+    plain = subprocess.run([sys.executable, script, "-o", "x"], capture_output=True, text=True)
+
+    assert golden_cli("record", "-o", "r.h5", script, "-o", "x", status=7).stdout == plain.stdout
+    assert ops_of("r.h5") == ["ones", "sum"]
+
+
+@pytest.mark.parametrize("runner", [["pytest", "-q", "-k", "exp", "-p", "no:cacheprovider"], ["unittest", "-k", "exp"]])
+def test_test_runners_record_as_modules(write, golden_cli, runner):
+    write(
+        "test_ops.py",
+        """
+        import torch, unittest
+        class TestOps(unittest.TestCase):
+            def test_exp(self): torch.ones(1).exp()
+            def test_log(self): torch.ones(1).log()
+        """,
+    )
+    golden_cli("record", "-o", "r.h5", "-m", *runner, status=0)
+
+    with golden.open("r.h5") as recording:
+        assert [case.call.name for case in recording] == ["ones", "exp"]
+        assert all("test_exp" in case_id for case_id in recording.ids)
+
+
+def test_compiled_scripted_and_loader_code_computes_the_same_and_is_reported(write, golden_cli):
+    script = write(
+        "main.py",
+        """
+        import torch
+        from torch import nn
+
+        class Noise(torch.utils.data.Dataset):
+            def __len__(self): return 4
+            def __getitem__(self, index): return torch.randn(3, 8).erfinv().nan_to_num()
+
+        def broken_graph(x):
+            y = x.sin()
+            torch._dynamo.graph_break()
+            return y.cos().sum()
+
+        @torch.jit.script
+        def scripted(x): return x.tan()
+
+        torch.manual_seed(0)
+        layer = nn.TransformerEncoderLayer(8, 2, 8, batch_first=True).eval()
+        for batch in torch.utils.data.DataLoader(Noise(), batch_size=2, num_workers=2):
+            torch.compile(broken_graph, backend="aot_eager")(batch.requires_grad_()).backward()
+            with torch.no_grad():
+                print(torch.compile(layer, backend="eager")(batch).tolist(), scripted(batch.grad).exp().tolist())
+        """,
+    )
+    plain = subprocess.run([sys.executable, script], capture_output=True, text=True, check=True)
+    recorded = golden_cli("record", "-o", "r.h5", "--draws", 2**16, script, status=0)
+
+    assert recorded.stdout == plain.stdout
+    assert all(word in recorded.stderr for word in ("torch.compile", "TorchScript", "DataLoader"))
+    assert "exp" in ops_of("r.h5") and not {"sin", "erfinv"} & set(ops_of("r.h5"))
+    assert golden.replay("r.h5", policy="exact", draws=2**16).ok
+
+
+def test_spawned_and_forked_workers_each_write_a_file(write, golden_cli):
+    script = write(
+        "serve.py",
+        """
+        import multiprocessing, torch
+
+        def work(name): return getattr(torch, name)(torch.ones(2)).tolist()
+
+        if __name__ == "__main__":
+            for method, name in (("spawn", "sin"), ("fork", "cos")):
+                with multiprocessing.get_context(method).Pool(1) as pool:  # it ends its worker with SIGTERM
+                    pool.apply(work, [name])
+            torch.zeros(1)
+        """,
+    )
+    golden_cli("record", "-o", "r.h5", script, status=0)
+
+    assert [ops_of(name) for name in ("r.h5", "r.process0.h5", "r.process1.h5")] == [
+        ["zeros"],
+        ["ones", "sin"],
+        ["ones", "cos"],
+    ]
+    assert golden.diff("r.h5", "r.h5").counts["identical"] == 5
+
+
+DDP = """
+    import torch, torch.distributed as dist
+    dist.init_process_group("gloo")
+    torch.manual_seed(0)
+    layer = torch.nn.Linear(2, 2, device="meta").to_empty(device="cpu")
+    for parameter in layer.parameters():
+        parameter.data.fill_(0.5)
+    net = torch.nn.parallel.DistributedDataParallel(layer)
+    loss = net(torch.full((1, 2), dist.get_rank() + 1.0)).tanh().sum()
+    loss.backward()
+    dist.all_reduce(loss.detach())
+    dist.destroy_process_group()
+"""
+TORCHRUN = [
+    "-m",
+    "torch.distributed.run",
+    "--nproc-per-node=2",
+    "--rdzv-backend=c10d",
+    "--rdzv-endpoint=127.0.0.1:0",
+    "--local-addr=127.0.0.1",
+]
+
+
+def test_ranks_record_as_a_set_from_either_side_of_torchrun(write, golden_cli, monkeypatch, tmp_path):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    script = write("ddp.py", DDP)
+    golden_cli("record", "-o", "outer.h5", *TORCHRUN, script, status=0)
+    subprocess.run([sys.executable, *TORCHRUN, "-m", "golden", "record", "-o", "inner.h5", script], check=True)
+    report = golden.replay("outer.h5", output="new.h5")
+
+    assert (
+        report.ok
+        and golden.diff("outer.h5", "inner.h5").ok
+        and golden.diff("outer.h5", "new.h5").counts == report.counts
+    )
+    assert [result.verdict for result in report.results if "all_reduce" in result.op] == ["skipped"] * 2
+    assert sum(result.op == "torch.nn.functional.linear" for result in report.results) == 2
+    (tmp_path / "outer.rank1.h5").unlink()
+    assert "outer.rank1.h5" in golden_cli("diff", "outer.h5", "inner.h5", status=2).stderr
+
+
+def test_custom_ops_replay_once_their_module_is_imported(write, golden_cli):
+    write(
+        "kernels.py",
+        """
+        import golden, os, torch
+
+        @torch.library.custom_op("mylib::select", mutates_args=())
+        def select(x: torch.Tensor) -> torch.Tensor:
+            return x * 2
+
+        @golden.op(reference=lambda x, scale: torch.sigmoid(x) * x * scale)
+        def swish(x, scale):
+            return x / (1 + torch.exp(-x)) * scale * float(os.environ.get("GAIN", 1))
+        """,
+    )
+    script = write(
+        "main.py",
+        """
+        import torch, kernels
+        kernels.select(torch.arange(2.0**19))
+        kernels.swish(torch.linspace(-3, 3, 50, requires_grad=True), scale=2).sum().backward()
+        """,
+    )
+    golden_cli("record", "-o", "r.h5", script, status=0)
+    with golden.open("r.h5") as recording:
+        assert "grad.0.0" in recording["kernels.swish/main.module/0"].outcome.expected
+        assert "exp" not in ops_of("r.h5")
+
+    assert golden.replay("r.h5", imports="kernels", policy="exact").ok
+    without = golden.replay("r.h5", keep=False).failures
+    assert len(without) == 2 and all(result.verdict == "error" and "--import" in result.reason for result in without)
+
+    # A kernel that is wrong from the start never passes, though it agrees with its own recording.
+    assert "reference" in golden_cli("record", "-o", "off.h5", script, env={"GAIN": "1.001"}, status=1).stderr
+    assert [result.op for result in golden.diff("off.h5", "off.h5").failures] == ["kernels.swish"]
