@@ -20,7 +20,6 @@ import torch
 from msgspec.structs import replace
 
 import golden
-from golden.dtypes import DTYPES
 from golden.judge.outcomes import judge
 from golden.judge.pairing import run_of
 from golden.judge.tensors import same_values
@@ -139,7 +138,7 @@ def score(tally, before, after):
     """Only where the two hold the same kinds of tensors, with other values."""
     ours, theirs = before.outcome.tensors, after.outcome.tensors
     forms = [{label: (record.dtype, record.shape) for label, record in side.items()} for side in (ours, theirs)]
-    if forms[0] != forms[1] or judge(before, after, 0, False).verdict is Verdict.IDENTICAL:
+    if not ours or forms[0] != forms[1] or judge(before, after, 0, False).verdict is Verdict.IDENTICAL:
         return
     tally.update(["cases", *(name for name, alarms in RULES.items() if alarms(before, after))])
 
@@ -149,10 +148,11 @@ def table(recording_path, *replay_paths):
         f"caught: {name}": Counter() for name in FAULTS
     }
     with golden.open(recording_path) as recording:
+        # The two assertions cannot take complex32.
         cases = [
             case
             for case in recording
-            if not case.call.random and any(DTYPES[record.dtype].eps for record in case.outcome.tensors.values())
+            if not case.call.random and all(record.dtype != "complex32" for record in case.outcome.tensors.values())
         ]
         for path in replay_paths:
             with golden.open(path) as replay:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 
 import numpy as np
 import torch
@@ -10,6 +11,7 @@ from golden.judge.kinds import is_elementwise, saves_rounded_results
 from golden.model import Call, Group, Ref, Value
 
 _PIECE = 1 << 16
+_OF_INPUTS = 3
 
 
 def widened(array: np.ndarray) -> np.ndarray:
@@ -26,8 +28,13 @@ def _indices(value: Value) -> Iterator[int]:
             yield from _indices(item)
 
 
+def directions(call: Call) -> range:
+    """Three that move the inputs. A fourth moves saved results alone, so that no move of an input cancels theirs."""
+    return range(_OF_INPUTS + bool(call.backward and saves_rounded_results(call.name)))
+
+
 class Nudge:
-    """One direction, which is the same for the same `number`. A negative `step` goes the opposite way."""
+    """One of the `directions`. A negative `step` goes the opposite way."""
 
     def __init__(self, call: Call, number: int, step: float) -> None:
         self._call, self._number, self._step = call, number, step
@@ -43,20 +50,24 @@ class Nudge:
         arguments = [found for value in (*call.args, *call.kwargs.values()) if (found := set(_indices(value)))]
         against = arguments[self._number] if self._number < len(arguments) else set()
         for index, values in enumerate(map(widened, arrays)):
-            if values.dtype.kind == "f" and index < len(call.tensors) and is_elementwise(call.name):
+            if self._number == _OF_INPUTS:
+                pass
+            elif values.dtype.kind == "f" and index < len(call.tensors) and is_elementwise(call.name):
                 values *= 1 - self._step if index in against else 1 + self._step
             elif values.dtype.kind in "fc":
                 self._scatter(values)
             yield values
 
-    def saved_tensors(self) -> AbstractContextManager[object]:
+    def saved_tensors(self, inputs: Sequence[torch.Tensor]) -> AbstractContextManager[object]:
         """A backward pass such as softmax's starts from rounded results, which moving the inputs does not imitate."""
         if not (self._call.backward and saves_rounded_results(self._call.name)):
             return nullcontext()
-        return torch.autograd.graph.saved_tensors_hooks(self._moved, lambda tensor: tensor)
+        in_place = self._call.name.endswith("_")
+        given = set() if in_place else {tensor.data_ptr() for tensor in inputs}
+        return torch.autograd.graph.saved_tensors_hooks(partial(self._moved, given), lambda tensor: tensor)
 
-    def _moved(self, tensor: torch.Tensor) -> torch.Tensor:
-        if tensor.dtype != torch.float64:
+    def _moved(self, given: set[int], tensor: torch.Tensor) -> torch.Tensor:
+        if tensor.dtype != torch.float64 or tensor.data_ptr() in given:
             return tensor.detach()
         factors = np.ones(tensor.shape)
         self._scatter(factors)

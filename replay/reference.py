@@ -22,12 +22,11 @@ from golden_recorder.tensors import describe
 from golden_recorder.values import Encoder
 from golden_replay.execute import Live, as_array
 from golden_replay.names import by_position
-from golden_replay.nudges import Nudge, widened
+from golden_replay.nudges import Nudge, directions, widened
 from golden_replay.retarget import retarget
 from golden_replay.signs import Signs, signed_outputs
 from golden_replay.slices import SLICE, reduced_dims, slices
 
-_PAIRS = 3
 _SMALLEST_NUDGE = 2.0**-36  # well clear of float64's own rounding
 _MOST_AT_ONCE = 1 << 27  # elements of a call that cannot be split; each costs about 40 bytes
 
@@ -115,7 +114,7 @@ class _Float64:
         """The smaller move of each opposite pair, so that a kink widens nothing, and the largest of the pairs."""
         exact = self._run(None)
         largest = {label: np.zeros(value.shape) for label, value in exact.items()}
-        for number in range(_PAIRS):
+        for number in directions(self.call):
             up, down = (self._moves(exact, Nudge(self.call, number, signed)) for signed in (step, -step))
             for label in exact:
                 np.fmax(largest[label], np.nan_to_num(np.fmin(up[label], down[label]), posinf=0), out=largest[label])
@@ -135,7 +134,7 @@ class _Float64:
         inputs = nudge.inputs(self.arrays) if nudge else map(widened, self.arrays)
         live, encode = Live(call, [torch.from_numpy(next(inputs)) for _ in call.tensors]), Encoder()
         with applied(Modes(grad=call.modes.grad, threads=torch.get_num_threads(), default_dtype="float64"), "cpu"):
-            with nudge.saved_tensors() if nudge else nullcontext():
+            with nudge.saved_tensors(live.tensors) if nudge else nullcontext():
                 encode(live.function(*live.args, **live.kwargs))
             results = {f"out.{index}": tensor for index, tensor in enumerate(encode.tensors)}
             signs = None

@@ -39,6 +39,9 @@ _ONE_ROUNDING = set(
 )
 _ELEMENTWISE = _ONE_ROUNDING | set("addcdiv addcmul ldexp leaky_relu radd rdiv rmul rpow rtruediv".split())
 
+# Nothing cancels in their forward pass either, so their smallest results are as accurate as their largest.
+_NO_CANCELLATION = set("cumprod norm prod safe_softmax softmax softmin vector_norm".split())
+
 # Their first argument is reduced along `dim`, which is their second.
 _REDUCTIONS = {"logsumexp", "mean", "nanmean", "nansum", "prod", "sum"}
 
@@ -76,6 +79,11 @@ def is_exact(name: str, label: str) -> bool:
 
 def is_elementwise(name: str) -> bool:
     return plain(name) in _ELEMENTWISE
+
+
+def cancels(name: str, label: str) -> bool:
+    """Whether a small element of this result may be the difference of large numbers inside the formula."""
+    return label.startswith("grad.") or not (is_elementwise(name) or plain(name) in _NO_CANCELLATION)
 
 
 def is_reduction(name: str) -> bool:

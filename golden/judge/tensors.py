@@ -57,7 +57,7 @@ def tolerance_of(recorded: Run, replayed: Run, label: str, drifted: bool) -> Tol
         DTYPES[tensor.dtype],
         SHORTENED[mode] if mode else eps,
         exact=kinds.is_exact(call.name, label) and not drifted,
-        elementwise=kinds.is_elementwise(call.name) and not drifted,
+        cancels=kinds.cancels(call.name, label) or drifted,
         rounds_once=kinds.rounds_once(call) and not label.startswith("grad."),
         gradient=label.startswith("grad."),
         terms=kinds.terms(call, label, tensor.size),

@@ -49,7 +49,7 @@ class Tolerance:
     dtype: DType
     eps: float  # of the coarsest arithmetic on the way to the result
     exact: bool = False
-    elementwise: bool = False
+    cancels: bool = True
     rounds_once: bool = False
     gradient: bool = False
     terms: int = 1
@@ -57,9 +57,13 @@ class Tolerance:
     _floor: float = 0.0
 
     @property
+    def narrow(self) -> bool:
+        return self.eps > _FLOAT32_EPS
+
+    @property
     def steps(self) -> int:
         """K: narrow types are computed in float32 and rounded once. A gradient rounds twice."""
-        return (_WIDE_STEPS if self.eps <= _FLOAT32_EPS else 1) * (2 if self.gradient else 1)
+        return (1 if self.narrow else _WIDE_STEPS) * (2 if self.gradient else 1)
 
     @property
     def _tiny(self) -> float:
@@ -76,7 +80,7 @@ class Tolerance:
         if self.exact:
             return np.full(len(size), self.dtype.tiny if self.dtype.tiny < 2.0**-20 else 0)
         relative = _PLAIN_WIDENING * (self.steps * self.eps + self._accumulation)
-        floor = self._carried(_unmasked(_rms(size), size), len(size)) if self._has_floor else 0
+        floor = self._carried(_unmasked(_rms(size), size), len(size)) if self.cancels else 0
         allowed = size * relative
         allowed += floor * relative + self.steps * self._tiny
         return allowed
@@ -87,9 +91,9 @@ class Tolerance:
         swing = np.where(np.isfinite(sensitivity), sensitivity, size)
         reach = size + swing
         allowed = self.steps * (self.eps * reach + self._tiny) + self._accumulation * reach
-        if self.rounds_once and self.eps > _FLOAT32_EPS:
+        if self.rounds_once and self.narrow:
             allowed = np.minimum(allowed, 2 * (self.eps * size + self._tiny) + _WIDE_STEPS * _FLOAT32_EPS * reach)
-        if self._has_floor:
+        if self.cancels:
             finite = reach[np.isfinite(reach)]
             middle = _unmasked(float(np.median(finite)), finite) if len(finite) else 0
             floor = max(1, self.steps / 2) * self.eps * _unmasked(_rms(size), size)
@@ -101,10 +105,6 @@ class Tolerance:
         """What a correct kernel may be off by in all elements at once: K whole steps, and the drift of a long sum."""
         step = np.ldexp(self.eps, np.frexp(size)[1] - 1)
         return self.steps * (step + self._tiny) + self._accumulation * size
-
-    @property
-    def _has_floor(self) -> bool:
-        return self.gradient or not self.elementwise
 
     def _carried(self, floor: float, count: int) -> float:
         """A block of a few elements says little about the tensor's scale, so it inherits the floor before it."""
