@@ -1,6 +1,7 @@
 """Finds what the failures of a group have in common that the op's passing cases lack."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cache, partial
 from typing import NamedTuple
@@ -16,6 +17,7 @@ from golden.store.reader import Recording
 SAMPLE = 300  # of a group's failures, and of its op's passing cases
 MOST_GROUPS = 60
 MOST_TRAITS = 3
+_LARGE = 64  # elements, which is more than any vector register holds
 _SMALL = 1 << 14  # elements; the values of larger inputs are not searched for NaN
 # Twenty or so facets are tried on each group, so one in twenty groups could still show a coincidence.
 _CHANCE = 0.0025
@@ -34,6 +36,7 @@ class Candidate(NamedTuple):
 def what_sets_apart(report: Report, recorded: Recording, replayed: Recording) -> dict[Kind, tuple[str, ...]]:
     groups = report.groups[:MOST_GROUPS]
     passing: dict[str, list[Result]] = {group.kind.op: [] for group in groups}
+    totals = Counter(result.op for result in report.results)
     for result in report.results:
         if result.op in passing and not (result.failed or result.excuse or result.verdict is Verdict.SKIPPED):
             passing[result.op].append(result)
@@ -43,18 +46,20 @@ def what_sets_apart(report: Report, recorded: Recording, replayed: Recording) ->
     def traits(case_id: str) -> Traits:
         call = recorded[case_id].call
         facets = dict(_facets(call, recorded.header.kind == "program"))
+        if "npu" not in (recorded.header.device, replayed.header.device):
+            facets.pop("format", None)
         if any(values.kinds(tensor) for tensor in call.tensors if stored_count(tensor) <= _SMALL):
             facets["special"] = "inputs that hold NaN or inf"
         return Traits(max((tensor.size for tensor in call.tensors), default=0), facets)
 
     for group in groups:
         others = passing[group.kind.op]
-        found = []
+        found = ["every case of this op"] * (1 < len(group.results) == totals[group.kind.op])
         if others and group.kind.verdict not in (Verdict.NEW, Verdict.MISSING):
             ours, theirs = ([traits(result.id) for result in _sample(side)] for side in (group.results, others))
             sampled = f" in a sample of {SAMPLE}" * (len(group.results) > SAMPLE)
             found = [f"only {text}{sampled}" for text in _explain(ours, theirs)]
-        group.apart = (*_by_label(group), *found)
+        group.apart = tuple(found or _by_label(group))
     return {group.kind: group.apart for group in groups}
 
 
@@ -120,10 +125,11 @@ def _candidates(ours: list[Traits], theirs: list[Traits]) -> Iterator[Candidate]
         seen = {traits.facets.get(facet, "") for traits in ours}
         if "" not in seen and len(seen) <= (2 if facet in ("dtype", "layout") and len(ours) > 3 else 1):
             alike = frozenset(index for index, traits in enumerate(theirs) if traits.facets.get(facet) in seen)
-            yield Candidate(" and ".join(sorted(seen)), alike)
+            yield Candidate(" and ".join(sorted(seen)).replace(" inputs and", " and"), alike)
     least = min(traits.size for traits in ours)
-    if len(ours) > 3:
-        alike = frozenset(index for index, traits in enumerate(theirs) if traits.size >= least)
+    alike = frozenset(index for index, traits in enumerate(theirs) if traits.size >= least)
+    # Some size is always the least, so it says something only where most cases of that size fail.
+    if len(ours) > max(3, len(alike)) and least >= _LARGE:
         yield Candidate(f"tensors of {least:,} elements or more", alike)
 
 

@@ -26,7 +26,7 @@ _ALPHA = 1e-6
 _BATCH = 1 << 22  # elements that the script holds at once
 _MOST_CALLS = 40_000
 _HITS = 20  # to expect of a rare event, so that a run with none is out of the question
-_CUTS = (1e-4, 0.02, 0.5, 0.98, 0.9999)
+_CUTS = (1e-4, 1e-3, 0.05, 0.5, 0.95, 0.999, 0.9999)
 
 
 class Check(NamedTuple):
@@ -124,7 +124,7 @@ class Draws:
                 rate = Rate(int(running[last]), histogram.total)
                 interval = -math.inf, highest[last].item()
                 checks.append(_interval(name, str(measures.view(name)), view, interval, rate, self.rounded))
-        return [Experiment(series, checks, series.calls)] * bool(checks)
+        return [Experiment(series, checks, 2 * series.calls)] * bool(checks)
 
     def _rules(self, names: list[str], measures: Measures) -> Iterator[Check]:
         for name in names:

@@ -21,7 +21,8 @@ _OP = re.compile(
 )
 # What those namespaces also hold: functions that reach files, modules, raw memory or the state of the process.
 _NO_OP = re.compile(
-    r"load|save|file|import|hook|regist|print|compile|blob|dlpack|parse|environment|handle_torch|share_memory|\.set_\w"
+    r"load|save|file|import|hook|regist|print|compile|blob|dlpack|environment|handle_torch|share_memory|\.set_\w"
+    r"|(?<!s)parse"
 )
 _NAMES = {
     "dtype": DTYPES,
@@ -36,18 +37,20 @@ _GROUPS = {
     "range": "range({})",
     "complex": "complex({})",
     "array": "{}.cpu().numpy()",
+    "storage": "{}.untyped_storage()",
     "nested": "torch._nested_tensor_from_tensor_list([{}])",
 }
 
 
 def is_torch_op(op: str) -> bool:
     """Otherwise it is a user's, and whoever runs the script names the function."""
-    if _PROPERTY.fullmatch(op) or (_OP.fullmatch(op) and not _NO_OP.search(op)):
-        return not any(map(keyword.iskeyword, op.split(".")))
-    is_users = not op.startswith("torch.") or (op.startswith("torch.ops.") and not _OP.fullmatch(op))
-    if not is_users:
+    if _PROPERTY.fullmatch(op):
+        return True
+    if not _OP.fullmatch(op) and (op.startswith("torch.ops.") or not op.startswith("torch.")):
+        return False
+    if not _OP.fullmatch(op) or _NO_OP.search(op) or any(map(keyword.iskeyword, op.split("."))):
         raise _refused("op", op)
-    return False
+    return True
 
 
 def _refused(kind: str, name: str) -> GoldenError:

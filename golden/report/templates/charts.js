@@ -1,5 +1,5 @@
 const HEIGHT = 190, LEFT = 42, TOP = 16, BOTTOM = HEIGHT - 36;
-const LEVELS = ["same", "within tolerance", "up to 10×", "up to 1000×", "beyond", "NaN or inf"];
+const LEVELS = ["same", "within tolerance", "up to 10×", "up to 1000×", "over 1000×", "NaN or inf"];
 const EXACT_LEVELS = ["same", "a subnormal", "off by up to 10", "up to 1000", "more", "NaN or inf"];
 
 const sum = (numbers) => numbers.reduce((a, b) => a + b, 0);
@@ -24,8 +24,10 @@ function heights(least, most, right) {
   const low = Math.log10(least) - 0.4, high = Math.max(Math.log10(most), low + 1);
   const y = (value) => (value > 0 ? BOTTOM - (Math.max(Math.log10(value) - low, 0) / (high - low)) * (BOTTOM - TOP) : BOTTOM);
   const parts = [rule(LEFT, BOTTOM, right, BOTTOM)];
-  for (let power = Math.ceil(low); power <= high; power += Math.ceil((high - low) / 5)) {
-    parts.push(rule(LEFT, y(10 ** power), right, y(10 ** power)), label(LEFT - 5, y(10 ** power) + 4, short(10 ** power), "end"));
+  for (let power = Math.floor(low); power <= high; power += Math.ceil((high - low) / 5)) {
+    for (const tick of (high - low < 2 ? [1, 2, 5] : [1]).map((factor) => factor * 10 ** power)) {
+      if (tick >= least * 0.999 && y(tick) >= TOP - 0.5) parts.push(rule(LEFT, y(tick), right, y(tick)), label(LEFT - 5, y(tick) + 4, short(tick), "end"));
+    }
   }
   return [y, parts];
 }
@@ -37,18 +39,24 @@ function errorChart({ first, steps, counts, same, nonfinite, exact }, width) {
   const low = Math.floor(Math.min(span[0], exact ? Infinity : -1)), high = Math.ceil(Math.max(span[1], exact ? low + 1 : 1));
   const x = (power) => start + ((power - low) / (high - low)) * (end - start);
   const bar = (left, across, count, level, text) => count && [
-    svg("rect", { x: left, y: y(count), width: Math.max(across - 0.5, 1), height: BOTTOM - y(count), class: `level-${level}` }),
+    svg("rect", { x: left, y: y(count), width: Math.max(across - 0.5, 2), height: BOTTOM - y(count), class: `level-${level}` }),
     target(left, across, `${whole(count)} ${text}`),
   ];
   parts.push(bar(LEFT + 6, 16, same, 0, "the same"), label(LEFT + 12, BOTTOM + 14, "same"));
   if (nonfinite) parts.push(bar(right - 22, 16, nonfinite, 5, "where NaN or inf does not match"), label(right + 4, BOTTOM + 14, "NaN", "end"), label(right + 4, BOTTOM + 26, "or inf", "end"));
   let off = nonfinite;
+  // Over a wide span, bins join into bars that can be seen. No bar straddles the tolerance.
+  const joined = Math.ceil(((high - low) * steps) / 40), bars = new Map();
   counts.forEach((count, at) => {
-    const from = (first + at - 1) / steps, to = (first + at) / steps;
+    const number = Math.ceil((first + at) / joined);
+    bars.set(number, (bars.get(number) ?? 0) + count);
+  });
+  for (const [number, count] of bars) {
+    const from = Math.max(((number - 1) * joined) / steps, low), to = Math.min((number * joined) / steps, high);
     const level = to <= 0 && !exact ? 1 : to <= 1 ? 2 : to <= 3 ? 3 : 4;
     if (level > 1) off += count;
     parts.push(bar(x(from), x(to) - x(from), count, level, `from ${short(10 ** from, 2)} to ${short(10 ** to, 2)}`));
-  });
+  }
   const stride = Math.ceil(((high - low) * 42) / (end - start));
   for (let power = Math.ceil(low / stride) * stride; power <= high; power += stride) {
     parts.push(rule(x(power), BOTTOM, x(power), BOTTOM + 3), label(x(power), BOTTOM + 14, short(10 ** power)));
