@@ -22,6 +22,8 @@ def arranged(changes: list[Change]) -> list[Change]:
     first: dict[str, Change] = {}
     for change in sorted(changes, key=rank):
         first.setdefault(change.name, _smaller_part(change))
+    if ZEROS in first and VALUES in first and first[VALUES].replayed == first[ZEROS].replayed:
+        del first[VALUES]  # the bin of zero
     return list(first.values())
 
 
