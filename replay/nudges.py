@@ -67,7 +67,7 @@ class Nudge:
         return torch.autograd.graph.saved_tensors_hooks(partial(self._moved, given), lambda tensor: tensor)
 
     def _moved(self, given: set[int], tensor: torch.Tensor) -> torch.Tensor:
-        if tensor.dtype != torch.float64 or tensor.data_ptr() in given:
+        if tensor.dtype not in (torch.float64, torch.complex128) or tensor.data_ptr() in given:
             return tensor.detach()
         factors = np.ones(tensor.shape)
         self._scatter(factors)

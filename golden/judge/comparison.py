@@ -47,19 +47,22 @@ class Comparison:
         return self.overuse / self.nonzero / mean_limit(self.nonzero) if self.nonzero else 0
 
     def add(self, block: Block, pair: Pair) -> None:
-        self.magnitude += _total(block.size)
         if block.largest:
             self.changed, self.largest = True, max(self.largest, block.largest)
             self._add_worst(block, pair)
-            self.shift += _total(block.change.real)
-            self.growth += sum_of_products(
-                block.change.real, np.sign(block.recorded.real, where=block.size > 0, out=np.zeros_like(block.size))
-            )
-            self.squares += sum_of_products(block.change.real, block.change.real)
-        elif pair.tolerance.dtype.eps and not self.changed:
-            self.changed = _signs_differ(block.recorded, block.replayed)
+        if pair.tolerance.dtype.eps:
+            self.changed = self.changed or _signs_differ(block.recorded, block.replayed)
+            self._add_drift(block)
         if block.exact is not None:
             self._add_errors(block, block.exact, pair)
+
+    def _add_drift(self, block: Block) -> None:
+        self.magnitude += _total(block.size)
+        if block.largest:
+            change = block.change.real
+            self.shift += _total(change)
+            self.growth += sum_of_products(change, np.copysign(change.dtype.type(1), block.recorded.real))
+            self.squares += sum_of_products(change, change)
 
     def _add_worst(self, block: Block, pair: Pair) -> None:
         ratios = block.distance / block.allowed

@@ -113,6 +113,16 @@ def test_moving_values_allows_no_rounding(bench):
     assert bench.judge(call(torch.flip, uniform(9), [0]), then(torch.flip, one_step_down)).verdict is DIFFERENT
 
 
+@pytest.mark.parametrize("dtype", [torch.bool, torch.uint8, torch.int64])
+def test_integers_and_booleans_are_exact(bench, dtype):
+    largest = 1 if dtype is torch.bool else torch.iinfo(dtype).max
+    case = call(torch.bitwise_or, values([largest, 0], dtype), values([0, 0], dtype))
+
+    finding = bench.judge(case, then(torch.bitwise_or, lambda y: y ^ torch.tensor([1, 0], dtype=dtype)))
+
+    assert (finding.verdict, finding.reason) == (DIFFERENT, "1 of 2 elements of the output is off (50%)")
+
+
 def test_nan_must_match_and_overflow_may_round_either_way(bench):
     edge = call(torch.mul, values([65504.0, 1.0], torch.float16), 1.0002)
     far = call(torch.mul, values([60000.0, 1.0], torch.float16), 1.0002)
