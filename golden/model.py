@@ -150,8 +150,6 @@ class Reference(Record, frozen=True):
 
     value: Tensor
     sensitivity: Tensor  # how far each value moves per unit of relative change in the inputs
-    terms: int = 1  # unused
-    precision: str = "float64"  # unused
 
 
 class Outcome(Record, frozen=True):

@@ -9,6 +9,7 @@ from golden.judge.values import Side
 from golden.model import MISSING_KERNEL, Call, Case, Outcome
 from golden.recipes import seed_of
 from golden_replay.execute import Runner
+from golden_replay.names import runnable
 from golden_replay.random_calls import RandomCalls
 from golden_replay.reference import references
 from golden_replay.retarget import retarget
@@ -75,6 +76,8 @@ class Engine:
         run = self._runner.run(case.call, vectors=vectors)
         call, outcome = run.call, run.outcome
         del run  # its tensors may be most of the memory
+        if golden.outcome.raised and outcome.tensors and runnable(call) is not call:
+            return Case(case.id, call, Outcome(skipped="it raised with named dimensions, which this torch lacks"))
         if outcome.tensors and not same_bits(outcome, golden.outcome):
             outcome = self._repeated(case.call, outcome, _RERUNS, vectors)
             if not golden.outcome.references:

@@ -22,11 +22,10 @@ from golden_recorder.outcomes import describe_gradient, failure, fill_uninitiali
 from golden_recorder.planning import seeded
 from golden_recorder.tensors import DTYPE_NAMES, TORCH_DTYPES, describe, generator_states, rebuild
 from golden_recorder.values import decode
-from golden_replay.names import by_position
+from golden_replay.names import runnable
 from golden_replay.signs import Signs, signed_outputs
 
 SAMPLE = 1 << 20  # elements kept of a huge output
-_HAS_NAMES = hasattr(torch.Tensor, "has_names")
 
 
 def as_array(tensor: torch.Tensor) -> np.ndarray:
@@ -92,16 +91,12 @@ class Run:
     vectors: np.ndarray | None = None  # a factorisation's, with the signs that its cotangents were made for
 
 
-def _runnable(call: Call) -> Call:
-    return call if _HAS_NAMES else by_position(call)
-
-
 class Runner:
     def __init__(self, source: Source, journal: Journal, device: Device) -> None:
         self.source, self.journal, self.device = source, journal, device
 
     def rebuild(self, call: Call) -> Live:
-        call = _runnable(call)
+        call = runnable(call)
         return Live(call, rebuild(call.tensors, self.source, self.device))
 
     def modes(self, modes: Modes) -> AbstractContextManager[None]:
@@ -111,7 +106,7 @@ class Runner:
         """Without `keep`, the outcome has the digests of its tensors and the journal does not get their bytes."""
         run = Run(call, vectors=vectors)
         try:
-            ops.resolve(_runnable(call).op)
+            ops.resolve(runnable(call).op)
         except Unsupported as error:
             run.outcome = Outcome(skipped=str(error))
             return run
@@ -214,7 +209,7 @@ class Runner:
         raw = plain.unsqueeze(-1).view(torch.uint8).numpy()  # NumPy picks, because indexing is under test too
         picked = raw[np.unravel_index(sample_positions(record.size, SAMPLE), record.shape)]
         sample = describe(torch.from_numpy(picked.reshape(-1)).view(TORCH_DTYPES[record.dtype]), journal)
-        return replace(record, sample=sample)
+        return replace(record, sample=sample, kept=False)
 
     def _planned_backward(self, run: Run) -> tuple[Backward, ...]:
         """Seeded cotangents for every result that has a graph, now that their shapes are known."""

@@ -1,5 +1,6 @@
 """A call with named dimensions, as the same call by position."""
 
+import torch
 from msgspec.structs import replace
 
 from golden.errors import Unsupported
@@ -7,6 +8,11 @@ from golden.model import Call, Group, Symbol, Value
 
 _RENAMING = {"rename", "rename_", "refine_names"}
 _DIMENSION_KEYWORDS = {"dim", "dims", "dim0", "dim1", "dim2", "start_dim", "end_dim", "axis", "outdim"}
+
+
+def runnable(call: Call) -> Call:
+    """The call itself, unless it uses names and this torch has none."""
+    return call if hasattr(torch.Tensor, "has_names") else by_position(call)
 
 
 def by_position(call: Call) -> Call:

@@ -12,7 +12,7 @@ from golden.judge.answer import Answer, Broken
 from golden.judge.finding import IDENTICAL, Finding
 from golden.judge.kinds import argument
 from golden.judge.tensors import Run
-from golden.model import Call, Verdict
+from golden.model import Call, Ref, Verdict
 
 
 @dataclass(frozen=True)
@@ -22,12 +22,20 @@ class Freedom:
     what: str = ""
     gradient: Callable[[Answer, np.ndarray], np.ndarray] | None = None  # what follows from the cotangent of output 0
     signed: dict[int, int] = field(default_factory=dict)  # output to the axis that numbers its vectors
-    unless: tuple[int, str] | None = None  # the position and name of an argument that makes the answer unique
+    unless: Callable[[Call], bool] | None = None  # whether these arguments make the answer unique
 
 
-def _selection(dim: int, default: int | None = -1, outputs: tuple[int, ...] = (1,), **more: object) -> Freedom:
-    picks = ties.Picks(dim, default, outputs[-1], bool(more.pop("running", False)))
-    return Freedom(outputs, picks.check, "it picks other elements among ties", picks.gradient, **more)  # type: ignore[arg-type]
+def _is_stable(call: Call) -> bool:
+    return argument(call, 3, "stable") is True
+
+
+def _is_training(call: Call) -> bool:
+    """It is the only flag of every overload."""
+    return any(value is True for value in (*call.args, *call.kwargs.values()))
+
+
+def _selection(picks: ties.Picks, *also: int, unless: Callable[[Call], bool] | None = None) -> Freedom:
+    return Freedom((*also, picks.indices), picks.check, _TIES, picks.gradient, unless=unless)
 
 
 def _factors(
@@ -40,16 +48,17 @@ def _each(names: str, freedom: Freedom) -> dict[str, Freedom]:
     return dict.fromkeys(names.split(), freedom)
 
 
-_POOLING = Freedom((1,), ties.check_pooled, "it picks other elements among ties", ties.pooled_gradient)
+_TIES = "it picks other elements among ties"
+_POOLING = Freedom((1,), ties.check_pooled, _TIES, ties.pooled_gradient)
 
 FREEDOMS = {
-    **_each("max min median nanmedian mode", _selection(1)),
-    **_each("cummax cummin", _selection(1, running=True)),
-    **_each("argmax argmin", _selection(1, None, (0,))),
-    "kthvalue": _selection(2),
-    "sort": _selection(1, unless=(3, "stable")),
-    "argsort": _selection(1, -1, (0,), unless=(3, "stable")),
-    "topk": _selection(2, -1, (0, 1)),
+    **_each("max min median nanmedian mode", _selection(ties.Picks(1))),
+    **_each("cummax cummin", _selection(ties.Picks(1, running=True))),
+    **_each("argmax argmin", _selection(ties.Picks(1, default=None, indices=0))),
+    "kthvalue": _selection(ties.Picks(2)),
+    "sort": _selection(ties.Picks(1), unless=_is_stable),
+    "argsort": _selection(ties.Picks(1, indices=0), unless=_is_stable),
+    "topk": _selection(ties.Picks(2), 0),  # unsorted, its values may come in any order
     **{
         f"{kind}max_pool{rank}d{end}": _POOLING
         for kind in ("", "adaptive_")
@@ -66,12 +75,12 @@ FREEDOMS = {
     "linalg_lu": _factors(factors.check_lu, (0, 1, 2)),
     **_each("linalg_lu_factor linalg_lu_factor_ex lu _lu_with_info", _factors(factors.check_packed_lu, (0, 1))),
     # What a kernel keeps for its own backward pass.
-    **_each("log_sigmoid_forward _ctc_loss _thnn_fused_gru_cell multilabel_margin_loss_forward", Freedom((1,))),
+    **_each("log_sigmoid_forward _ctc_loss _thnn_fused_gru_cell", Freedom((1,))),
     **_each("_linalg_det _linalg_solve_ex", Freedom((1, 2))),
     "_linalg_slogdet": Freedom((2, 3)),
     "_thnn_fused_lstm_cell": Freedom((2,)),
     **_each("_embedding_bag _embedding_bag_forward_only embedding_bag", Freedom((1, 2, 3))),
-    **_each("native_batch_norm _native_batch_norm_legit", Freedom((1, 2), unless=(-3, "training"))),
+    **_each("native_batch_norm _native_batch_norm_legit", Freedom((1, 2), unless=_is_training)),
     "_native_batch_norm_legit_no_training": Freedom((1, 2)),
     "_batch_norm_no_update": Freedom((1, 2, 3)),
     **_each("_batch_norm_with_update _batch_norm_impl_index cudnn_batch_norm mkldnn_rnn_layer", Freedom((3,))),
@@ -81,13 +90,7 @@ FREEDOMS = {
 
 def freedom_of(call: Call) -> Freedom | None:
     freedom = FREEDOMS.get(f"linalg_{call.name}" if call.op.startswith("torch.linalg.") else call.name)
-    if freedom and freedom.unless:
-        position, name = freedom.unless
-        # `sort.stable` takes it by keyword alone, and batch norm's overloads end alike.
-        given = call.kwargs.get(name, call.args[position] if -len(call.args) <= position < len(call.args) else None)
-        if given is True or (position < 0 and given is not False):
-            return None
-    return freedom
+    return None if freedom and freedom.unless and freedom.unless(call) else freedom
 
 
 def allow_other_answers(findings: dict[str, Finding], recorded: Run, replayed: Run) -> dict[str, Finding]:
@@ -125,7 +128,7 @@ def allow_other_answers(findings: dict[str, Finding], recorded: Run, replayed: R
 def _is_checkable(findings: dict[str, Finding], recorded: Run, replayed: Run) -> bool:
     tensors = [*replayed.call.tensors, *recorded.outcome.tensors.values(), *replayed.outcome.tensors.values()]
     return (
-        argument(replayed.call, 0, "input", "self", "A") is not None
+        isinstance(argument(replayed.call, 0, "input", "self", "A"), Ref)
         and all(finding.symptom not in ("shape", "dtype", "side-effect") for finding in findings.values())
         and not any(tensor.blank or tensor.sample for tensor in tensors)
     )

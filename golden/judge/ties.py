@@ -30,8 +30,8 @@ class Picks:
     """An op that returns indices along one dimension, after their values if it returns those."""
 
     position: int  # of its `dim` argument
-    default: int | None  # None runs over all elements
-    indices: int  # the output
+    default: int | None = -1  # None runs over all elements
+    indices: int = 1  # the output
     running: bool = False  # whether each index comes from the elements up to its own place
 
     def _dim(self, answer: Answer) -> int | None:

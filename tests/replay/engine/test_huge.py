@@ -4,8 +4,10 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from golden.judge.outcomes import judge
 from golden.model import Call, Ref, Tensor, Verdict
 from golden.recipes import sample_positions
+from golden.store.validation import check_case
 from golden.suite import bell, call, uniform
 from golden_replay import execute, reference, slices
 from golden_replay.names import by_position
@@ -54,6 +56,14 @@ def test_a_verdict_on_a_sample_says_so_and_names_the_real_index(bench, layout):
 
     assert finding.verdict is Verdict.DIFFERENT and finding.details[0].startswith("worst at [49, 98]")
     assert rounded.verdict is Verdict.EQUIVALENT and "a sample of 256 of its 5,000 elements" in rounded.reason
+
+
+def test_a_huge_output_that_is_now_constant_is_different(bench):
+    recorded = bench.record(call(torch.exp, uniform(5000)).sampled())
+    replayed = bench.replay(recorded, torch.zeros_like)
+
+    check_case(replayed.source.case(0))
+    assert judge(recorded, replayed, 0, False).verdict is Verdict.DIFFERENT
 
 
 def test_a_change_outside_the_sample_is_no_pass(bench):
