@@ -7,10 +7,10 @@ from pathlib import Path
 
 _PROC = Path("/proc")
 _CGROUP = Path("/sys/fs/cgroup")
-# A container's limit, its use, and the fields of its statistics that count cached files, for cgroups 2 and 1.
+# For cgroups 2 and 1: a container's limit, and what it holds that the kernel cannot take back, as it can caches.
 _CONTAINERS = (
-    ("memory.max", "memory.current", "memory.stat", ""),
-    ("memory/memory.limit_in_bytes", "memory/memory.usage_in_bytes", "memory/memory.stat", "total_"),
+    ("memory.max", "memory.stat", ("anon", "shmem")),
+    ("memory/memory.limit_in_bytes", "memory/memory.stat", ("total_rss", "total_shmem")),
 )
 
 
@@ -25,10 +25,9 @@ def _number(path: Path, field: str = "") -> float:
 
 def _headrooms() -> Iterator[float]:
     yield _number(_PROC / "meminfo", "MemAvailable")
-    for limit, used, statistics, prefix in _CONTAINERS:
+    for limit, statistics, held in _CONTAINERS:
         if not math.isnan(most := _number(_CGROUP / limit)):
-            cached = sum(_number(_CGROUP / statistics, f"{prefix}{age}_file") for age in ("active", "inactive"))
-            yield most - _number(_CGROUP / used) + cached
+            yield most - sum(_number(_CGROUP / statistics, field) for field in held)
 
 
 def available() -> float:

@@ -17,12 +17,13 @@ _SECRET = re.compile("TOKEN|SECRET|PASSW|CREDENTIAL|KEY|AUTH|PROXY", re.IGNORECA
 # Names that identify nobody. Removing them would garble "square root", and make messages differ between machines.
 _COMMON = {
     *"root user admin runner ubuntu nobody default localhost host test tests app dev build docker worker node".split(),
-    *"torch python cpu gpu npu cuda main train model data".split(),
+    *"torch python cpu gpu npu cuda main train model data max min norm tan adam ray".split(),
 }
 
 
 def holds_path(text: str) -> bool:
-    return _ABSOLUTE_PATH.search(text) is not None
+    """Or a secret. An argument cannot be scrubbed, so its call is skipped: too much for a name that may be a word."""
+    return any(mark in ("<path>", "<secret>") and pattern.search(text) for pattern, mark in _private())
 
 
 @cache

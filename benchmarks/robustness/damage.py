@@ -28,7 +28,7 @@ import golden
 from golden.cli import main as cli
 from golden.store.layout import INDEX
 
-SAMPLES = Path(__file__).parents[2] / "tests/store/format1"
+SAMPLES = Path(__file__).parents[2] / "tests/golden/store/format1"
 MEMORY, SECONDS = 2 << 30, 20
 
 

@@ -43,7 +43,7 @@ with atheris.instrument_imports(["golden", "golden_recorder"]) if guided else co
     from golden_recorder import ops, tensors, values
     from golden_recorder.devices import device_named
 
-SAMPLES = Path(__file__).parents[2] / "tests/store/format1"
+SAMPLES = Path(__file__).parents[2] / "tests/golden/store/format1"
 RECORDINGS = [Recording(path) for path in sorted(SAMPLES.glob("*.h5"))]
 # Each distinct op once, or the dtypes' cases would outnumber the rest.
 CASES = [(file, case) for file in RECORDINGS for case in {case.call.op: case for case in file}.values()]

@@ -5,23 +5,17 @@ import pytest
 from golden import memory
 
 MACHINE = {"meminfo": "MemTotal: 90 kB\nMemAvailable:   50 kB\n"}
-STATISTICS = "anon 9\n{0}inactive_file 200\n{0}active_file 30\n"
+SECOND = {"memory.stat": "anon_thp 7\nanon 8000\nfile 900\nshmem 500\n"}
+FIRST = {"memory/memory.stat": "rss 1\ntotal_rss 8000\ntotal_cache 900\ntotal_shmem 500\n"}
 
 
 @pytest.mark.parametrize(
     ("files", "expected"),
     [
         ({}, math.inf),
-        (MACHINE | {"memory.max": "max\n", "memory.current": "9000\n"}, 50 * 1024),
-        (MACHINE | {"memory.max": "10000\n", "memory.current": "9000\n", "memory.stat": STATISTICS.format("")}, 1230),
-        (
-            {
-                "memory/memory.limit_in_bytes": "10000\n",
-                "memory/memory.usage_in_bytes": "9000\n",
-                "memory/memory.stat": STATISTICS.format("total_"),
-            },
-            1230,
-        ),
+        (MACHINE | SECOND | {"memory.max": "max\n"}, 50 * 1024),
+        (MACHINE | SECOND | {"memory.max": "10000\n"}, 1500),
+        (MACHINE | FIRST | {"memory/memory.limit_in_bytes": "10000\n"}, 1500),
     ],
 )
 def test_free_memory_is_the_least_of_the_machine_and_the_container(tmp_path, monkeypatch, files, expected):

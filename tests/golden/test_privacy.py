@@ -1,8 +1,13 @@
 import getpass
 import socket
+import zlib
+from contextlib import suppress
 
+import h5py
 import pytest
+import torch
 
+import golden
 from golden import privacy
 
 
@@ -47,3 +52,18 @@ def test_a_name_that_identifies_nobody_stays(monkeypatch):
     monkeypatch.setattr(getpass, "getuser", lambda: "root")
 
     assert privacy.scrub("a square root") == "a square root"
+
+
+def test_a_recording_holds_nothing_of_its_machine(tmp_path, monkeypatch):
+    monkeypatch.setenv("PROJECT", "codename")
+    with golden.record(tmp_path / "f.h5", title="u4711.py"):
+        values = torch.ones(2).exp()  # from /data/u4711/inputs on rig-07
+        for text in (str(tmp_path), "abc/def+0123456"):
+            with suppress(RuntimeError):
+                values.to(text)
+
+    with h5py.File(tmp_path / "f.h5") as file:
+        text = b"".join([file["header"][...], *(zlib.decompress(file[name][...]) for name in ("ids", "records"))])
+    assert b"from <path> on <host>" in text
+    for private in ("u4711", "rig-07", "def+0123456", "codename", str(tmp_path), __file__):
+        assert private.encode() not in text

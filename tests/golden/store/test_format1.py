@@ -34,7 +34,7 @@ def test_the_pinned_verdicts_include_every_verdict():
 @pytest.mark.parametrize("name", ["program.h5", "suite.h5"])
 def test_the_manual_reads_a_file_with_plain_h5py(name):
     manual = {}
-    exec(re.search("```python\n(.*?)```", (FOLDER.parents[2] / "docs/format.md").read_text(), re.DOTALL)[1], manual)
+    exec(re.search("```python\n(.*?)```", (FOLDER.parents[3] / "docs/format.md").read_text(), re.DOTALL)[1], manual)
     with golden.open(FOLDER / name) as recording, manual["h5py"].File(FOLDER / name) as file:
         for case, plain in zip(recording, manual["cases"](file), strict=True):
             tensors = [*case.call.tensors, *case.outcome.tensors.values()]
@@ -45,7 +45,7 @@ def test_the_manual_reads_a_file_with_plain_h5py(name):
 
 
 def test_the_manual_describes_every_field():
-    manual = (FOLDER.parents[2] / "docs/format.md").read_text()
+    manual = (FOLDER.parents[3] / "docs/format.md").read_text()
     records = [kind for kind in vars(model).values() if hasattr(kind, "__struct_fields__")]
 
     assert [field for kind in records for field in kind.__struct_fields__ if f"`{field}`" not in manual] == []

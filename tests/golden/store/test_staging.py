@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 import golden
 from golden.errors import GoldenError
@@ -216,3 +217,17 @@ def test_a_read_only_folder_can_be_read_and_says_why_it_cannot_be_written(save):
         assert unprivileged(lambda: (golden.diff(path, path).ok, golden.verify(path))) == (True, [])
         assert "Permission denied. Choose another folder" in unprivileged(lambda: save(path, ARRAYS))
         path.parent.chmod(0o700)
+
+
+def test_past_its_size_limit_capture_stops_and_spares_the_existing_golden(small):
+    before = small.read_bytes()
+
+    with pytest.raises(GoldenError, match=r"largest calls are torch\.sin .* --skip-op"):  # noqa: SIM117
+        with golden.record(small, force=True, max_size=1e6):
+            values = torch.arange(50_000.0)
+            for _ in range(20):
+                values = torch.sin(values)
+
+    assert small.read_bytes() == before
+    cases, incomplete = described(small.with_suffix(".incomplete.h5"))
+    assert 0 < cases < 20 and "size limit" in incomplete

@@ -1,4 +1,3 @@
-import shutil
 import sys
 from pathlib import Path
 
@@ -10,7 +9,7 @@ from golden.store.journal import Journal, Journals
 from golden.store.staging import Staging
 
 HERE = Path(__file__).parent
-sys.path.append(str(HERE.parents[1] / "benchmarks/robustness"))  # for `forge`
+sys.path.append(str(HERE.parents[2] / "benchmarks/robustness"))  # for `forge`
 
 
 def _fill_journal(path, arrays):
@@ -48,8 +47,3 @@ def save():
 def small(tmp_path, save):
     """Two cases with pooled tensors, and one with tensors that are datasets."""
     return save(tmp_path / "small.h5", [np.arange(size, dtype=np.float32) for size in (6, 5, 1 << 18)])
-
-
-@pytest.fixture
-def sample(tmp_path):
-    return lambda name: Path(shutil.copy(HERE / "format1" / name, tmp_path))

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-SCRIPTS = Path(__file__).parents[2] / "benchmarks/robustness"
+SCRIPTS = Path(__file__).parents[3] / "benchmarks/robustness"
 
 
 @pytest.mark.parametrize("command", ["damage.py --files 40 --replays 0", "fuzz.py --runs 1000", "kills.py --kills 4"])
