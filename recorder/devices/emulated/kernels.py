@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch._ops import OpOverload
 
-from golden_recorder.devices.dispatch import operator_named, with_tensor_operands
+from golden_recorder.devices.dispatch import operator_named, unrecorded, with_tensor_operands
 from golden_recorder.devices.emulated import runtime
 from golden_recorder.devices.emulated.halves import run_on_cpu
 from golden_recorder.devices.emulated.memory import Crossing
@@ -109,4 +109,6 @@ def register(aten: torch.library.Library, everything: torch.library.Library) -> 
         if name.startswith("aten::") and _would_decompose(name):
             op = operator_named(name)
             aten.impl(op, _to_copy if name == "aten::_to_copy" else partial(_run, op), "PrivateUse1")
+    for key in ("PrivateUse1", "AutogradPrivateUse1"):  # torch_npu lets `.data =` cross devices
+        aten.impl("_has_compatible_shallow_copy_type", unrecorded(lambda a, b: a.layout == b.layout), key)
     aten.impl("_pin_memory", lambda tensor, device=None: torch.ops.aten.clone(tensor), "CPU")

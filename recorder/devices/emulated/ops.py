@@ -1,6 +1,7 @@
 """The `torch.ops.npu` ops that the emulator has: storage formats, and those that are a formula over torch's own."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -76,6 +77,15 @@ def _slice(x: Tensor, offsets: list[int], size: list[int]) -> Tensor:
     return x[tuple(slice(start, start + length) for start, length in zip(offsets, size, strict=True))].clone()
 
 
+def _extreme(find: Callable[..., Any], x: Tensor, dim: int, keepdim: bool = False) -> tuple[Tensor, Tensor]:
+    values, indices = find(x, dim, keepdim)
+    return values, indices.int()
+
+
+def _cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
+    return -(labels * logits.float().log_softmax(-1)).sum(-1).to(logits.dtype)
+
+
 _REPACKING = "*, int? customize_dtype=None, int? input_dtype=None"
 
 OPS: dict[str, Callable[..., Any]] = {
@@ -112,6 +122,10 @@ OPS: dict[str, Callable[..., Any]] = {
         _confusion_transpose
     ),
     "npu_slice(Tensor self, int[] offsets, int[] size) -> Tensor": _slice,
+    "npu_max.dim(Tensor self, int dim, bool keepdim=False) -> (Tensor, Tensor)": partial(_extreme, torch.max),
+    "npu_min.dim(Tensor self, int dim, bool keepdim=False) -> (Tensor, Tensor)": partial(_extreme, torch.min),
+    "npu_sort_v2(Tensor self, int dim=-1, bool descending=False) -> Tensor": lambda x, *order: x.sort(*order).values,
+    "npu_softmax_cross_entropy_with_logits(Tensor self, Tensor labels) -> Tensor": _cross_entropy,
 }
 
 

@@ -68,6 +68,15 @@ def test_tensors_can_be_copied_saved_and_loaded():
     assert [(each.device.type, each.tolist()) for each in copies] == [("npu", [0, 1, 2])] * 2
 
 
+def test_a_parameter_keeps_its_identity_when_it_moves():
+    layer = torch.nn.Linear(2, 2)
+    weight, before = layer.weight, layer.weight.tolist()
+    layer.npu()(torch.ones(2).npu()).sum().backward()
+
+    assert layer.weight is weight and weight.grad.is_npu
+    assert layer.cpu().weight.tolist() == before
+
+
 def test_mixing_devices_fails_as_on_hardware():
     with pytest.raises(RuntimeError, match="same device"):
         torch.ones(2).npu() + torch.ones(2)

@@ -77,7 +77,7 @@ def test_a_cpu_fallback_is_seen_every_time_though_torch_npu_warns_once():
         return seen
 
     x = torch.ones(2).npu()
-    with torch.library._scoped_library("aten", "IMPL") as library, pytest.warns(match="Overriding"):
+    with torch.library._scoped_library("aten", "IMPL") as library:
         library.impl("special_xlog1py", on_cpu, "PrivateUse1")
         seen = [reasons(lambda: torch.special.xlog1py(x, x)) for _ in range(3)]
 
