@@ -13,10 +13,12 @@ from torch.utils._pytree import tree_map_only
 from golden.fingerprint.format import MAX_BINS, Rate, Series
 from golden.fingerprint.views import Tally
 from golden_replay.samplers import Row
+from golden_replay.sampling import resize
 from golden_replay.sampling.probe import Probe, seed_rules, tensors_in
 from golden_replay.sampling.sampler import eps, widened
 
 BATCH = 1 << 19  # elements; a batch then stays in a CPU's cache
+PIECE = 1 << 22
 
 
 def add_counts(total: dict[str, Rate], more: Iterable[tuple[str, Rate]]) -> None:
@@ -68,9 +70,14 @@ class Units:
         return tally.series(resized)
 
     def soak(self, calls: int, seed: int) -> None:
+        # Where no rule looks at a parameter or a neighbour, pieces keep the temporaries of a huge call small.
+        pointwise = self.row.resize in (resize.elements, resize.shape) and self.row.neutral is None
+        pointwise &= all(tensor is self.target for tensor in self.probe.tensors)
         self.probe.seed(seed)
         for batch in self._batches(calls):
-            self._count_rules(self._draw(batch))
+            x = self._draw(batch)
+            for piece in x.reshape(-1).split(PIECE) if pointwise else [x]:
+                self._count_rules(piece)
 
     def check_seeds(self, seed: int) -> None:
         def apart(a: Tensor, b: Tensor) -> int:
