@@ -24,6 +24,7 @@ from golden_recorder import ops
 from golden_recorder.calls import Pending
 from golden_recorder.devices import Device, device_named, environment_of
 from golden_recorder.filters import Gate
+from golden_recorder.modes import flags_of
 from golden_recorder.outcomes import failure
 from golden_recorder.sites import THREAD_SCOPE, Sites
 
@@ -116,7 +117,10 @@ class Capture(TorchFunctionMode):
 
     def _environment(self, device: Device) -> str:
         if device.kind not in self._environments:
-            self._environments[device.kind] = self.journal.add_environment(environment_of(device))
+            found = environment_of(device)
+            # What the program has set is in each call's modes, and may change again.
+            defaults = {name: str(flag.default) for name, flag in flags_of(device.kind).items()}
+            self._environments[device.kind] = self.journal.add_environment(replace(found, facts=found.facts | defaults))
         return self._environments[device.kind]
 
     def _start(self, op: str, args: tuple[Any, ...], kwargs: dict[str, Any], frame: FrameType) -> Pending | None:

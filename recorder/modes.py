@@ -15,7 +15,7 @@ from golden_recorder.tensors import DTYPE_NAMES, TORCH_DTYPES
 
 
 @cache
-def _flags(kind: str) -> dict[str, Flag]:
+def flags_of(kind: str) -> dict[str, Flag]:
     return device_named("cpu").flags() | device_named(kind).flags()
 
 
@@ -23,7 +23,7 @@ def _flags(kind: str) -> dict[str, Flag]:
 def _modes(kind: str, autocast: tuple[Any, ...], flags: tuple[Any, ...], *state: Any) -> Modes:
     grad, inference, threads, dtype, device = state
     moved = {
-        name: value for (name, flag), value in zip(_flags(kind).items(), flags, strict=True) if value != flag.default
+        name: value for (name, flag), value in zip(flags_of(kind).items(), flags, strict=True) if value != flag.default
     }
     casts = {device_kind: DTYPE_NAMES[cast] for device_kind, cast in autocast}
     return Modes(grad, inference, threads, DTYPE_NAMES[dtype], device and device.type, casts, moved)
@@ -41,7 +41,7 @@ def current_modes(kind: str) -> Modes:
     return _modes(
         kind,
         autocast,
-        tuple([flag.get() for flag in _flags(kind).values()]),
+        tuple([flag.get() for flag in flags_of(kind).values()]),
         torch.is_grad_enabled(),
         torch.is_inference_mode_enabled(),
         torch.get_num_threads(),
@@ -71,7 +71,7 @@ def applied(modes: Modes, kind: str) -> Iterator[None]:
         for device_kind, dtype in modes.autocast.items():
             stack.enter_context(torch.autocast(device_kind, TORCH_DTYPES[dtype]))
         # One flag can move another, so all are read before any is set.
-        moved = [(flag, flag.get(), modes.flags[name]) for name, flag in _flags(kind).items() if name in modes.flags]
+        moved = [(flag, flag.get(), modes.flags[name]) for name, flag in flags_of(kind).items() if name in modes.flags]
         for flag, before, value in moved:
             if value != before:
                 stack.callback(flag.set, before)
@@ -88,5 +88,5 @@ def neutral(kind: str) -> Iterator[None]:
             if (state := device.generator_state()) is not None:
                 stack.callback(device.restore_generator, state)
         stack.enter_context(torch._C._DisableAutocast())
-        stack.enter_context(applied(Modes(flags={name: flag.default for name, flag in _flags(kind).items()}), kind))
+        stack.enter_context(applied(Modes(flags={name: flag.default for name, flag in flags_of(kind).items()}), kind))
         yield

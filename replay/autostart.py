@@ -11,6 +11,7 @@ from types import ModuleType
 from typing import Any
 
 import golden  # noqa: F401 (now, before the program's folder is on the path and can shadow it)
+from golden_replay.lifetime import die_with, lasting_imports
 
 VARIABLE = "GOLDEN_RECORDING"
 _NOT_THE_PROGRAM = ("golden_replay", "_inductor", "multiprocessing.resource_tracker")
@@ -29,9 +30,10 @@ class _AfterTorch:
             execute = spec.loader.exec_module
 
             def exec_module(module: ModuleType) -> None:
-                execute(module)
-                sys.meta_path.remove(self)
-                self._then()
+                with lasting_imports():
+                    execute(module)
+                    sys.meta_path.remove(self)
+                    self._then()
 
             spec.loader.exec_module = exec_module
         return spec
@@ -47,7 +49,7 @@ def arm() -> None:
     sys.meta_path.insert(0, _AfterTorch(lambda: import_module("golden_replay.session").record_process(is_main)))
     setup = launch["setup"]
     if is_main:
-        import_module("golden_replay.lifetime").die_with(launch["parent"])
+        die_with(launch["parent"])
         _import_torch_before_threads()
     if setup.get("emulated_chip") or (is_main and ("seed" in setup or "imports" in setup)):
         import_module("torch")

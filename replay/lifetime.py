@@ -1,9 +1,12 @@
-"""No process that golden starts outlives it."""
+"""What every process that golden starts does first."""
 
 import ctypes
+import gc
 import os
 import signal
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 
 def die_with(parent: int) -> None:
@@ -11,3 +14,16 @@ def die_with(parent: int) -> None:
         ctypes.CDLL(None).prctl(1, signal.SIGKILL)  # PR_SET_PDEATHSIG
     if os.getppid() != parent:
         os._exit(1)
+
+
+@contextmanager
+def lasting_imports() -> Iterator[None]:
+    """torch's objects live as long as the process. Searching them for garbage costs a quarter of a short run."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        if was_enabled:
+            gc.enable()

@@ -13,8 +13,10 @@ from golden.options import Setup
 def start(module: str, args: list[str], setup: Setup, **options: Any) -> subprocess.Popen[bytes]:
     """Run `module.main()`, with the current folder off the path so that no file in it can shadow an import."""
     code = (
-        "import sys; sys.path[:] = filter(None, sys.path); "
-        f"from golden_replay.lifetime import die_with; die_with({os.getpid()}); from {module} import main; main()"
+        "import sys; sys.path[:] = filter(None, sys.path)\n"
+        f"from golden_replay.lifetime import die_with, lasting_imports; die_with({os.getpid()})\n"
+        f"with lasting_imports(): from {module} import main\n"
+        "main()"
     )
     environment = os.environ | child_environment(emulated=bool(setup.emulated_chip))
     return subprocess.Popen([sys.executable, "-c", code, *args], env=environment, **options)

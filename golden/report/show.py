@@ -97,6 +97,10 @@ def inspection(recording: Recording, case: Case) -> Iterator[str]:
         yield from _tensor_lines(recording, f"tensor argument {index}", tensor)
     for label, tensor in outcome.tensors.items():
         yield from _tensor_lines(recording, label_text(label, list(outcome.tensors)), tensor)
+    if outcome.references:
+        from golden.report.bias import far_from_float64
+
+        yield f"Against float64: {far_from_float64(recording, case) or 'within tolerance, or close to it'}."
     if outcome.raised:
         yield f"{outcome.raised.type}: {outcome.raised.message}"
     if outcome.error:

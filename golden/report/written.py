@@ -15,13 +15,16 @@ _MOST_LINES = 20
 def recorded_summary(path: Path) -> tuple[list[str], bool]:
     """The lines, and whether all is well."""
     remarks: Counter[str] = Counter()
+    examples: dict[str, str] = {}
     errors, totals, notes = [], [], list[str]()
     with Recording(path) as whole:
         incomplete, files = whole.header.incomplete, member_paths(path, whole.header.members)
     for file in files.values():
         with Recording(file) as recording:
             for case in recording:
-                remarks.update(set(_remarks(recording, case)))
+                for remark in _remarks(recording, case):
+                    remarks[remark] += 1
+                    examples.setdefault(remark, case.id)
                 if problem := case.outcome.error or (case.outcome.expected and _off_reference(recording, case)):
                     errors.append(f"error  {case.id}\n  {case.call.source}  {case.call.code}\n  {problem}")
             header = recording.header
@@ -33,7 +36,9 @@ def recorded_summary(path: Path) -> tuple[list[str], bool]:
             )
     lines = [
         *_at_most(errors),
-        *_at_most([f"{counted(count, 'case')}: {remark}" for remark, count in remarks.most_common()]),
+        *_at_most(
+            [f"{counted(count, 'case')}: {remark} ({examples[remark]})" for remark, count in remarks.most_common()]
+        ),
         *(f"Note: {note}" for note in dict.fromkeys(notes)),
         *([f"The recording is incomplete: {incomplete}."] if incomplete else []),
         *totals[1:],
@@ -52,8 +57,8 @@ def _remarks(recording: Recording, case: Case) -> Iterator[str]:
     if outcome.references and recording.header.kind == "suite":
         from golden.report.bias import far_from_float64
 
-        if far := far_from_float64(recording, case):
-            yield f"{case.id}: {far}"
+        if far_from_float64(recording, case):
+            yield f"{case.call.op} is itself far from float64 here; `golden show` says how far"
     if outcome.fingerprint:
         from golden.judge.distribution import broken_rules
 
