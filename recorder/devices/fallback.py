@@ -16,7 +16,9 @@ import torch
 
 from golden_recorder.devices.dispatch import operator_named, with_tensor_operands
 
-_NOTICE = re.compile(r"'(\w+::[\w.]+)'.*will fall back to (?:run on the )?CPU")
+_NO_KERNEL = re.compile(r"CAUTION: The operator '([\w:.]+)'.* will fall back to run on the CPU")
+# Some kernels go to the CPU by themselves, and only for some arguments.
+_BY_CHOICE = re.compile(r"will fall ?back to (run on the )?CPU")
 _Key = torch._C.DispatchKey
 
 
@@ -52,9 +54,12 @@ class Fallbacks:
             os.close(stderr)
             text = self._drain() if self._log.tell() else b""
             self._redirecting.release()
-            for name in _NOTICE.findall(text.decode(errors="replace")):
-                self._fell_back(name)
-                self._lay_tripwire(name)
+            for line in text.decode(errors="replace").splitlines():
+                if notice := _NO_KERNEL.search(line):
+                    self._fell_back(notice[1])
+                    self._lay_tripwire(notice[1])
+                elif _BY_CHOICE.search(line):
+                    self._fell_back("a kernel")
 
     def _drain(self) -> bytes:
         self._log.seek(0)

@@ -11,12 +11,13 @@ from msgspec.structs import replace
 
 from golden.model import Call, Outcome, Symbol
 from golden_recorder.devices.base import Device, Flag
+from golden_recorder.devices.chips import is_recent
 from golden_recorder.devices.cpu import Cpu
 from golden_recorder.devices.fallback import Fallbacks
 from golden_recorder.devices.formats import INTERNAL_FORMATS_FLAG, cast_target, format_name, is_internal
 
 # Codes x100 and x300 are failed calls into CANN, and an inner error is one from the launch queue.
-_FAULT = re.compile(r"Inner error|ERR\d\d[13]00\b|(NPU|OPS) function error|UCE ERROR|ECC ERROR|FORCE STOP")
+_FAULT = re.compile(r"Inner error|ERR\d\d[13]00\b|(NPU|OPS) function error|NPU error|UCE ERROR|ECC ERROR|FORCE STOP")
 # With these, an aclnn op turns down its arguments before it launches anything.
 _REFUSAL = re.compile(r"error code is 16100[12]\b")
 
@@ -48,19 +49,19 @@ class Npu(Device):
             "torch_npu": str(self.torch_npu.__version__),
             "chip": ("emulated " if self.emulated else "") + super().hardware(),
             # Fixed when the process starts, so it cannot be a flag.
-            "npu overflow": "inf and NaN" if self.module.is_support_inf_nan() else "saturates",
+            "npu overflow": "inf and NaN" if self.module.utils.is_support_inf_nan() else "saturates",
         }
         version_of = getattr(self.torch_npu.utils, "get_cann_version", lambda part: "")  # older releases lack it
         unknown = "emulated" if self.emulated else "unknown"
         return facts | {name: version_of(part) or unknown for name, part in _VERSIONS.items()}
 
     def flags(self) -> dict[str, Flag]:
-        npu = self.module
+        npu, is_older = self.module, not is_recent(super().hardware())
         flags = {
             "npu.conv.hf32": Flag.of(npu.conv, "allow_hf32", True),
             "npu.matmul.hf32": Flag.of(npu.matmul, "allow_hf32", False),
-            "npu.jit_compile": Flag(False, lambda: not npu.is_jit_compile_false(), npu.set_compile_mode),
-            INTERNAL_FORMATS_FLAG: Flag(False, self._internal_formats, self._allow_internal_formats),
+            "npu.jit_compile": Flag(is_older, lambda: not npu.is_jit_compile_false(), npu.set_compile_mode),
+            INTERNAL_FORMATS_FLAG: Flag(is_older, self._internal_formats, self._allow_internal_formats),
         }
         if hasattr(npu, "use_compatible_impl"):
             flags["npu.compatible_kernels"] = Flag(False, npu.are_compatible_impl_enabled, npu.use_compatible_impl)

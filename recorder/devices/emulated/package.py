@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
+from golden_recorder.devices.chips import is_recent
 from golden_recorder.devices.emulated import (
     accelerator,
     common_utils,
@@ -53,7 +54,12 @@ def register() -> None:
     _module("torch_npu.utils", get_cann_version=lambda module="CANN": "")
     backend = _module("torch_npu.npu", **_public(runtime))
     _module("torch_npu.npu.amp", **vars(runtime.amp))
-    _module("torch_npu.npu.utils", _is_gte_cann_version=lambda version, module="CANN": True, **_public(runtime))
+    _module(
+        "torch_npu.npu.utils",
+        is_support_inf_nan=lambda: is_recent(runtime.get_device_name()),
+        _is_gte_cann_version=lambda version, module="CANN": True,
+        **_public(runtime),
+    )
     _module("torch_npu.testing")
     _module("torch_npu.testing.testcase", TestCase=testcase.TestCase, run_tests=testcase.run_tests)
     for name in ("common_utils", "common_distributed", "decorator"):

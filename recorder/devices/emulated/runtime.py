@@ -9,6 +9,8 @@ from typing import Any
 
 import torch
 
+from golden_recorder.devices.chips import is_recent
+
 # Like a real NPU, the device draws other numbers than the CPU does from the same seed.
 _STREAM = 0x4E5055
 
@@ -20,7 +22,7 @@ generator = torch.Generator().manual_seed(torch.initial_seed() ^ _STREAM)
 options: dict[str, str] = {}
 conv = SimpleNamespace(allow_hf32=True)
 amp = SimpleNamespace(autocast=partial(torch.autocast, "npu"), GradScaler=partial(torch.GradScaler, "npu"))
-_chip = SimpleNamespace(name="", recent=True)
+_chip = SimpleNamespace(name="")
 
 
 class _Config:
@@ -47,10 +49,9 @@ config, matmul = _Config(), _Matmul()
 
 
 def choose_chip(name: str) -> None:
-    """From the 910B on, chips keep inf and NaN, and start with internal formats off."""
     _chip.name = name
-    _chip.recent = name.startswith(("Ascend910B", "Ascend910_93", "Ascend950")) and name != "Ascend910B"
-    config.allow_internal_format = not _chip.recent
+    config.allow_internal_format = not is_recent(name)
+    set_compile_mode(not is_recent(name))
 
 
 def get_option(name: str) -> bytes | None:
@@ -77,12 +78,8 @@ def are_compatible_impl_enabled() -> bool:
     return options.get("TORCH_NPU_USE_COMPATIBLE_IMPL") == "1"
 
 
-def is_support_inf_nan() -> bool:
-    return _chip.recent
-
-
 def is_bf16_supported(including_emulation: bool = False) -> bool:
-    return _chip.recent
+    return is_recent(_chip.name)
 
 
 def get_amp_supported_dtype() -> list[torch.dtype]:

@@ -219,7 +219,7 @@ def test_an_op_test_in_torch_npus_style_runs():
 
 def test_another_chip_can_be_chosen():
     install("Ascend310P3")
-    chip = torch.npu.get_device_name(0), torch.npu.is_support_inf_nan()
+    chip = torch.npu.get_device_name(0), torch.npu.utils.is_support_inf_nan()
     install()
 
     assert chip == ("Ascend310P3", False)

@@ -5,6 +5,7 @@ import torch
 
 from golden.model import Call, Outcome, Ref, Symbol, Tensor
 from golden_recorder.devices import environment_of, open_device
+from golden_recorder.devices.emulated import install
 
 pytestmark = pytest.mark.usefixtures("emulated_npu")
 
@@ -83,6 +84,22 @@ def test_a_cpu_fallback_is_seen_every_time_though_torch_npu_warns_once():
 
     assert seen == [["aten::special_xlog1py fell back to the CPU"]] * 3
     assert reasons(x.exp) == reasons(lambda: torch.special.xlog1py(torch.ones(2), 2)) == []
+
+
+def test_a_kernel_that_chooses_the_cpu_is_seen():
+    with open_device("npu").watch() as seen:
+        os.write(2, b"Now this operator will fallback to run on the CPU and may have performance implications.\n")
+
+    assert seen == ["a kernel fell back to the CPU"]
+
+
+def test_an_older_chip_starts_at_its_own_defaults():
+    install("Ascend910PremiumA")
+    off_default = [name for name, flag in open_device("npu").flags().items() if flag.get() != flag.default]
+    jit = not torch.npu.is_jit_compile_false()
+    install()
+
+    assert jit and not off_default
 
 
 def test_watching_passes_standard_error_on(tmp_path):

@@ -1,0 +1,68 @@
+"""The whole path, through the command line: a torch_npu test becomes a golden, and meets a faulty NPU."""
+
+import json
+
+import pytest
+import torch
+
+pytestmark = pytest.mark.skipif(torch.__version__ < "2.10", reason="the emulated NPU needs torch 2.10")
+
+OP_TEST = """
+import numpy as np, torch, torch_npu
+from torch_npu.testing.common_utils import create_common_tensor
+from torch_npu.testing.testcase import TestCase, run_tests
+
+class TestOps(TestCase):
+    def test_ops(self):
+        host, moved = create_common_tensor([np.float32, 29, (4, 8)], -1, 1)
+        self.assertRtolEqual(host.tanh(), moved.tanh())
+        moved.erfinv(), moved.erfinv(), moved.cos(), moved.sin(), moved.double()
+        torch_npu.npu_swiglu(moved)
+        moved.requires_grad_().sigmoid().sum().backward()
+
+run_tests()
+"""
+
+FAULTS = """
+import os, torch
+state = {"warned": False, "spoilt": False}
+
+def erfinv(x):
+    if not state["warned"]:
+        os.write(2, b"CAUTION: The operator 'aten::erfinv' is not supported and will fall back to run on the CPU.")
+    state["warned"] = True
+    return x.cpu().erfinv().npu()
+
+def cos(x):
+    state["spoilt"] = True
+    raise RuntimeError("The Inner error is reported as above.")
+
+def sin(x):  # after a launch error, a real NPU drops later launches
+    return torch.zeros_like(x) if state["spoilt"] else x.cpu().sin().npu()
+
+library = torch.library.Library("aten", "IMPL")
+for kernel in (erfinv, cos, sin):
+    library.impl(kernel.__name__, kernel, "PrivateUse1")
+"""
+
+
+def test_an_op_test_becomes_a_golden_for_the_npu_and_the_cpu(golden_cli, tmp_path, monkeypatch):
+    def not_identical(*options):
+        golden_cli("replay", "ops.h5", "--jobs", "1", "--json", "report.json", *options, status=1)
+        cases = json.loads((tmp_path / "report.json").read_text())["cases"]
+        return sorted(
+            (case["id"].partition("/")[0], case["verdict"]) for case in cases if case["verdict"] != "identical"
+        )
+
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "test_ops.py").write_text(OP_TEST)
+    (tmp_path / "faults.py").write_text(FAULTS)
+    golden_cli("record", "-o", "ops.h5", "--emulate-npu", "test_ops.py")
+
+    assert not_identical("--device", "cpu") == [("double", "skipped"), ("npu_swiglu", "skipped")]
+    assert not_identical("--emulate-npu", "--import", "faults.py") == [
+        ("cos", "error"),
+        ("double", "skipped"),
+        ("erfinv", "skipped"),
+        ("erfinv", "skipped"),
+    ]
