@@ -1,6 +1,8 @@
 """Plans how a live random call is drawn from, and makes its fingerprint."""
 
 import math
+import timeit
+from contextlib import suppress
 
 from golden.fingerprint.format import Fingerprint, Rate
 from golden.model import Call
@@ -17,6 +19,8 @@ SMALL = 1 << 10
 # Two sides of so many calls can be told apart at the smallest share of the budget that a large run leaves one view.
 ENOUGH_CALLS = 32
 ENOUGH_UNITS = 512
+# An accelerator takes under 0.3 us for each element of a small call. A backend that loops in Python takes 50.
+SLOW_SECONDS, PATIENCE_SECONDS = 5e-6, 2.0
 RESIZED = "errors when the call is resized"
 
 
@@ -24,6 +28,24 @@ def draw(call: Call, probe: Probe, draws: int, seed: int, soak: int = 0) -> Fing
     if row := row_of(call):
         return draw_units(probe, row, draws, seed, soak)
     return draw_whole(probe, max(draws, soak), seed, network=call.name in DROPOUT_INSIDE)
+
+
+def affordable(call: Call, probe: Probe, draws: int) -> int:
+    """Fewer draws where a device is so slow that they would take hours."""
+    made: Units | WholeCalls
+    if row := row_of(call):
+        made = Units(probe, row)
+        with suppress(RuntimeError, ValueError, IndexError):
+            made = made.resized(SMALL)
+        elements = max(made.work, SMALL)
+    else:
+        made = WholeCalls(probe)
+        elements = _call_cost(made, call.name in DROPOUT_INSIDE)
+    # The best of three, since the first may compile.
+    seconds = min(timeit.repeat(made.draw_once, number=1, repeat=3)) / elements
+    if seconds < SLOW_SECONDS:
+        return draws
+    return min(draws, max(4 * SMALL, 2 ** math.floor(math.log2(PATIENCE_SECONDS / seconds))))
 
 
 def draw_units(probe: Probe, row: Row, draws: int, seed: int, soak: int = 0) -> Fingerprint:
@@ -59,9 +81,13 @@ def draw_units(probe: Probe, row: Row, draws: int, seed: int, soak: int = 0) -> 
 def draw_whole(probe: Probe, draws: int, seed: int, network: bool = False) -> Fingerprint:
     """`network` marks attention and RNNs, which cost far more for each element and change no argument."""
     whole = WholeCalls(probe, pure=network)
-    cost = max(whole.work, 1 << 16 if network else 1 << 13 if whole.inputs else 1 << 11)
-    calls = max(1, draws // cost, min(draws // 64, ENOUGH_CALLS * 5 // 4))
+    calls = max(1, draws // _call_cost(whole, network), min(draws // 64, ENOUGH_CALLS * 5 // 4))
     return Fingerprint((whole.series(calls, seed + 10),), whole.check_seeds(seed + 20), computed=True)
+
+
+def _call_cost(whole: WholeCalls, network: bool) -> int:
+    """In draws of a plain sampler."""
+    return max(whole.work, 1 << 16 if network else 1 << 13 if whole.inputs else 1 << 11)
 
 
 def _bulk_calls(units: Units, draws: int) -> int:

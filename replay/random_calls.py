@@ -16,7 +16,7 @@ from golden.judge.distribution import same_draws
 from golden.model import Call, Case, Outcome
 from golden_recorder.outcomes import failure
 from golden_recorder.tensors import rebuild
-from golden_replay.draws import DRAWS, SUITE_DRAWS, draw
+from golden_replay.draws import DRAWS, SUITE_DRAWS, affordable, draw
 from golden_replay.execute import Run, Runner
 from golden_replay.samplers import Row, row_of, twin
 from golden_replay.sampling.probe import Probe
@@ -60,21 +60,26 @@ class RandomCalls:
             return Outcome(error=drawn.raised.message) if golden else Outcome(skipped=drawn.raised.message)
         if drawn.error:
             return drawn
-        return replace(outcome, broken=broken, fingerprint=drawn.fingerprint, micros=outcome.micros + drawn.micros)
+        notes, micros = outcome.notes + drawn.notes, outcome.micros + drawn.micros
+        return replace(outcome, broken=broken, fingerprint=drawn.fingerprint, notes=notes, micros=micros)
 
     def _drawn(self, call: Call, default: int) -> Outcome:
         """The fingerprint, or why there is none. It depends on the call alone, so no order or shard changes it."""
         bare = replace(call, backward=(), stand_in=None, raises=None, source="", code="", module="")
         soak = call.draws if call.draws and call.draws > SUITE_DRAWS else 0
-        draws = max(call.draws, self.draws or 0) if call.draws and not soak else self.draws or default
+        draws = self.draws or (call.draws if call.draws and not soak else default)
         key = msgspec.json.encode(bare), draws
         if key in self.drawn:
             return self.drawn[key]
         began = time.perf_counter()
         seed = _seed(msgspec.json.encode((call.op, call.args, [tensor.contents for tensor in call.tensors])))
         try:
-            blob = encode(draw(bare, probe_of(self.runner, bare), draws, seed, soak))
-            self.drawn[key] = Outcome(fingerprint=self.runner.journal.put(blob))
+            # The clock has no say on a CPU, whose fingerprints must repeat, or where the user chose the draws.
+            fixed = self.draws or soak or self.runner.device.kind == "cpu"
+            made = draws if fixed else affordable(bare, probe_of(self.runner, bare), draws)
+            blob = encode(draw(bare, probe_of(self.runner, bare), made, seed, soak))
+            notes = () if made == draws else (f"{call.name} is slow here and got {made:,} draws; --draws sets more",)
+            self.drawn[key] = Outcome(fingerprint=self.runner.journal.put(blob), notes=notes)
         except GoldenError:
             raise
         except Exception as error:

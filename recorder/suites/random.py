@@ -86,15 +86,14 @@ def masks(dtype: torch.dtype) -> Iterator[Planned]:
 
 
 def networks(dtype: torch.dtype) -> Iterator[Planned]:
-    """Ops with dropout inside, each also with it off, where its arithmetic is compared value by value."""
-    for p in (0.2, 0.0):
-        query, key, value = (bell((2, 3, 17, 8), dtype, grad=True) for _ in range(3))
-        yield call(F.scaled_dot_product_attention, query, key, value, dropout_p=p)
-        for op, gates in ((torch.rnn_tanh, 1), (torch.gru, 3), (torch.lstm, 4)):
-            hidden, cell = bell((2, 3, 8), dtype), bell((2, 3, 8), dtype)
-            weights = [uniform((gates * 8, 8), dtype, -0.5, 0.5) for _ in range(4)]
-            state = (hidden, cell) if op is torch.lstm else hidden
-            yield call(op, bell((4, 3, 8), dtype, grad=True), state, weights, False, 2, p, True, False, False)
+    """Ops with dropout inside, which also get a twin with it off."""
+    query, key, value = (bell((2, 3, 17, 8), dtype, grad=True) for _ in range(3))
+    yield call(F.scaled_dot_product_attention, query, key, value, dropout_p=0.2)
+    for op, gates in ((torch.rnn_tanh, 1), (torch.gru, 3), (torch.lstm, 4)):
+        hidden, cell = bell((2, 3, 8), dtype), bell((2, 3, 8), dtype)
+        weights = [uniform((gates * 8, 8), dtype, -0.5, 0.5) for _ in range(4)]
+        state = (hidden, cell) if op is torch.lstm else hidden
+        yield call(op, bell((4, 3, 8), dtype, grad=True), state, weights, False, 2, 0.2, True, False, False)
     # It draws its pooling regions, and has no row in the table of samplers.
     yield call(F.fractional_max_pool2d, bell((2, 3, 11, 11), dtype), 2, output_size=(7, 7))
 

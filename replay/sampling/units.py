@@ -79,11 +79,14 @@ class Units:
             for piece in x.reshape(-1).split(PIECE) if pointwise else [x]:
                 self._count_rules(piece)
 
+    def draw_once(self) -> Tensor:
+        return self.sampler.units(self._draw(1))
+
     def check_seeds(self, seed: int) -> None:
         def apart(a: Tensor, b: Tensor) -> int:
             return int(torch.count_nonzero((a != b) & ((a == a) | (b == b))))
 
-        rules = seed_rules(self.probe, seed, lambda: self.sampler.units(self._draw(1)), apart, independent=True)
+        rules = seed_rules(self.probe, seed, self.draw_once, apart, independent=True)
         add_counts(self.rules, rules.items())
 
     def _batches(self, calls: int) -> Iterable[int]:

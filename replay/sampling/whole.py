@@ -55,11 +55,14 @@ class WholeCalls:
                 summaries.count(f"fit of gradient {number} to the draw of its own call", numbers, 0.0, margin)
         return summaries.series(calls)
 
+    def draw_once(self) -> list[np.ndarray]:
+        return [self._row(output) for output in self._call()]
+
     def check_seeds(self, seed: int) -> dict[str, Rate]:
         def apart(first: list[np.ndarray], second: list[np.ndarray]) -> int:
             return sum(not _alike(a, b, self.eps) for a, b in zip(first, second, strict=False))
 
-        return seed_rules(self.probe, seed, lambda: [self._row(out) for out in self._call()], apart, independent=False)
+        return seed_rules(self.probe, seed, self.draw_once, apart, independent=False)
 
     def _call(self) -> list[Tensor]:
         arguments: Any = self.probe.args, self.probe.kwargs

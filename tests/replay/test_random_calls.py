@@ -21,9 +21,9 @@ from golden_recorder import ops, planning
 from golden_recorder.devices import device_named
 from golden_recorder.suites import core_random, random
 from golden_replay import random_calls
-from golden_replay.draws import SUITE_DRAWS
+from golden_replay.draws import SUITE_DRAWS, affordable
 from golden_replay.execute import Runner
-from golden_replay.random_calls import GRADIENT_RULE, RandomCalls, twin
+from golden_replay.random_calls import GRADIENT_RULE, RandomCalls, probe_of, twin
 from golden_replay.samplers import SAMPLERS, row_of
 
 DRAWS = 1 << 18
@@ -259,6 +259,15 @@ def test_a_call_that_cannot_be_repeated_is_skipped_when_recording_and_an_error_i
 
     assert "repeatedly" in bench.run(case, tires()).skipped
     assert "repeatedly" in bench.run(case, tires(), golden=bench.run(case)).error
+
+
+@pytest.mark.parametrize("planned", [NORMAL, call(torch.nn.init.orthogonal_, X)], ids=["by unit", "by call"])
+@pytest.mark.parametrize(("seconds", "draws"), [(1e-4, 1 << 24), (0.1, 1 << 14), (100, 1 << 12)])
+def test_a_slow_device_gets_fewer_draws(bench, monkeypatch, planned, seconds, draws):
+    (case,) = bench.plan(planned)
+    monkeypatch.setattr("timeit.repeat", lambda function, **_: [seconds])
+
+    assert draws <= affordable(case.call, probe_of(bench.runner, case.call), 1 << 24) <= min(2 * draws, 1 << 24)
 
 
 def test_memory_does_not_grow_with_draws(bench):
