@@ -10,6 +10,7 @@ import torch
 
 from golden.errors import Unsupported
 from golden.model import Call, Outcome
+from golden_recorder.devices.shield import shield_cpu_from
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,8 @@ class Device:
         if ":" in self.name:
             self._ask("set_device", self.name)
         self.fetch(self.place(torch.zeros(1)))
+        if self.kind != "cpu" and torch._C._len_torch_dispatch_stack():
+            shield_cpu_from(self.kind)
 
     def synchronize(self) -> None:
         self._ask("synchronize")
