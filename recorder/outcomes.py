@@ -8,7 +8,7 @@ import torch
 from msgspec.structs import replace
 
 from golden.errors import Unsupported
-from golden.model import MISSING_KERNEL, Call, Outcome, Raised, Tensor, Value
+from golden.model import MISSING_KERNEL, Call, Group, Outcome, Raised, Tensor, Value
 from golden.privacy import scrub
 from golden.store.journal import Journal
 from golden_recorder.devices import Device
@@ -21,14 +21,20 @@ SENTINEL = 113
 _UNINITIALISED = {"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"}
 _RESIZING = {"resize_", "resize_as_"}
 DEVICE_ERROR = "device error"
-_MISSING_KERNEL = re.compile(r"not implemented for|Could not run '|not currently implemented|no kernel image", re.I)
+_MISSING_KERNEL = re.compile(
+    r"not implemented for|Could not run '|not currently implemented|no kernel image|has no lowering", re.I
+)
 _OUT_OF_MEMORY = re.compile(r"out of memory|can't allocate memory|std::bad_alloc", re.I)
+
+
+def _is_size(value: Value) -> bool:
+    return type(value) is int or (isinstance(value, Group) and value.kind == "size")
 
 
 def fill_uninitialised(call: Call, result: Any, tensors: Sequence[torch.Tensor]) -> None:
     """So that an unwritten element shows, and shows the same every time. `tensors` are the call's own."""
     name = call.name
-    if name in _UNINITIALISED or (name == "new" and all(type(value) is int or getattr(value, "kind", "") == "size" for value in call.args[1:])):
+    if name in _UNINITIALISED or (name == "new" and all(map(_is_size, call.args[1:]))):
         fresh = result.detach()
     elif name in _RESIZING and call.tensors[-1].size < (stop := result.storage_offset() + result.numel()):
         known = call.tensors[-1].size  # the whole storage before the call

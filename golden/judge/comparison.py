@@ -108,6 +108,9 @@ def compare(pair: Pair) -> Comparison:
     with np.errstate(all="ignore"):
         for block in pair.blocks():
             found.add(block, pair)
+    for total in ("size", "off", "nonfinite", "magnitude", "shift", "growth"):
+        setattr(found, total, getattr(found, total) * pair.repeats)
+    found.squares *= pair.repeats**2  # repeated changes have one sign
     return found
 
 

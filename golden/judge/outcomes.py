@@ -127,6 +127,8 @@ def _judge_label(recorded: Run, replayed: Run, label: str, drifted: bool) -> Fin
         reason = f"{label_text(label)} {'is no longer' if in_before else 'is now'} produced"
         return Finding(Verdict.DIFFERENT, reason, severity=math.inf, symptom="side-effect", label=label)
     finding = judge_tensor(recorded, replayed, label, drifted)
+    if finding.verdict is Verdict.IDENTICAL:
+        return finding  # only a NaN's payload moved, as it may in a transfer
     if (in_before or _may_write(recorded.call, label)) and finding.verdict is not Verdict.DIFFERENT:
         return finding  # an update so small that one side rounded it away
     reason = f"it {'no longer changes' if in_before else 'now changes'} tensor argument {label[4:]}"

@@ -1,10 +1,12 @@
 """Walks two tensors of one shape and dtype, in blocks that fit the cache, and in constant memory."""
 
+import math
 from collections.abc import Iterator
 from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from golden.dtypes import DTYPES
 from golden.geometry import stored_count, stored_layout
@@ -39,18 +41,25 @@ class Block(NamedTuple):
 
 
 class Pair:
-    """Of tensors that are stored as samples, the samples are the two sides."""
+    """Its two sides are what has to be walked: a huge tensor's sample, and one of each set of repeated elements."""
 
     def __init__(
         self, recorded: Side, replayed: Side, tolerance: Tolerance, reference: tuple[Source, Reference] | None
     ) -> None:
-        self.whole = recorded.tensor
-        self.recorded, self.replayed = (
-            Side(side.source, side.tensor.sample or side.tensor) for side in (recorded, replayed)
+        self.whole, self.tolerance, self.reference = recorded.tensor, tolerance, reference
+        tensors = [side.tensor.sample or side.tensor for side in (recorded, replayed)]
+        full = tensors[0].shape
+        shape = (
+            full
+            if reference
+            else tuple(min(size, 1) if _repeats(tensors, dim) else size for dim, size in enumerate(full))
         )
-        self.tolerance, self.reference = tolerance, reference
-        tensor = self.recorded.tensor
-        self.order = stored_layout(tensor.shape, tensor.strides)[0]  # the dimensions, in the order that blocks walk
+        self.recorded, self.replayed = (
+            Side(side.source, replace(tensor, shape=shape))
+            for side, tensor in zip((recorded, replayed), tensors, strict=True)
+        )
+        self.repeats = math.prod(full) // max(math.prod(shape), 1)  # how many elements each one stands for
+        self.order = stored_layout(shape, tensors[0].strides)[0]  # the dimensions, in the order that blocks walk
 
     def _elements(self, source: Source, tensor: Tensor) -> Iterator[np.ndarray]:
         dtype = DTYPES[tensor.dtype]
@@ -109,12 +118,16 @@ class Pair:
 
     def index(self, position: int) -> tuple[int, ...]:
         """Where an element of the walk lies in the whole tensor."""
-        shape = self.whole.shape
+        shape = self.recorded.tensor.shape
         if self.whole.sample:
             position = int(sample_positions(self.whole.size, self.whole.sample.size)[position])
-            return tuple(map(int, np.unravel_index(position, shape)))
+            return tuple(map(int, np.unravel_index(position, self.whole.shape)))
         walked = dict(zip(self.order, np.unravel_index(position, [shape[dim] for dim in self.order]), strict=True))
         return tuple(int(walked[dim]) for dim in range(len(shape)))
+
+
+def _repeats(tensors: list[Tensor], dim: int) -> bool:
+    return all(tensor.fill or (tensor.strides and not tensor.strides[dim]) for tensor in tensors)
 
 
 def _integers(start: int, recorded: np.ndarray, replayed: np.ndarray) -> Block:

@@ -21,7 +21,7 @@ def _is_plain(pair: Pair) -> bool:
 
 
 def sample(pair: Pair) -> str:
-    return f"a sample of {pair.recorded.tensor.size:,} of its {pair.whole.size:,} elements"
+    return f"a sample of {pair.recorded.tensor.size * pair.repeats:,} of its {pair.whole.size:,} elements"
 
 
 def reason(found: Comparison, pair: Pair, what: str) -> str:

@@ -66,6 +66,17 @@ def test_a_huge_output_that_is_now_constant_is_different(bench):
     assert judge(recorded, replayed, 0, False).verdict is Verdict.DIFFERENT
 
 
+def test_repeated_elements_are_compared_once_and_all_counted(bench):
+    def rows(first):
+        return lambda x: torch.tensor([first, 2.0]).expand(2**36, 2)
+
+    recorded = bench.record(call(torch.clone, uniform(2)), rows(1.0))
+
+    finding = judge(recorded, bench.replay(recorded, rows(1.5)), 0, False)
+
+    assert finding.reason.startswith(f"{2**36:,} of {2**37:,} elements")
+
+
 def test_a_change_outside_the_sample_is_no_pass(bench):
     outside = min(set(range(5000)) - set(sample_positions(5000, 256)))
 

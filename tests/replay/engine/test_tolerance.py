@@ -123,6 +123,20 @@ def test_integers_and_booleans_are_exact(bench, dtype):
     assert (finding.verdict, finding.reason) == (DIFFERENT, "1 of 2 elements of the output is off (50%)")
 
 
+def test_an_argument_may_change_only_in_the_payload_of_a_nan(bench):
+    def touching(bits):
+        def kernel(x):
+            x.view(torch.int32)[0] ^= bits
+            return torch.tensor([False, True])
+
+        return kernel
+
+    case = call(torch.isfinite, values([math.nan, 1.0]))
+
+    assert bench.judge(case, touching(1)).verdict is Verdict.IDENTICAL
+    assert bench.judge(case, touching(1 << 30)).symptom == "side-effect"
+
+
 def test_nan_must_match_and_overflow_may_round_either_way(bench):
     edge = call(torch.mul, values([65504.0, 1.0], torch.float16), 1.0002)
     far = call(torch.mul, values([60000.0, 1.0], torch.float16), 1.0002)
