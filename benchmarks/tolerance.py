@@ -28,7 +28,8 @@ from golden.store.blobs import digest_of
 from golden.store.source import Source
 from golden_recorder.devices import device_named
 from golden_recorder.devices.emulated.testcase import TestCase
-from golden_recorder.tensors import describe, rebuild
+from golden_recorder.rebuild import rebuild
+from golden_recorder.tensors import describe
 from golden_replay.execute import Runner
 
 CPU = device_named("cpu")

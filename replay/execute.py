@@ -20,7 +20,8 @@ from golden_recorder.devices import Device
 from golden_recorder.modes import applied
 from golden_recorder.outcomes import describe_gradient, failure, fill_uninitialised, observe
 from golden_recorder.planning import seeded
-from golden_recorder.tensors import DTYPE_NAMES, TORCH_DTYPES, describe, generator_states, rebuild
+from golden_recorder.rebuild import rebuild
+from golden_recorder.tensors import DTYPE_NAMES, TORCH_DTYPES, describe, generator_states
 from golden_recorder.values import decode
 from golden_replay.names import runnable
 from golden_replay.signs import Signs, signed_outputs

@@ -15,7 +15,7 @@ from golden.fingerprint.format import encode
 from golden.judge.distribution import same_draws
 from golden.model import Call, Case, Outcome
 from golden_recorder.outcomes import failure
-from golden_recorder.tensors import rebuild
+from golden_recorder.rebuild import rebuild
 from golden_replay.draws import DRAWS, SUITE_DRAWS, affordable, draw
 from golden_replay.execute import Run, Runner
 from golden_replay.samplers import Row, row_of, twin

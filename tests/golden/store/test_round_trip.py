@@ -16,7 +16,8 @@ from golden.store.journal import Journal, Journals
 from golden.store.reader import Recording
 from golden.store.writer import write
 from golden_recorder.devices import device_named
-from golden_recorder.tensors import TORCH_DTYPES, describe_arguments, rebuild
+from golden_recorder.rebuild import rebuild
+from golden_recorder.tensors import TORCH_DTYPES, describe_arguments
 from golden_recorder.values import Encoder, decode
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -153,3 +154,9 @@ def test_a_large_tensor_with_runs_of_zeros_comes_back_exactly():
     values[[0, 1 << 15, (1 << 21) - 1, -1]] = torch.tensor([1.0, -0.0, float("inf"), 3.0], dtype=torch.bfloat16)
 
     assert torch.equal(through_a_file(values).view(torch.int16), values.view(torch.int16))
+
+
+def test_overlapping_views_of_different_widths_keep_their_bytes():
+    words = view(storage_of(0, "random"), torch.int32, 1, (3,), (1,))
+
+    assert_round_trips([words[1:], words.view(torch.uint8)[1:9]])
