@@ -41,8 +41,6 @@ class Law:
 
     def chance(self, change: Change) -> float | None:
         """The rate that this law gives to what changed. None where it says nothing about that view."""
-        if change.series is None:
-            return 0.0  # a rule
         if change.name == ZEROS:
             return float(self.distribution.pmf(0)) if self.discrete else 0.0
         if change.interval is None or not change.name.startswith((VALUES, LARGEST, SMALLEST, "first", "last")):
