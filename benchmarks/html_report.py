@@ -45,20 +45,27 @@ def record(path: Path, cases: int, failing_every: int = 0) -> Path:
     return path
 
 
-def visit(browser: Browser, path: Path) -> tuple[float, float]:
-    """Seconds until the first case is painted, and for one keystroke in the filter over all cases."""
+def cpu_seconds(browser: Browser) -> dict[int, float]:
+    processes = browser.new_browser_cdp_session().send("SystemInfo.getProcessInfo")["processInfo"]
+    return {process["id"]: process["cpuTime"] for process in processes}
+
+
+def visit(browser: Browser, path: Path) -> tuple[float, float, float]:
+    """Seconds until the first case is painted, the CPU time of all of Chromium for that, and seconds to filter."""
     with browser.new_context(offline=True) as context:
         page = context.new_page()
+        before = cpu_seconds(browser)
         page.goto(path.as_uri())
         opened = page.evaluate("""async () => {
             do await new Promise(requestAnimationFrame); while (!document.querySelector("#detail h3"));
             await new Promise(requestAnimationFrame);
             return performance.now();
         }""")
+        cpu = sum(seconds - before.get(process, 0) for process, seconds in cpu_seconds(browser).items())
         page.click("[data-show=all]")
         began = time.perf_counter()
         page.fill("#search", "layers.7")
-        return opened / 1000, time.perf_counter() - began
+        return opened / 1000, cpu, time.perf_counter() - began
 
 
 def main(cases: int) -> None:
@@ -68,10 +75,10 @@ def main(cases: int) -> None:
         print(f"{cases:,} cases, Chromium {browser.version}, the median of 5 visits")
         for failing_every in (0, 100, 1):
             report = golden.diff(recorded, record(folder / "replayed.h5", cases, failing_every), html=page)
-            opened, filtered = map(statistics.median, zip(*(visit(browser, page) for _ in range(5)), strict=True))
+            opened, cpu, filtered = map(statistics.median, zip(*(visit(browser, page) for _ in range(5)), strict=True))
             print(
                 f"{len(report.failures):>7,} fail: {page.stat().st_size / 1e6:.1f} MB, "
-                f"opens in {opened:.2f} s, filters in {filtered:.2f} s"
+                f"opens in {opened:.2f} s ({cpu:.2f} s of CPU), filters in {filtered:.2f} s"
             )
 
 

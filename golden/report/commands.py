@@ -36,7 +36,7 @@ def commands(report: Report, result: Result) -> dict[str, str]:
         return {}
     golden, results, case = _path(part.recorded.name), _path(part.results_path), quoted(result.id)
     dashed = result.id.startswith("-")
-    if result.verdict in _REPRODUCIBLE:
+    if result.verdict in _REPRODUCIBLE and not result.drifted:
         words = f"--against {results} -- {case}" if dashed else f"{case} --against {results}"
         found["repro"] = f"golden repro {golden} {words}"
     if _acceptable(part, result):

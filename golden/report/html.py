@@ -69,7 +69,8 @@ def _detail(report: Report, result: Result) -> dict[str, object]:
 def _chunks(report: Report, rows: Sequence[Result]) -> tuple[list[str], dict[int, dict[str, object]]]:
     """Details in the order of the rows while there is room, and then those of each group's worst case."""
     notable = [row for row in rows if row.failed or row.excuse]
-    chunks, room = [], DETAIL_BYTES
+    chunks: list[str] = []
+    room = DETAIL_BYTES
     for start in range(0, len(notable), CHUNK):
         chunk = _packed([_detail(report, row) for row in notable[start : start + CHUNK]])
         if chunks and (room := room - len(chunk)) < 0:

@@ -9,6 +9,7 @@ from golden.dtypes import DTYPES
 from golden.geometry import stored_count
 from golden.model import Case, Group, Symbol, Tensor, Value
 from golden.report.model import FirstNonfinite, Report
+from golden.selection import matcher
 from golden.signature import label_text
 from golden.store.reader import Recording
 
@@ -93,8 +94,9 @@ def first_nonfinite(report: Report, recorded: Recording, replayed: Recording) ->
             where = f"the {name} recording" + " only" * (not all(made.values()))
             return [_named(sides[name].recording[case_id], str(made[name]), where)]
     budget = _SEARCH if _ends_nonfinite(replayed) else _GLANCE
-    judged = (result.id for result in report.results)
-    found = Values(replayed, budget).first(replayed[case_id] for case_id in judged if case_id in replayed)
+    matches = matcher(report.selection)
+    judged = (position for position, case_id in enumerate(replayed.ids) if matches(case_id))
+    found = Values(replayed, budget).first(map(replayed.case, judged))
     if found is None:
         return []
     case, what = found

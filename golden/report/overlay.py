@@ -4,7 +4,9 @@ import math
 
 import numpy as np
 
+from golden.fingerprint.format import decode
 from golden.fingerprint.histogram import Histogram
+from golden.fingerprint.summaries import SCALE
 from golden.judge.distribution import value_histograms
 from golden.judge.tensors import Run
 
@@ -63,7 +65,8 @@ def overlay_of_draws(before: Run, after: Run) -> Picture:
         counts = [np.histogram(edges[:-1], axis.edges, weights=side)[0] for side in sides]
     else:
         counts = [np.diff(np.interp(axis.edges, places, np.append(0, np.cumsum(side)))) for side in sides]
-    return {"what": "the draws", "values": axis.picture(counts, "value")}
+    by_call = any(SCALE in series.views for series in decode(read(str(before.outcome.fingerprint))).series)
+    return {"what": "the draws", "values": axis.picture(counts, SCALE if by_call else "value")}
 
 
 class _Axis:

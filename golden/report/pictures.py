@@ -33,7 +33,7 @@ def pictures_of(report: Report, recorded: Recording, replayed: Recording) -> dic
     room = MOST_ELEMENTS
     for result in islice(_in_turns(report), MOST_CASES):
         before, after = run_of(recorded, recorded[result.id]), run_of(replayed, replayed[result.id])
-        if off_its_reference(after):
+        if (off := off_its_reference(after)) and off.reason == result.reason:
             before = dataclasses.replace(after, outcome=replace(after.outcome, tensors=after.outcome.expected))
         with np.errstate(all="ignore"):
             if before.call.random:

@@ -58,7 +58,7 @@ def what_sets_apart(report: Report, recorded: Recording, replayed: Recording) ->
         if others and group.kind.verdict not in (Verdict.NEW, Verdict.MISSING):
             ours, theirs = ([traits(result.id) for result in _sample(side)] for side in (group.results, others))
             sampled = f" in a sample of {SAMPLE}" * (len(group.results) > SAMPLE)
-            found = [f"only {text}{sampled}" for text in _explain(ours, theirs)]
+            found = [text + sampled for text in _explain(ours, theirs)]
         group.apart = tuple(found or _by_label(group))
     return {group.kind: group.apart for group in groups}
 
@@ -125,12 +125,17 @@ def _candidates(ours: list[Traits], theirs: list[Traits]) -> Iterator[Candidate]
         seen = {traits.facets.get(facet, "") for traits in ours}
         if "" not in seen and len(seen) <= (2 if facet in ("dtype", "layout") and len(ours) > 3 else 1):
             alike = frozenset(index for index, traits in enumerate(theirs) if traits.facets.get(facet) in seen)
-            yield Candidate(" and ".join(sorted(seen)).replace(" inputs and", " and"), alike)
+            yield Candidate("only " + " and ".join(sorted(seen)).replace(" inputs and", " and"), alike)
+    dtypes = {traits.facets["dtype"] for traits in ours}
+    spared = {traits.facets["dtype"] for traits in theirs} - dtypes - {""}
+    if len(dtypes) > 2 and 0 < len(spared) <= 2:
+        alike = frozenset(index for index, traits in enumerate(theirs) if traits.facets["dtype"] not in spared)
+        yield Candidate("never " + " or ".join(sorted(spared)), alike)
     least = min(traits.size for traits in ours)
     alike = frozenset(index for index, traits in enumerate(theirs) if traits.size >= least)
     # Some size is always the least, so it says something only where most cases of that size fail.
     if len(ours) > max(3, len(alike)) and least >= _LARGE:
-        yield Candidate(f"tensors of {least:,} elements or more", alike)
+        yield Candidate(f"only tensors of {least:,} elements or more", alike)
 
 
 def _explain(ours: list[Traits], theirs: list[Traits]) -> Iterator[str]:

@@ -13,7 +13,7 @@ from golden.errors import GoldenError
 from golden.judge.expected import off_its_reference
 from golden.judge.finding import Finding
 from golden.judge.outcomes import inputs_differ, judge
-from golden.judge.pairing import FALSE_ALARM_BUDGET, run_of
+from golden.judge.pairing import FALSE_ALARM_BUDGET, is_replay_of, run_of
 from golden.judge.tensors import Run
 from golden.model import Verdict
 from golden.report.repro.calls import Writer
@@ -30,20 +30,17 @@ def write_repro(recording: Recording, case_id: str, folder: Path, against: Recor
     before = run_of(recording, recording[case_id])
     if before.outcome.skipped:
         raise GoldenError(f"{case_id} was skipped ({before.outcome.skipped}), so there is no call to make.")
-    after = run_of(against, against[case_id]) if against is not None else None
-    is_replay = against is not None and against.header.origin is not None
-    if after and not is_replay and inputs_differ(before.call, after.call):
-        after = None  # its result says nothing about these inputs
-    finding = after and judge(before, after, FALSE_ALARM_BUDGET / max(recording.header.random_cases, 1), False)
-    if off := off_its_reference(after or before):
-        holder = after or before
-        before, finding = (
-            dataclasses.replace(holder, outcome=replace(holder.outcome, tensors=holder.outcome.expected)),
-            off,
-        )
-    # A replay holds the call as it was moved to its device, which is the call that showed the difference.
-    moved = against is not None and after is not None and is_replay and not after.outcome.skipped
-    holder, main = (after, against.header.device) if moved and after and against else (before, recording.header.device)
+    holder, main, after = before, recording.header.device, None
+    if against is not None:
+        after = run_of(against, against[case_id])
+        if is_replay_of(recording, against) and not after.outcome.skipped:
+            holder, main = after, against.header.device  # it has the call as it was moved to its device
+        elif inputs_differ(before.call, after.call):
+            after = None  # its result says nothing about these inputs
+    alpha = FALSE_ALARM_BUDGET / max(recording.header.random_cases, 1)
+    finding = judge(before, after, alpha, False) if after else None
+    if off := off_its_reference(run := after or before):
+        before, finding = dataclasses.replace(run, outcome=replace(run.outcome, tensors=run.outcome.expected)), off
     writer = Writer(holder.source, main)
     template, context = _body(writer, holder, before, after, finding)
     text = _template(template).render(

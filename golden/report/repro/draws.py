@@ -15,7 +15,7 @@ from golden.fingerprint.summaries import SCALE
 from golden.fingerprint.views import VALUES
 from golden.judge.finding import Finding
 from golden.judge.tensors import Run
-from golden.model import Call
+from golden.model import Call, Symbol, Value
 from golden.report.repro.calls import Writer, variables
 from golden.report.repro.literals import constant
 from golden.report.repro.measures import SEED_RULES, Measures
@@ -73,12 +73,13 @@ class Draws:
         work = max(series.size, 1 if series.resized else self.out.size)
         calls = min(max(experiment.calls, 2), _MOST_CALLS)
         batch = min(calls, max(_BATCH // work, 1 + (work < 1 << 26)))
-        suffix = "_resized" * series.resized
+        given = *call.args, *call.kwargs.values()
         return {
-            "suffix": suffix,
+            "suffix": "_resized" * series.resized,
             "inputs": self.writer.inputs(call, "resized " * series.resized, values),
             "variables": variables(call),
             "call": self.writer.made(call),
+            "generators": [self.writer.literals.value(value) for value in given if _is_generator(value)],
             "dtype": constant("dtype", self.out.dtype),
             "units": measures.units,
             "batch": batch,
@@ -116,7 +117,9 @@ class Draws:
         """With no change to aim at: the rules, and the values at a few quantiles, at the size with the most draws."""
         series = max(self._sizes(), key=lambda each: each.size * each.calls)
         measures, name = self._drawn(series)[2], VALUES if self.by_units else SCALE
-        checks = list(self._rules([name for name, rate in self.fingerprint.rules.items() if rate.exact], measures))
+        # A whole call computes after it draws, and may add in another order each time.
+        rules = [name for name, rate in self.fingerprint.rules.items() if rate.exact and self.by_units]
+        checks = list(self._rules(rules, measures))
         if view := series.views.get(name):
             histogram = view.histogram()
             running, highest = np.cumsum(histogram.counts), histogram.ends()[1]
@@ -131,6 +134,10 @@ class Draws:
             recorded = self.fingerprint.rules.get(name)
             if recorded and (source := SEED_RULES.get(name) or measures.rate(name)):
                 yield Check(name, f"count({source})", recorded)
+
+
+def _is_generator(value: Value) -> bool:
+    return isinstance(value, Symbol) and value.kind == "generator"
 
 
 def _fingerprint(run: Run) -> Fingerprint:

@@ -74,12 +74,13 @@ RATES = {
     "values missing from the permutation": "np.sort(draws) != np.arange(draws.shape[-1])",
     "values neither dropped nor scaled for p": "(draws != 0) & ~(abs(draws * (1 - {dropped}) - 1) <= {rounding})",
 }
-# Each takes `seeded(seed, calls)`, which gives draws.
+# `seeded(seed, calls)` gives an `x`. A few draws can be equal by chance, so that counts only where many could differ.
+_SECOND_CALL, _OTHER_SEED = "apart(*seeded(1, 2))", "apart(seeded(1, 1), seeded(2, 1))"
 SEED_RULES = {
-    "second calls that repeat the first": "same(*seeded(1, 2))",
-    "other seeds that give the same draws": "same(seeded(1, 1), seeded(2, 1))",
-    "equal seeds that give other draws": "not same(seeded(1, 1), seeded(1, 1))",
-    "calls that ignore their generator": "not same(seeded(1, 1), seeded(2, 1, explicit=1))",
+    "second calls that repeat the first": f"{_SECOND_CALL} == 0 and {_OTHER_SEED} >= 100",
+    "other seeds that give the same draws": f"{_OTHER_SEED} == 0 and {_SECOND_CALL} >= 100",
+    "equal seeds that give other draws": "apart(seeded(1, 1), seeded(1, 1)) > 0",
+    "calls that ignore their generator": "apart(seeded(1, 1), seeded(2, 1, explicit=1)) > 0",
 }
 _GROUP = re.compile(r"values where (.+) is ([-+.\de]+) to ([-+.\de]+)")
 _LAG = re.compile(r"(equal values|steps in the same direction) (\d{1,18}) apart")

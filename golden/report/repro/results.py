@@ -147,7 +147,7 @@ class Results:
             self.shows |= self.finding is not None and label == self.finding.label
             return
         pair = pair_of(self.before, self._counterpart(label, tensor), label, False)
-        bounds = []
+        bounds: list[np.ndarray] = []
         for block in pair.blocks():
             bounds.append(block.allowed.astype(np.float64 if dtype.largest > 1e39 else np.float32))
             self.shows |= bool((block.distance > block.allowed).any())

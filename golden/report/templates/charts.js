@@ -33,7 +33,7 @@ function heights(least, most, right) {
 }
 
 function errorChart({ first, steps, counts, same, nonfinite, exact }, width) {
-  const right = width - 6, start = LEFT + 40, end = right - (nonfinite ? 50 : 10);
+  const right = width - 6, start = LEFT + 48, end = right - (nonfinite ? 50 : 10);
   const [y, parts] = heights(1, Math.max(same, nonfinite, ...counts), right);
   const span = [(first - 1) / steps, (first + counts.length - 1) / steps];
   const low = Math.floor(Math.min(span[0], exact ? Infinity : -1)), high = Math.ceil(Math.max(span[1], exact ? low + 1 : 1));
@@ -71,7 +71,7 @@ function errorMap({ shape, wrapped, width: length, cell: [down, across], columns
   const rows = levels.length / columns, size = shape.reduce((a, b) => a * b, 1), names = exact ? EXACT_LEVELS : LEVELS;
   const index = (flat) => shape.reduceRight(([rest, found], n) => [Math.floor(rest / n), [rest % n, ...found]], [flat, []])[1];
   const position = (flat) => `[${index(flat).join(", ")}]`;
-  const w = Math.min((width - 2) / columns, 48), h = Math.min((BOTTOM - TOP) / rows, 48);
+  const w = Math.min((width - 2) / columns, 48), h = Math.min((BOTTOM - TOP) / rows, rows > 1 ? 48 : 96);
   const right = w * columns, bottom = TOP + h * rows, gap = Math.min(w, h) > 9 ? 1 : 0;
   const paths = names.map(() => "");
   [...levels].forEach((level, at) => {

@@ -85,6 +85,7 @@ addEventListener("hashchange", follow);
 body.addEventListener("click", (event) => {
   event.preventDefault();
   open(Number(event.target.closest("tr").dataset.row));
+  if (one("#detail").offsetTop > one("#cases").offsetTop) one("#detail").scrollIntoView(); // on a narrow screen it lies below
 });
 document.addEventListener("keydown", (event) => {
   const step = { j: 1, k: -1, ...(list.contains(event.target) && { ArrowDown: 1, ArrowUp: -1 }) }[event.key];

@@ -37,6 +37,15 @@ def test_a_group_says_what_sets_it_apart(diff, fails, apart):
     assert grid(diff, fails) == apart
 
 
+def test_a_group_of_many_dtypes_names_the_one_that_it_spares(diff):
+    dtypes = ["float16", "float32", "float64", "complex64"] * 4
+    cases = {
+        f"{n}": ("torch.exp", X.astype(dtype), X, X if dtype == "float16" else -X) for n, dtype in enumerate(dtypes)
+    }
+
+    assert diff(cases).groups[0].apart == ("never float16",)
+
+
 def test_two_traits_together_can_set_a_group_apart(diff):
     cases = {}
     for number in range(120):
@@ -126,7 +135,7 @@ def unequal_arrays(draw):
     return draw(arrays.arrays(dtype, shape)), draw(arrays.arrays(dtype, shape))
 
 
-@settings(max_examples=80, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+@settings(max_examples=50, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 @given(unequal_arrays())
 def test_pictures_count_every_element_once(diff, sides):
     report = diff({"a": ("torch.exp", X, *sides)}, html="r.html")

@@ -116,6 +116,24 @@ def test_a_script_runs_on_the_emulated_npu_in_the_recorded_format(write, golden_
     assert status == 0 and "on npu" in text and "format 29" in text, text
 
 
+def test_a_result_that_is_stored_as_a_sample_is_drawn_and_reproduced(write, golden_cli):
+    suite = """
+        import torch
+        from golden.suite import call, uniform
+
+        def cases():
+            yield call(torch.tanh, uniform((1100, 1000), torch.bfloat16)).sampled()
+    """
+    golden_cli("record", "-o", "old.h5", "--suite", write("suite.py", suite), status=0)
+    report = golden.replay("old.h5", output="new.h5", imports=[str(SAMPLES / "faults.py")], html="r.html")
+    ((case, picture),) = report.pictures.items()
+
+    status, text = run_scripts({0: script_for(case, against="new.h5")}, SAMPLES / "faults.py")[0]
+
+    assert (picture["what"], picture["map"]["shape"]) == ("a sample of the output", (1100, 1000))
+    assert status == 1 and "of 1,048,576 elements of the output are off" in text
+
+
 def test_hostile_text_stays_text_in_a_script_that_runs_by_itself(hostile):
     report, text, _ = hostile
     script = script_for(text, report.recorded.name, report.results_path)
