@@ -95,7 +95,7 @@ class Comparison:
         finite = np.isfinite(before + after)
         self.recorded_error += float(before.sum(where=finite))
         self.replayed_error += float(after.sum(where=finite))
-        if not pair.tolerance.narrow:  # in a wide type, a narrower one inside is beyond any element's tolerance
+        if not pair.tolerance.bounds_the_mean:
             return
         counted = finite & (exact != 0) & (block.allowed > 0)
         free = pair.tolerance.everywhere(np.fmax(block.size, np.abs(block.replayed)))

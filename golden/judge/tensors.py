@@ -50,7 +50,7 @@ def _walk(tensor: Tensor) -> list[tuple[int, int]]:
 def tolerance_of(recorded: Run, replayed: Run, label: str, drifted: bool) -> Tolerance:
     """Where the inputs had already drifted apart, no op is exact or free of cancellation."""
     call, tensor = recorded.call, recorded.side(label).tensor
-    eps = dtype_eps(call, recorded.outcome, label, tensor.dtype)
+    eps, gradient = dtype_eps(call, recorded.outcome, label, tensor.dtype), label.startswith("grad.")
     modes = [shortened(run.call, run.environment, label) for run in (recorded, replayed)]
     mode = max(filter(None, modes), key=SHORTENED.__getitem__, default=None) if eps == DTYPES["float32"].eps else None
     return Tolerance(
@@ -58,8 +58,9 @@ def tolerance_of(recorded: Run, replayed: Run, label: str, drifted: bool) -> Tol
         SHORTENED[mode] if mode else eps,
         exact=kinds.is_exact(call.name, label) and not drifted,
         cancels=kinds.cancels(call.name, label) or drifted,
-        rounds_once=kinds.rounds_once(call) and not label.startswith("grad."),
-        gradient=label.startswith("grad."),
+        rounds_once=kinds.rounds_once(call) and not gradient,
+        gradient=gradient,
+        shares_errors=gradient and kinds.saves_rounded_results(call.name),
         terms=kinds.terms(call, label, tensor.size),
         shortened=mode,
     )

@@ -52,6 +52,7 @@ class Tolerance:
     cancels: bool = True
     rounds_once: bool = False
     gradient: bool = False
+    shares_errors: bool = False  # whether many elements inherit one rounding, so that their errors do not average out
     terms: int = 1
     shortened: str | None = None  # TF32 or its like, where that set `eps`
     _floor: float = 0.0
@@ -59,6 +60,11 @@ class Tolerance:
     @property
     def narrow(self) -> bool:
         return self.eps > _FLOAT32_EPS
+
+    @property
+    def bounds_the_mean(self) -> bool:
+        """In a wide type, a narrower one inside the kernel is beyond each element's own tolerance."""
+        return self.narrow and not self.shares_errors
 
     @property
     def steps(self) -> int:

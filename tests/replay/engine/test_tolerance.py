@@ -91,7 +91,8 @@ def test_a_mask_does_not_hide_the_values_beside_it(bench, plain):
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 @pytest.mark.parametrize("factor, verdict", [(1, EQUIVALENT), (2, DIFFERENT)])
-def test_a_gradient_may_follow_its_rounded_result(bench, dtype, factor, verdict):
+@pytest.mark.parametrize("shape", [(200, 50), (1, 5000)])
+def test_a_gradient_may_follow_its_rounded_result(bench, shape, dtype, factor, verdict):
     class Other(torch.autograd.Function):
         @staticmethod
         def forward(ctx, x, dim):
@@ -104,8 +105,7 @@ def test_a_gradient_may_follow_its_rounded_result(bench, dtype, factor, verdict)
             return factor * gradient[:, None] * (x - y[:, None]).exp(), None
 
     assert (
-        bench.judge(call(torch.logsumexp, uniform((200, 50), dtype, -10, 10, grad=True), 1), Other.apply).verdict
-        is verdict
+        bench.judge(call(torch.logsumexp, uniform(shape, dtype, -10, 10, grad=True), 1), Other.apply).verdict is verdict
     )
 
 
