@@ -18,14 +18,15 @@ BARS = 60
 class Spread:
     """One side's values. Their range is not known until the last block, so they go into bins that need none."""
 
-    def __init__(self) -> None:
+    def __init__(self, repeats: int) -> None:
+        self.repeats = repeats  # how many elements each value stands for
         self.histogram: Histogram | None = None
         self.low, self.high, self.nonfinite = math.inf, -math.inf, 0
 
     def add(self, values: np.ndarray) -> None:
         values = np.abs(values) if np.iscomplexobj(values) else values
         finite = values[np.isfinite(values)].astype(np.float64)
-        self.nonfinite += len(values) - len(finite)
+        self.nonfinite += (len(values) - len(finite)) * self.repeats
         if len(finite):
             self.low, self.high = min(self.low, float(finite.min())), max(self.high, float(finite.max()))
             part = Histogram.of(finite, 8192)
@@ -36,7 +37,7 @@ class Spread:
         if self.histogram is None:
             return np.empty(0), np.empty(0)
         lowest, highest = self.histogram.ends()
-        return (lowest / 2 + highest / 2).clip(self.low, self.high), self.histogram.counts
+        return (lowest / 2 + highest / 2).clip(self.low, self.high), self.histogram.counts * self.repeats
 
 
 def overlay(recorded: Spread, replayed: Spread, unit: str) -> Picture | None:

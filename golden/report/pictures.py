@@ -70,7 +70,7 @@ def _pair(before: Run, after: Run, result: Result) -> Pair | None:
 
 def _tensor(pair: Pair) -> Picture:
     exact = pair.tolerance.exact or not pair.tolerance.dtype.eps  # then errors are drawn in the values' own unit
-    errors, grid, sides = _Errors(), _Map(pair), (Spread(), Spread())
+    errors, grid, sides = _Errors(pair.repeats), _Map(pair), (Spread(pair.repeats), Spread(pair.repeats))
     for block in pair.blocks():
         places = np.flatnonzero(block.distance)
         ratios = _ratios(block, places, exact)
@@ -93,7 +93,8 @@ def _ratios(block: Block, places: np.ndarray, exact: bool) -> np.ndarray:
 class _Errors:
     """Bin `n` holds the errors above 10**((n - 1) / STEPS) up to 10**(n / STEPS), so bin 0 ends at the tolerance."""
 
-    def __init__(self) -> None:
+    def __init__(self, repeats: int) -> None:
+        self.repeats = repeats
         self.counts, self.same, self.nonfinite = np.zeros(2 * _DECADES * STEPS + 2, np.int64), 0, 0
 
     def add(self, ratios: np.ndarray, size: int) -> None:
@@ -109,9 +110,9 @@ class _Errors:
         return {
             "first": first - _DECADES * STEPS,
             "steps": STEPS,
-            "counts": self.counts[first : last + 1].tolist(),
-            "same": self.same,
-            "nonfinite": self.nonfinite,
+            "counts": (self.counts[first : last + 1] * self.repeats).tolist(),
+            "same": self.same * self.repeats,
+            "nonfinite": self.nonfinite * self.repeats,
             "exact": exact,
         }
 
@@ -120,7 +121,10 @@ class _Map:
     """The tensor as a table, with its last dimension across. Each cell shows the worst element that it covers."""
 
     def __init__(self, pair: Pair) -> None:
-        self.shape, self.order, size = pair.whole.shape, pair.order, pair.whole.size
+        # Where both sides only repeat along a dimension, the pair walks one slice, and the map shows that.
+        self.repeats = 1 if pair.whole.sample else pair.repeats
+        tensor = pair.whole if pair.whole.sample else pair.recorded.tensor
+        self.shape, self.order, size = tensor.shape, pair.order, tensor.size
         self.sampled = sample_positions(size, pair.whole.sample.size) if pair.whole.sample else None
         long = [length for length in self.shape if length > 1]
         self.wrapped = len(long) < 2
@@ -147,6 +151,7 @@ class _Map:
     def picture(self) -> Picture:
         return {
             "shape": self.shape,
+            "repeats": self.repeats,
             "wrapped": self.wrapped,
             "width": self.width,
             "cell": (self.down, self.across),

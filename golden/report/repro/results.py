@@ -154,7 +154,7 @@ class Results:
         allowed = np.concatenate(bounds)
         # The script passes what lies strictly inside, so that a tolerance of zero passes nothing.
         allowed = np.where(allowed > 0, np.nextafter(allowed, np.inf), 0)
-        walked = allowed.reshape([values.shape[dim] for dim in pair.order])
+        walked = allowed.reshape([pair.recorded.tensor.shape[dim] for dim in pair.order])  # it may broadcast
         arrays[f"{name}: allowed"] = walked.transpose(np.argsort(pair.order))
         if pair.reference:
             source, reference = pair.reference

@@ -67,7 +67,7 @@ function errorChart({ first, steps, counts, same, nonfinite, exact }, width) {
   return figure("How large the errors are", width, parts, `${whole(same)} same, ${whole(within)} within tolerance, ${whole(off)} off`);
 }
 
-function errorMap({ shape, wrapped, width: length, cell: [down, across], columns, levels }, exact, width) {
+function errorMap({ shape, repeats, wrapped, width: length, cell: [down, across], columns, levels }, exact, width) {
   const rows = levels.length / columns, size = shape.reduce((a, b) => a * b, 1), names = exact ? EXACT_LEVELS : LEVELS;
   const index = (flat) => shape.reduceRight(([rest, found], n) => [Math.floor(rest / n), [rest % n, ...found]], [flat, []])[1];
   const position = (flat) => `[${index(flat).join(", ")}]`;
@@ -93,7 +93,7 @@ function errorMap({ shape, wrapped, width: length, cell: [down, across], columns
     label(0, bottom + 30, [note, down * across > 1 && `${whole(down * across)} to a cell`].filter(Boolean).join("; "), "start"),
   ];
   const legend = names.map((name, level) => paths[level] && key(`level-${level}`, name));
-  return figure(`Where they lie in [${shape.join(", ")}]`, width, parts, legend);
+  return figure(`Where they lie in [${shape.join(", ")}]${repeats > 1 ? `, repeated ${whole(repeats)} times` : ""}`, width, parts, legend);
 }
 
 function evenTicks(low, high, most, least) {

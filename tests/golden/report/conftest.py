@@ -22,7 +22,8 @@ SHOWN = (
 
 def tensor_of(journal, array):
     strides = None if array.flags.c_contiguous else tuple(step // array.itemsize for step in array.strides)
-    stored = np.array(array.transpose(stored_layout(array.shape, strides)[0]), order="C")
+    order, sizes = stored_layout(array.shape, strides)
+    stored = array.transpose(order)[(*map(slice, sizes), ...)]
     return Tensor(array.dtype.name, array.shape, journal.put(stored.tobytes()), strides=strides)
 
 

@@ -117,6 +117,13 @@ def test_the_map_puts_an_error_where_it_lies_whatever_the_layout(diff, order):
     assert (picture["errors"]["same"], picture["errors"]["nonfinite"]) == (recorded.size - 2, 1)
 
 
+def test_an_expanded_tensor_counts_each_element_that_it_stands_for(diff):
+    picture = picture_of(diff, *(np.broadcast_to(row, (5, 12)) for row in (X, with_value(9))))
+
+    assert (picture["errors"]["same"], sum(picture["errors"]["counts"])) == (55, 5)
+    assert sum(picture["values"]["recorded"]) == 60 and picture["map"]["levels"] == "000400000000"
+
+
 def test_one_far_value_shows_without_squeezing_the_rest_into_one_bar(diff):
     recorded = np.random.default_rng(0).normal(size=100_000).astype(np.float32)
     replayed = recorded.copy()
