@@ -109,7 +109,8 @@ def _is_constant(raw: memoryview, size: int) -> bool:
 def describe(tensor: torch.Tensor, journal: Journal | None, blank: bool = False) -> Tensor:
     """Geometry and values. Without a journal, the record has the digest and not the bytes."""
     shape, strides = tuple(tensor.shape), tensor.stride()
-    layout = None if strides == contiguous_strides(shape) else strides
+    # Some plug-in backends report strides that do not fit the shape.
+    layout = None if strides == contiguous_strides(shape) or len(strides) != len(shape) else strides
     digest = fill = None
     if not blank and 0 not in shape:
         digest, fill, raw = _contents(tensor, layout)
