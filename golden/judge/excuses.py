@@ -32,7 +32,7 @@ class Excuses:
         subject = case_id, before.call, dtypes, after.environment.device, after.environment.hardware
         excuse = ""
         tolerances = [rule for rule in self._rules.tolerance if rule.covers(*subject)]
-        if tolerances and finding.symptom in _ABOUT_VALUES and finding.label and not before.call.random:
+        if tolerances and finding.symptom in _ABOUT_VALUES and _has_elements(finding, before, after):
             rule, was_failing = tolerances[-1], failed
             finding = _by_tolerance(rule, finding, before, after)
             failed = exact or finding.verdict is Verdict.DIFFERENT
@@ -93,7 +93,7 @@ def _is_known(rule: KnownDifference, finding: Finding, before: Run, after: Run) 
         return False
     if symptom not in (*_ABOUT_VALUES, "nonfinite"):
         return True
-    if not finding.label or before.call.random or not _same_forms(before, after):
+    if not _has_elements(finding, before, after):
         return False
     # The rule names one difference. Any other element of any result must still hold.
     return all(
@@ -105,9 +105,10 @@ def _is_known(rule: KnownDifference, finding: Finding, before: Run, after: Run) 
     )
 
 
-def _same_forms(before: Run, after: Run) -> bool:
+def _has_elements(finding: Finding, before: Run, after: Run) -> bool:
+    """Whether the two sides can be compared element by element."""
     forms = [
         {label: (tensor.dtype, tensor.shape) for label, tensor in run.outcome.tensors.items()}
         for run in (before, after)
     ]
-    return forms[0] == forms[1]
+    return bool(finding.label) and not before.call.random and forms[0] == forms[1]

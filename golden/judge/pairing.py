@@ -72,7 +72,8 @@ def _pairs(ours: Sequence[str], theirs: Sequence[str]) -> Iterator[Pairing]:
 
 
 def is_replay_of(recorded: Recording, replayed: Recording) -> bool:
-    return replayed.header.origin is not None and replayed.header.origin.digest == recorded.digest
+    origin = replayed.header.origin
+    return origin is not None and origin.digest in (recorded.digest, *recorded.header.ancestors)
 
 
 def compare(recorded: Recording, replayed: Recording, judging: Judging, among: Sequence[int] | None = None) -> Report:
