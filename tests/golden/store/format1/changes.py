@@ -12,4 +12,4 @@ def failing(tensor):
 library.impl("exp", lambda tensor: torch.pow(torch.e, tensor.double()).mul(1 + 1e-7).to(tensor.dtype), "CPU")
 library.impl("sinh", lambda tensor: tensor * 1.5, "CPU")
 library.impl("cosh", failing, "CPU")
-library.impl("exponential_", lambda tensor, *rate, generator=None: tensor.uniform_(0.01, 2), "CPU")
+library.impl("exponential_", lambda tensor, *rate, generator=None: tensor.uniform_(-0.5, 2), "CPU")

@@ -36,8 +36,8 @@ def verdicts(recorded, changed):
 
 def main():
     for command in (
-        "record --force -o program.h5 --draws 16384 program.py",
-        "replay program.h5 --force -o program.changed.h5 --import changes.py",
+        "record --force -o program.h5 --draws 16384 --skip-op cat program.py",
+        "replay program.h5 --force -o program.changed.h5 --import changes.py --shard 1/1 -k program",
         "record --force -o suite.h5 --emulate-npu --suite suite.py",
         "record --force -o suite.changed.h5 --emulate-npu --suite suite.py --import changes.py",
     ):

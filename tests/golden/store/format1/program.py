@@ -23,6 +23,7 @@ x.clone(memory_format=torch.preserve_format)[..., None, 1:3]
 x.to(float).type(torch.FloatTensor).div(np.float32(3), rounding_mode="floor")
 torch.tensor(range(3)) + torch.as_tensor(np.array([[1, 2, 3]])) + torch.tensor([[True], [False]])
 x.sum().item(), x.tolist(), x.max(dim=1), torch.equal(x, x)
+torch.asarray(x.untyped_storage(), dtype=torch.uint8)
 torch.nested.nested_tensor([x[0], x[1, :2]]).abs()
 
 # Layouts: transposed, expanded, unaligned, overlapping, lazily signed, empty, constant, large with zeros, and blank.
@@ -45,6 +46,9 @@ loss.backward(retain_graph=True)
 loss.backward()
 with torch.inference_mode(), torch.backends.mkldnn.flags(enabled=False), torch.device("cpu"):
     torch.exp(x), torch.sinh(x), torch.cosh(x)
+torch.set_default_dtype(torch.float64)
+torch.ones(2)
+torch.set_default_dtype(torch.float32)
 
 # Random calls, of which the second shares the first one's fingerprint.
 for _ in range(2):

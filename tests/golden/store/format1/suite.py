@@ -1,5 +1,6 @@
 """What only suites have: recipes, references, samples, expected values, device formats and errors."""
 
+import itertools
 import sys
 
 import torch
@@ -13,7 +14,16 @@ def square(x, options):
     return x.square()
 
 
+RUNS = itertools.count()
+
+
+@golden.op
+def unstable(x):
+    return x * (1 + next(RUNS) % 2 * 2.0**-23)
+
+
 def cases():
+    yield call(unstable, uniform(6))
     yield call(torch.exp, uniform((8, 64)))
     yield call(torch.sinh, bell((8, 64), torch.float16, layout="transposed"))
     yield call(torch.tanh, uniform(9, grad=True))
