@@ -36,6 +36,7 @@ _GROUPS = {
     "array": 1,
     "storage": 1,
 }
+_SENSITIVITIES = ("float32", "float64")
 _LEAST_SAMPLE = 16  # `sample_positions` takes a sixteenth from each end
 _POINTER_KEYWORD = "cdata"  # `Tensor.new` takes it for the address of a tensor
 
@@ -97,7 +98,7 @@ def _check_outcome(outcome: Outcome, call: Call) -> None:
         _check_label(label, len(call.tensors))
         for tensor in (reference.value, reference.sensitivity):
             _check_tensor(tensor)
-        if reference.value.shape != reference.sensitivity.shape:
+        if reference.value.shape != reference.sensitivity.shape or reference.sensitivity.dtype not in _SENSITIVITIES:
             raise Invalid("has a reference whose parts do not fit")
         if reference.value.blank or reference.sensitivity.blank:
             raise Invalid("has a reference without values")

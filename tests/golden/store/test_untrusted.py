@@ -72,6 +72,10 @@ ONE = {"dtype": "bool", "shape": [], "fill": "01"}
 OUTCOMES = [
     *(({"tensors": {label: ONE}}, "unknown label") for label in ("out", "out.-1", "out.00", "arg.1", "grad.0.1")),
     ({"returned": {"type": "tensor", "index": 1}}, "tensor that it lacks"),
+    (
+        {"references": {"out.0": {"value": ONE, "sensitivity": ONE | {"dtype": "complex32", "fill": "0" * 8}}}},
+        "not fit",
+    ),
     ({"error": ""}, "empty error"),
     ({"micros": 10**18}, "24 hours"),
     ({"reruns": [{"reruns": [{}]}]}, "reruns of a rerun"),
