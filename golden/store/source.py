@@ -9,7 +9,7 @@ import xxhash
 
 from golden import memory
 from golden.dtypes import DTYPES
-from golden.errors import DamagedError
+from golden.errors import DamagedError, GoldenError
 from golden.geometry import arrange, stored_count
 from golden.model import Case, Tensor
 from golden.recipes import generate
@@ -103,5 +103,7 @@ class Source(ABC):
 
     def array(self, tensor: Tensor) -> np.ndarray:
         """A tensor's values in its own shape, read-only. bfloat16 and float8 come as `ml_dtypes` types."""
+        if tensor.blank:
+            raise GoldenError(f"{self.name} has only the geometry of this tensor. Choose one that has values.")
         values = DTYPES[tensor.dtype].values(self.stored(tensor))
         return np.broadcast_to(values[0], tensor.shape) if tensor.fill else arrange(values, tensor)

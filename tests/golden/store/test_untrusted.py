@@ -251,6 +251,11 @@ def test_a_tensor_larger_than_free_memory_is_not_attempted(small, monkeypatch):
         recording.array(seeded)
 
 
+def test_a_tensor_without_values_says_so(small):
+    with golden.open(small) as recording, pytest.raises(GoldenError, match="only the geometry"):
+        recording.array(Tensor("float32", (8, 64)))
+
+
 def written(path, *cases):
     write(path, Header("suite"), cases, [])
     with golden.open(path) as recording:
