@@ -22,7 +22,9 @@ _UNINITIALISED = {"empty", "empty_like", "empty_strided", "empty_permuted", "new
 _RESIZING = {"resize_", "resize_as_"}
 DEVICE_ERROR = "device error"
 _MISSING_KERNEL = re.compile(
-    r"not implemented for|Could not run '|not currently implemented|no kernel image|has no lowering", re.I
+    r"not implemented for|Could not run '|not currently implemented|no kernel image|has no lowering"
+    r"|derivative for \S+ is not implemented",
+    re.I,
 )
 _OUT_OF_MEMORY = re.compile(r"out of memory|can't allocate memory|std::bad_alloc", re.I)
 

@@ -103,6 +103,10 @@ def _widened(call: Call) -> Call:
     return replace(call, args=tuple(map(widen, call.args)), kwargs=kwargs)
 
 
+def _is_large(moves: np.ndarray, values: np.ndarray) -> bool:
+    return bool(moves.max(initial=0) > np.abs(values).max(initial=0, where=np.isfinite(values)) / 64)
+
+
 @dataclass
 class _Float64:
     call: Call
@@ -116,8 +120,13 @@ class _Float64:
         largest = {label: np.zeros(value.shape) for label, value in exact.items()}
         for number in directions(self.call):
             up, down = (self._moves(exact, Nudge(self.call, number, signed)) for signed in (step, -step))
-            for label in exact:
-                np.fmax(largest[label], np.nan_to_num(np.fmin(up[label], down[label]), posinf=0), out=largest[label])
+            moves = {label: np.nan_to_num(np.fmin(up[label], down[label]), posinf=0) for label in exact}
+            if any(_is_large(moves[label], value) for label, value in exact.items()):
+                # A move that does not shrink with the step is a jump, as where a loss tests `target == 1`.
+                again = self._moves(exact, Nudge(self.call, number, step / 1024))
+                moves = {label: np.where(again[label] > move / 2, 0, move) for label, move in moves.items()}
+            for label, move in moves.items():
+                np.fmax(largest[label], move, out=largest[label])
         return exact, largest
 
     def _moves(self, exact: Results, nudge: Nudge) -> Results:

@@ -99,7 +99,7 @@ class Pair:
         largest = float(distance.max())
         if at_the_edges := not np.isfinite(largest):
             distance, size = _distance(recorded, replayed), np.abs(_finite(recorded))
-        if exact is None or swing is None:
+        if exact is None or swing is None or _is_unrelated(exact, recorded, replayed):
             allowed = self.tolerance.plain(size)
         else:
             # Neither side's own error widens it, and nor does a float64 kernel that shares a fault.
@@ -135,6 +135,13 @@ def _integers(start: int, recorded: np.ndarray, replayed: np.ndarray) -> Block:
     distance = np.where(recorded == replayed, 0, np.abs(replayed.astype(np.float64) - recorded).clip(min=1))
     zeros = np.zeros(len(distance))
     return Block(start, recorded, replayed, None, distance, zeros, zeros, zeros, float(distance.max()))
+
+
+def _is_unrelated(exact: np.ndarray, recorded: np.ndarray, replayed: np.ndarray) -> bool:
+    """Whether float64 solved another problem, as `pinv` does when it finds a higher rank."""
+    sides = np.maximum(np.abs(recorded), np.abs(replayed))
+    finite = np.isfinite(sides) & np.isfinite(exact)
+    return bool(np.abs(exact).max(initial=0, where=finite) > 1000 * sides.max(initial=0, where=finite) > 0)
 
 
 def _finite(values: np.ndarray) -> np.ndarray:

@@ -109,6 +109,21 @@ def test_a_gradient_may_follow_its_rounded_result(bench, shape, dtype, factor, v
     )
 
 
+def test_a_jump_in_the_op_widens_nothing(bench):
+    op = F.hinge_embedding_loss
+    case = call(op, uniform(4, "float32", 2, 3), values([1.0, 1, -1, 1]))
+
+    assert bench.judge(case, then(op, lambda y: y * 1.001)).verdict is DIFFERENT
+
+
+def test_a_reference_of_another_rank_widens_nothing(bench):
+    singular = torch.outer(torch.tensor([0.1, 0.7, 0.3]), torch.tensor([0.9, 0.3, 0.7]))
+    case = call(torch.linalg.pinv, singular)
+
+    assert bench.judge(case, then(torch.linalg.pinv, lambda y: y * 1.001)).verdict is DIFFERENT
+    assert bench.judge(case, then(torch.linalg.pinv, one_step_down)).verdict is EQUIVALENT
+
+
 def test_moving_values_allows_no_rounding(bench):
     assert bench.judge(call(torch.flip, uniform(9), [0]), then(torch.flip, one_step_down)).verdict is DIFFERENT
 
