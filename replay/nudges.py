@@ -28,6 +28,11 @@ def _indices(value: Value) -> Iterator[int]:
             yield from _indices(item)
 
 
+def _are_labels(call: Call, values: np.ndarray) -> bool:
+    """Losses test such targets for equality."""
+    return call.name.endswith("_loss") and bool((np.abs(values) == 1).all())
+
+
 def directions(call: Call) -> range:
     """Three that move the inputs. A fourth moves saved results alone, so that no move of an input cancels theirs."""
     return range(_OF_INPUTS + bool(call.backward and saves_rounded_results(call.name)))
@@ -50,7 +55,7 @@ class Nudge:
         arguments = [found for value in (*call.args, *call.kwargs.values()) if (found := set(_indices(value)))]
         against = arguments[self._number] if self._number < len(arguments) else set()
         for index, values in enumerate(map(widened, arrays)):
-            if self._number == _OF_INPUTS:
+            if self._number == _OF_INPUTS or (index < len(call.tensors) and _are_labels(call, values)):
                 pass
             elif values.dtype.kind == "f" and index < len(call.tensors) and is_elementwise(call.name):
                 values *= 1 - self._step if index in against else 1 + self._step

@@ -122,7 +122,7 @@ class _Float64:
             up, down = (self._moves(exact, Nudge(self.call, number, signed)) for signed in (step, -step))
             moves = {label: np.nan_to_num(np.fmin(up[label], down[label]), posinf=0) for label in exact}
             if any(_is_large(moves[label], value) for label, value in exact.items()):
-                # A move that does not shrink with the step is a jump, as where a loss tests `target == 1`.
+                # A move that does not shrink with the step is a jump, as where an op compares with a constant.
                 again = self._moves(exact, Nudge(self.call, number, step / 1024))
                 moves = {label: np.where(again[label] > move / 2, 0, move) for label, move in moves.items()}
             for label, move in moves.items():

@@ -109,9 +109,10 @@ def test_a_gradient_may_follow_its_rounded_result(bench, shape, dtype, factor, v
     )
 
 
-def test_a_jump_in_the_op_widens_nothing(bench):
+@pytest.mark.parametrize("target", [[1.0, 1, -1, 1], [-1.0, 0, -1, 1]])
+def test_a_jump_in_the_op_widens_nothing(bench, target):
     op = F.hinge_embedding_loss
-    case = call(op, uniform(4, "float32", 2, 3), values([1.0, 1, -1, 1]))
+    case = call(op, uniform(4, "float32", 2, 3), values(target))
 
     assert bench.judge(case, then(op, lambda y: y * 1.001)).verdict is DIFFERENT
 
