@@ -92,8 +92,11 @@ class Histogram:
         """The lowest and the highest value of each bin."""
         first = self.bins << self.shift
         lowest, highest = values_of(first, self.kind), values_of(first + ((1 << self.shift) - 1), self.kind)
-        # The patterns next to an infinity are NaNs, which no value has.
-        return np.fmin(lowest, highest), np.fmax(lowest, highest)
+        if self.kind == "int64":
+            return lowest, highest
+        # The patterns beyond an infinity are NaNs, so a bin that reaches them ends at that infinity.
+        low_nan, high_nan = np.isnan(lowest), np.isnan(highest)
+        return np.where(low_nan & ~high_nan, -np.inf, lowest), np.where(high_nan & ~low_nan, np.inf, highest)
 
     def below(self, values: np.ndarray, inclusive: bool = False) -> np.ndarray:
         """How many lie below each of the given values, if each bin is filled evenly."""

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
@@ -28,6 +28,7 @@ def test_merging_two_parts_equals_counting_the_whole(values, limit, data):
 
 @quick
 @given(samples, st.integers(2, 40))
+@example(np.concatenate([2.0 ** np.arange(-1000, 1000, 64), [1e300, -1e300]]), 8)
 def test_each_bin_counts_the_values_between_its_ends(values, limit):
     values = np.nan_to_num(values, posinf=np.inf, neginf=-np.inf)
     histogram = Histogram.of(values, max(limit, 8))
