@@ -69,6 +69,7 @@ def _steps(ctx: click.Context, param: click.Parameter, text: str | None) -> list
 
 _select = click.option("-k", "select", metavar="EXPR", help="Only cases whose id matches, as in pytest.")
 _jobs = click.option("--jobs", "-j", type=click.IntRange(1), default=1, metavar="N", help="Worker processes.")
+_rules = click.option("--rules", metavar="FILE", help="Rules, in place of golden.toml or pyproject.toml.")
 _force = click.option("--force", is_flag=True, help="Replace the file to write, whatever it holds.")
 _running = _options(
     click.option("--device", metavar="D", help="Such as cpu, cuda or npu:0; several as npu:0,npu:1."),
@@ -89,7 +90,7 @@ _judging = _options(
     _select,
     click.option("--exact", is_flag=True, help="Fail every equivalent case."),
     click.option("--tolerant", is_flag=True, help="Pass every equivalent case."),
-    click.option("--rules", metavar="FILE", help="Rules, in place of golden.toml or pyproject.toml."),
+    _rules,
     click.option(
         "--budget",
         type=float,
@@ -196,10 +197,8 @@ def record(
             raise GoldenError("Those filters are for programs. Choose a suite's cases with -k.")
         written = golden.record_suite(output, suite, select=select, force=force, **options)
     else:
-        if select or options["device"]:
-            raise GoldenError(
-                "-k and --device are for suites. A program chooses its own device; filter it with --op or --module."
-            )
+        if select:
+            raise GoldenError("-k is for suites. Filter a program with --op or --module.")
         written, status = golden.record_program(output, program, force=force, **options, **filters)
     is_well = _summarize(written, err=not suite)  # a program's own output stays as it is
     sys.exit(status or (PASSED if is_well else FAILED))
@@ -252,11 +251,13 @@ def show(file: str, case: str | None, select: str | None, text: bool) -> None:
 @click.argument("file")
 @click.argument("new")
 @click.argument("cases", nargs=-1)
-def accept(file: str, new: str, cases: tuple[str, ...]) -> None:
+@_select
+@_rules
+def accept(file: str, new: str, cases: tuple[str, ...], **options: Any) -> None:
     """Take changed and new cases into a golden."""
     from golden.report.written import accepted_summary
 
-    done = golden.accept(file, new, cases)
+    done = golden.accept(file, new, cases, **options)
     _say(accepted_summary(done.taken, done.dropped, done.refused, file))
     sys.exit(FAILED if done.refused else PASSED)
 
@@ -271,7 +272,7 @@ def repro(file: str, case: str, against: str | None, output: str) -> None:
     import shlex
 
     script = golden.repro(file, case, against=against, folder=output)
-    _say([f"Run it with: python {shlex.quote(str(script))}"])
+    _say([f"Run it with: python {shlex.quote(str(script))}", "Its first lines say what it shows and what it needs."])
 
 
 @main.command()

@@ -223,6 +223,7 @@ class Header(Record, frozen=True):
     notes: tuple[str, ...] = ()  # what went unrecorded
     partial: str | None = None  # the selection or filters that it was recorded with
     members: tuple[str, ...] = ()  # the other processes of the program, each in a file beside this one
+    run: str = ""  # the same in every file of a set
     origin: Origin | None = None
     ancestors: tuple[str, ...] = ()  # the digests that this golden had before cases were accepted into it
     random_cases: int = 0  # they share the false-alarm budget

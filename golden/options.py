@@ -1,7 +1,7 @@
 """What users can set, as plain data that crosses into programs and workers."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import msgspec
@@ -43,13 +43,14 @@ def options_from(options: Mapping[str, Any], *kinds: type[Record]) -> list[Any]:
     if unknown := options.keys() - known.keys():
         raise GoldenError(f"There is no option {min(unknown)!r}. Choose from {', '.join(known)}.")
     given = {
-        name: [value] if known[name].default == () and isinstance(value, str) else value
+        name: [value] if known[name].default == () and isinstance(value, str | os.PathLike) else value
         for name, value in options.items()
     }
     if "imports" in given:
         given["imports"] = [os.fspath(name) for name in given["imports"]]
     if "steps" in given:
-        given["steps"] = [(step, step) if isinstance(step, int) else step for step in given["steps"]]
+        steps = given["steps"] if isinstance(given["steps"], Iterable) else [given["steps"]]
+        given["steps"] = [(step, step) if isinstance(step, int) else step for step in steps]
     try:
         return [
             msgspec.convert({name: given[name] for name in kind.__struct_fields__ if name in given}, kind)

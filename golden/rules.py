@@ -28,6 +28,7 @@ SYMPTOMS = (
     "answer",
     "skipped",
 )
+_NEED_MESSAGE = ("shape", "dtype", "side-effect", "distribution", "exception", "error")
 _DTYPE_ALIASES = {
     "half": "float16",
     "fp16": "float16",
@@ -129,6 +130,10 @@ def _choose(word: str, choices: Iterable[str], what: str, where: str) -> str:
 
 def _rules(table: dict[str, Any], path: Path) -> Rules:
     kinds: dict[str, type[Rule]] = {"tolerance": ToleranceRule, "known": KnownDifference}
+    if not isinstance(table, dict):
+        raise GoldenError(
+            f"{path}: tool.golden must be a table. Write [[tool.golden.known]] or [[tool.golden.tolerance]]."
+        )
     found: dict[str, Any] = {}
     for key, entries in table.items():
         kind = kinds[_choose(key, kinds, "key", str(path))]
@@ -156,7 +161,7 @@ def _rule(entry: Any, kind: type[Rule], where: str) -> Rule:
             raise GoldenError(
                 f"{where}: state its bound (max_error) or its symptom, so that a further change still fails."
             )
-        if symptom in ("distribution", "exception", "error") and not rule.message:
+        if symptom in _NEED_MESSAGE and not rule.message:
             raise GoldenError(
                 f"{where}: add `message`, a part of the reported reason, so that another {symptom} still fails."
             )

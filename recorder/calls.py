@@ -48,7 +48,7 @@ class Pending:
             raise Unsupported(f"{call.op} cannot be replayed from a file") from None
         if args and regions.is_large(args[0]) and not args[0].is_meta:
             check_storable(args[0])
-            args, blank = regions.narrowed(name, args), not regions.values_matter(name, args)
+            args, blank = regions.narrowed(name, args), not regions.values_matter(call, args)
             if (kept := None if self._kwargs else regions.masked(name, args)) is not None:
                 self._is_masked, args = True, (kept, *args[1:])
         encode = Encoder()

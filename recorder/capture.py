@@ -25,8 +25,10 @@ from golden_recorder.calls import Pending
 from golden_recorder.devices import Device, device_named, environment_of
 from golden_recorder.filters import Gate
 from golden_recorder.modes import flags_of
-from golden_recorder.outcomes import failure
+from golden_recorder.outcomes import failure, fill_uninitialised
 from golden_recorder.sites import THREAD_SCOPE, Sites
+
+RUNNING: "list[Capture]" = []  # at most one
 
 
 class Capture(TorchFunctionMode):
@@ -63,10 +65,11 @@ class Capture(TorchFunctionMode):
         if torch.compiler.is_compiling():
             return func(*args, **kwargs)
         frame = sys._getframe(1)
-        op = self._name(func) if self.active and self.gate.is_open() else None
-        if op is None:
-            return self._sites.caller(frame)(func, args, kwargs)
-        return self.record(op, func, args, kwargs, frame)
+        # A pool's thread keeps the mode that it started under, and may serve a later capture.
+        capture = self if self.active or not RUNNING else RUNNING[-1]
+        if capture.active and (op := capture._name(func)):
+            return capture.record(op, func, args, kwargs, frame)
+        return self._sites.caller(frame)(func, args, kwargs)
 
     def wants(self, op: str) -> bool:
         return self.active and self.gate.is_open() and self.gate.admits_op(op)
@@ -74,9 +77,12 @@ class Capture(TorchFunctionMode):
     def record(self, op: str, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any], frame: FrameType) -> Any:
         """Make one call, and record it. The mode must be off the stack, as it is inside `__torch_function__`."""
         run = self._sites.caller(frame)
-        pending = self.guard(self._start, op, args, kwargs, frame)
+        pending = self.guard(self._start, op, args, kwargs, frame) if self.wants(op) else None
         if pending is None:
-            return run(func, args, kwargs)
+            result = run(func, args, kwargs)
+            if "empty" in op:  # its memory may flow into calls that are recorded
+                self.guard(_fill_unrecorded, op, result)
+            return result
         began = time.perf_counter()
         try:
             with pending.device.watch() as untested:
@@ -111,8 +117,7 @@ class Capture(TorchFunctionMode):
 
     def _name(self, func: Any) -> str | None:
         if func not in self._names:
-            op = ops.name_of(func)
-            self._names[func] = op if op and self.gate.admits_op(op) else None
+            self._names[func] = ops.name_of(func)
         return self._names[func]
 
     def _environment(self, device: Device) -> str:
@@ -124,9 +129,11 @@ class Capture(TorchFunctionMode):
         return self._environments[device.kind]
 
     def _start(self, op: str, args: tuple[Any, ...], kwargs: dict[str, Any], frame: FrameType) -> Pending | None:
-        if torch._C._len_torch_dispatch_stack() or torch._C._get_tracing_state() or TracingContext.try_get():
+        if _is_traced():
             self.note("Calls under a tracer or a dispatch mode were not recorded.")
             return None
+        if torch.autograd.forward_ad._current_level >= 0:
+            self.note("Tangents of forward-mode differentiation were not recorded.")
         site = self._sites.locate(frame)
         if site is None or not self.gate.admits_module(site[1]):
             return None
@@ -169,7 +176,10 @@ class Capture(TorchFunctionMode):
             self.rerun.add(pending.number)
         self._finish(pending, outcome)
         if pending.watch:
-            pending.watch.attach(pending.number, pending.tensors, pending.results, self.journal, self.guard, self.rerun)
+            after = [outcome.tensors.get(f"arg.{index}", before) for index, before in enumerate(pending.call.tensors)]
+            pending.watch.attach(
+                pending.number, pending.tensors, after, pending.results, self.journal, self.guard, self.rerun
+            )
 
     def _finish(self, pending: Pending, outcome: Outcome) -> None:
         with self._lock:
@@ -182,6 +192,15 @@ class Capture(TorchFunctionMode):
 
     def _count_bytes(self, pending: Pending) -> None:
         self._bytes[pending.call.op] += self.journal.size - pending.bytes_before
+
+
+def _is_traced() -> bool:
+    return bool(torch._C._len_torch_dispatch_stack() or torch._C._get_tracing_state() or TracingContext.try_get())
+
+
+def _fill_unrecorded(op: str, result: Any) -> None:
+    if type(result) is torch.Tensor and not result.is_meta and not _is_traced():
+        fill_uninitialised(Call(op), result, ())
 
 
 def _reason(error: Exception) -> str:

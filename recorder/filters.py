@@ -18,6 +18,7 @@ class Gate:
         self.step = 0
         self._filters = filters
         self._steps_by_hand = False
+        self._ops: dict[str, bool] = {}
         self._signatures: Counter[bytes] = Counter()
 
     def next_step(self, by_hand: bool) -> None:
@@ -31,8 +32,10 @@ class Gate:
         return not self.paused and (not steps or any(first <= self.step <= last for first, last in steps))
 
     def admits_op(self, op: str) -> bool:
-        wanted = not self._filters.ops or any(op_matches(op, pattern) for pattern in self._filters.ops)
-        return wanted and not any(op_matches(op, pattern) for pattern in self._filters.skip_ops)
+        if op not in self._ops:
+            wanted = not self._filters.ops or any(op_matches(op, pattern) for pattern in self._filters.ops)
+            self._ops[op] = wanted and not any(op_matches(op, pattern) for pattern in self._filters.skip_ops)
+        return self._ops[op]
 
     def admits_module(self, path: str) -> bool:
         """A pattern matches any run of whole names in the path, so it takes in the modules inside."""

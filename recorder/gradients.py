@@ -4,6 +4,7 @@ Hooks on the call's own autograd nodes see the cotangents at its outputs and the
 Where that would mislead, only the cotangents are kept, and the engine computes the gradients afterwards.
 """
 
+import weakref
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -17,7 +18,7 @@ from golden.model import Backward, Tensor
 from golden.store.journal import Journal
 from golden_recorder.modes import current_modes
 from golden_recorder.outcomes import describe_gradient
-from golden_recorder.tensors import check_storable, describe_arguments
+from golden_recorder.tensors import check_storable, describe_arguments, is_unchanged
 
 Node = Any
 Guard = Callable[..., None]
@@ -29,6 +30,13 @@ class _Pass:
     gradients: dict[int, Tensor] = field(default_factory=dict)
     sums: dict[int, torch.Tensor] = field(default_factory=dict)
     arrivals: Counter[int] = field(default_factory=Counter)
+
+
+def _packs_saved_tensors() -> bool:
+    """A program's hooks may save them with a loss, where a checkpoint's give the same values back."""
+    top = getattr(torch._C._autograd, "_top_saved_tensors_default_hooks", None)  # from torch 2.8
+    hooks = top and top(True)
+    return bool(hooks) and getattr(hooks[0], "__module__", "") != "torch.utils.checkpoint"  # type: ignore[index]
 
 
 class Watch:
@@ -49,11 +57,16 @@ class Watch:
         self,
         number: int,
         tensors: Sequence[torch.Tensor],
+        after: Sequence[Tensor],
         results: dict[str, torch.Tensor],
         journal: Journal,
         guard: Guard,
         rerun: set[int],
     ) -> None:
+        """`after` are the records of `tensors` as the call left them."""
+        self._arguments = [(weakref.ref(tensor), record) for tensor, record in zip(tensors, after, strict=True)]
+        if _packs_saved_tensors():
+            rerun.add(number)
         self._number, self._journal, self._guard, self._rerun = number, journal, guard, rerun
         self._wanted = tuple(self._edges.values())
         outputs = self._outputs(tensors, results)
@@ -112,6 +125,8 @@ class Watch:
         task = torch._C._current_graph_task_id()
         if task not in self._passes:
             self._passes[task] = _Pass()
+            if self._number not in self._rerun and self._arguments_changed():
+                self._rerun.add(self._number)
             torch.autograd.Variable._execution_engine.queue_callback(partial(self._guard, self._finish, task))
         state = self._passes[task]
         if torch.is_grad_enabled():  # a later pass can enter the graph of this one in the middle of the call
@@ -126,6 +141,14 @@ class Watch:
         except Unsupported:
             self._rerun.add(self._number)
             raise
+
+    def _arguments_changed(self) -> bool:
+        """Autograd does not notice a write through `.data`, or moving batch norm statistics."""
+        alive = ((reference(), record) for reference, record in self._arguments)
+        try:
+            return not all(tensor is None or is_unchanged(tensor, record) for tensor, record in alive)
+        except Unsupported:  # its memory has been freed since
+            return True
 
     def _cotangent(self, cotangent: torch.Tensor, window: Any) -> Tensor:
         cotangent = cotangent if cotangent.layout is torch.strided else cotangent.to_dense()

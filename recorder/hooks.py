@@ -14,7 +14,8 @@ import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 from torch.overrides import _get_current_function_mode_stack, _pop_mode, _push_mode
 
-from golden_recorder.capture import Capture
+from golden_recorder.capture import RUNNING, Capture
+from golden_recorder.fast_path import answering_transformers
 
 _COMPILED = "Ops inside torch.compile were not recorded. Run with TORCHDYNAMO_DISABLE=1 to record them one by one."
 _SCRIPTED = "Ops inside TorchScript were not recorded."
@@ -22,15 +23,13 @@ _CHILDREN = "Ops in child processes were not recorded. The `golden record` comma
 _LOADERS = "Ops in DataLoader workers were not recorded. Use num_workers=0 to record them."
 _EARLIER_THREADS = "Ops on threads that were running before capture began, if any, were not recorded."
 
-_current: list[Capture] = []
-
 
 def current_capture() -> Capture | None:
-    return _current[-1] if _current else None
+    return RUNNING[-1] if RUNNING else None
 
 
 def _stop_in_child() -> None:
-    for capture in _current:
+    for capture in RUNNING:
         capture.abandon()
 
 
@@ -67,7 +66,7 @@ def under(capture: Capture | None) -> AbstractContextManager[None]:
 def capturing(capture: Capture, children_record: bool = False) -> Iterator[None]:
     with ExitStack() as stack:
 
-        def wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> Any:
+        def wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
             """Replace `owner.name` by `wrapper(original, ...)` while capture lasts."""
             original = getattr(owner, name)
 
@@ -77,7 +76,6 @@ def capturing(capture: Capture, children_record: bool = False) -> Iterator[None]
 
             setattr(owner, name, replacement)
             stack.callback(setattr, owner, name, original)
-            return replacement
 
         def seen(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
             with under(capture):
@@ -101,7 +99,9 @@ def capturing(capture: Capture, children_record: bool = False) -> Iterator[None]
             inner = original(*args, **kwargs)
             if isinstance(inner, type | torch.nn.Module):  # their methods come through here in turn
                 return inner
-            return functools.wraps(inner)(lambda *args, **kwargs: hidden(inner, *args, **kwargs))
+            outer: Any = functools.wraps(inner)(lambda *args, **kwargs: hidden(inner, *args, **kwargs))
+            outer._torchdynamo_wrapper_id = id(outer)  # so that compiling it again unwraps it, as it would `inner`
+            return outer
 
         @functools.cache
         def reach_dynamo() -> None:
@@ -127,9 +127,7 @@ def capturing(capture: Capture, children_record: bool = False) -> Iterator[None]
 
         wrap(threading.Thread, "_bootstrap_inner", seen)
         wrap(torch.autograd, "_engine_run_backward", seen)  # custom backward functions and reentrant checkpoints
-        # Transformers leave their fast path when any mode is on.
-        unaware = wrap(torch.overrides, "has_torch_function", hidden)
-        torch.jit._builtins._register_builtin(unaware, "aten::has_torch_function")
+        stack.enter_context(answering_transformers(functools.partial(hidden, torch.overrides.has_torch_function)))
         wrap(torch, "compile", compile_)
         wrap(torch._C.ScriptFunction, "__call__", noting(_SCRIPTED))
         wrap(torch._C.ScriptMethod, "__call__", noting(_SCRIPTED))
@@ -144,8 +142,8 @@ def capturing(capture: Capture, children_record: bool = False) -> Iterator[None]
             capture.note(_EARLIER_THREADS)
         stack.enter_context(register_optimizer_step_post_hook(lambda *_: capture.gate.next_step(by_hand=False)))
 
-        _current.append(capture)
-        stack.callback(_current.remove, capture)
+        RUNNING.append(capture)
+        stack.callback(RUNNING.remove, capture)
         _push_mode(capture)
         try:
             yield

@@ -36,7 +36,7 @@ def _is_size(value: Value) -> bool:
 def fill_uninitialised(call: Call, result: Any, tensors: Sequence[torch.Tensor]) -> None:
     """So that an unwritten element shows, and shows the same every time. `tensors` are the call's own."""
     name = call.name
-    if name in _UNINITIALISED or (name == "new" and all(map(_is_size, call.args[1:]))):
+    if name in _UNINITIALISED or (name == "new" and all(map(_is_size, call.args[1:])) and "data" not in call.kwargs):
         fresh = result.detach()
     elif name in _RESIZING and call.tensors[-1].size < (stop := result.storage_offset() + result.numel()):
         known = call.tensors[-1].size  # the whole storage before the call
@@ -74,7 +74,7 @@ def _describe_output(
 ) -> Tensor:
     if output.device.type == "cpu":  # other backends may wrap their tensors in a subclass
         check_storable(output)
-    if not (call.tensors and call.tensors[0].blank and is_view_op(call.name)):
+    if not (call.tensors and call.tensors[0].blank and is_view_op(call)):
         return describe(output, journal)
     if output.untyped_storage().data_ptr() != tensors[0].untyped_storage().data_ptr():
         raise Unsupported("only the geometry of this large view was recorded, and this backend made a copy")
@@ -95,8 +95,8 @@ _VIEWS = {
 }
 
 
-def is_view_op(name: str) -> bool:
-    return name in _VIEWS
+def is_view_op(call: Call) -> bool:
+    return call.name in _VIEWS and not call.op.startswith("torch.nn.")  # whose `unfold` computes
 
 
 def failure(error: Exception, device: Device, during: str = "") -> Outcome:

@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 
+from golden.model import Call
 from golden.store.blobs import LARGE
 from golden_recorder.outcomes import is_view_op
 
@@ -27,11 +28,11 @@ def _is_basic(key: Any) -> bool:
     return key is None or key is ... or type(key) in (int, slice)
 
 
-def values_matter(name: str, args: tuple[Any, ...]) -> bool:
+def values_matter(call: Call, args: tuple[Any, ...]) -> bool:
     """False where the result does not depend on the values of a large first argument."""
-    if name == "__getitem__":
+    if call.name == "__getitem__":
         return not _is_basic(args[1])
-    return not (is_view_op(name) or name in _SHAPE_ONLY)
+    return not (is_view_op(call) or call.name in _SHAPE_ONLY)
 
 
 def whole_storage(name: str, tensors: list[torch.Tensor]) -> list[torch.Tensor]:

@@ -8,6 +8,7 @@ from golden.errors import Unsupported
 from golden.judge.values import Side
 from golden.model import MISSING_KERNEL, Call, Case, Outcome
 from golden.recipes import seed_of
+from golden_recorder.ops import REGISTERED
 from golden_replay.execute import Runner
 from golden_replay.names import runnable
 from golden_replay.random_calls import RandomCalls
@@ -109,10 +110,15 @@ class Engine:
             for label, tensor in outcome.tensors.items()
             if label.startswith("out.")
         ):
-            self._runner.journal.note(
-                f"{call.op} at {call.source} gave other bits in the program than it gives alone, as when a weight "
-                "changes inside an autocast region and keeps its stale cast. The recording holds what it gives alone."
-            )
+            if call.op in REGISTERED:  # its reference judges what the program got, too
+                outcome = replace(
+                    outcome, stable=False, reruns=(replace(seen, tensors=outcome.tensors | seen.tensors),)
+                )
+            else:
+                self._runner.journal.note(
+                    f"{call.op} at {call.source} gave other bits in the program than alone, as when a weight changes "
+                    "inside an autocast region and keeps its stale cast. The recording holds what it gives alone."
+                )
         return Case(captured.id, call, replace(outcome, environment=seen.environment))
 
     def _with_stand_in(self, call: Call) -> Call:

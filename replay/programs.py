@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import threading
+import uuid
 from collections.abc import Sequence
 from contextlib import ExitStack
 from importlib import import_module
@@ -74,14 +75,18 @@ def seal(staging: Staging, ending: str, status: int = 0) -> Path:
         headers = {name: _header(staging, journals, name, ending, status) for name, journals in members.items()}
         main = members.pop("", None) or stack.enter_context(Journals([]))
         header = replace(
-            headers.get("") or replace(next(iter(headers.values())), notes=()),
+            headers.get("") or next(iter(headers.values())),
             incomplete=next(filter(None, (header.incomplete for header in headers.values())), None),
         )
-        header = replace(header, members=header.members or tuple(members))
+        # One token for the whole set, so that a file from another run cannot pass for a member.
+        run = header.run or (uuid.uuid4().hex if members else "")
+        header = replace(header, members=tuple(members), run=run)
+        if status and not header.incomplete:
+            staging.aside = "failed"
         base = staging.target(header)  # an incomplete set goes beside an existing one, whole
         for name, journals in members.items():
             with Staging(member_path(base, name)) as member:
-                member.publish(headers[name], journals, [journals])
+                member.publish(replace(headers[name], run=run), journals, [journals])
         return staging.publish(header, main, [main])
 
 
@@ -91,4 +96,6 @@ def _header(staging: Staging, journals: Journals, member: str, ending: str, stat
     if incomplete and journals.in_flight:
         call = journals.in_flight[-1]
         incomplete += f", during {call_text(call)} at {call.source}"
-    return replace(staging.header(journals, incomplete), status=status)
+    header = staging.header(journals, incomplete)
+    failed = f"The recorded program failed with status {status}, so it may have stopped early."
+    return replace(header, status=status, notes=(*header.notes, failed) if status and not incomplete else header.notes)

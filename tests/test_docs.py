@@ -39,7 +39,6 @@ def test_the_commands_of_a_page_run(page, tmp_path):
     (tmp_path / "data" / "core.h5").symlink_to(ROOT / "data" / "core.h5")
     environment = os.environ | {
         "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
-        "PYTHONPATH": str(tmp_path),
     }
     for language, text in blocks(page):
         if named := re.match(r"# (\w+\.\w+)\n", text):

@@ -4,13 +4,15 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from golden.api import StrPath
-from golden.api.judging import open_set
+from golden.api.judging import judging_from, open_set
 from golden.api.paths import check_output, for_chip_of
 from golden.errors import GoldenError
 from golden.judge.pairing import Judging, compare
 from golden.model import Verdict
+from golden.options import options_from
 from golden.store.reader import Recording
 from golden.store.sets import member_path
 
@@ -27,12 +29,17 @@ class Accepted:
     refused: list[str] = field(default_factory=list)  # they have no result to take: `error` or `skipped`
 
 
-def accept(path: StrPath, new: StrPath, cases: Sequence[str] = ()) -> Accepted:
-    """Take the changed and new cases of `new`, or those named, into the golden at `path`."""
+def accept(path: StrPath, new: StrPath, cases: Sequence[str] = (), **options: Any) -> Accepted:
+    """Take the changed and new cases of `new`, or those named, into the golden at `path`.
+
+    The options are `select` and `rules`, as for `diff`. A case that a rule passes is taken only when named.
+    """
     from golden.store import edit
     from golden.store.staging import Staging
 
     path, named, done = for_chip_of(path, new), {cases} if isinstance(cases, str) else set(cases), Accepted()
+    judging = judging_from(options)
+    options_from(options)
     with ExitStack() as stack:
         Recording(path).close()  # a wrong path should not leave folders behind
         stagings = {"": stack.enter_context(Staging(path))}  # first, so that no other accept is lost
@@ -43,7 +50,7 @@ def accept(path: StrPath, new: StrPath, cases: Sequence[str] = ()) -> Accepted:
         known = (*goldens.values(), *results.values())
         if unknown := [case_id for case_id in named if not any(case_id in recording for recording in known)]:
             raise GoldenError(f"Neither {path} nor {new} has a case {unknown[0]!r}. List them with `golden show`.")
-        changes = {member: _changes(goldens[member], results[member], named) for member in goldens}
+        changes = {member: _changes(goldens[member], results[member], named, judging) for member in goldens}
         for member, change in changes.items():
             if change.taken or change.dropped:
                 edit.write_accepted(
@@ -55,13 +62,13 @@ def accept(path: StrPath, new: StrPath, cases: Sequence[str] = ()) -> Accepted:
     return done
 
 
-def _changes(golden: Recording, new: Recording, named: set[str]) -> Accepted:
+def _changes(golden: Recording, new: Recording, named: set[str], judging: Judging) -> Accepted:
     from golden.store import edit
 
     edit.check_acceptable(golden, new)
     changes, shows_gone = Accepted(), edit.shows_what_is_gone(golden.header, new.header)
-    for result in compare(golden, new, Judging()).results:
-        if result.verdict is Verdict.IDENTICAL or (named and result.id not in named):
+    for result in compare(golden, new, judging).results:
+        if result.verdict is Verdict.IDENTICAL or (result.id not in named if named else result.excuse):
             continue
         if result.verdict is Verdict.MISSING:
             if shows_gone:

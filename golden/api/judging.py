@@ -2,12 +2,14 @@
 
 import os
 import tempfile
+import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import h5py
+from msgspec.structs import replace
 
 from golden.api import StrPath, require_torch
 from golden.api.paths import check_output, for_chip_of, for_this_chip, may_replace
@@ -76,7 +78,7 @@ def replay(
         require_torch()
         positions = _choose(goldens, judging.selection, shard)
         stagings = {member: stack.enter_context(_staging(output, member, goldens, force)) for member in goldens}
-        reports = {}
+        reports, token = {}, uuid.uuid4().hex if len(goldens) > 1 else None
         for member, golden in goldens.items():
             origin = Origin(golden.digest, golden.path.name, judging.selection, shard)
             shown = str(member_path(Path(output), member)) if output else "the replay"
@@ -88,6 +90,7 @@ def replay(
             for member in reversed(goldens):  # the file that lists the others comes last
                 with Journals(stagings[member].journal_paths()) as journals:
                     header = stagings[member].header(journals)
+                    header = replace(header, run=token or header.run)
                     written = targets[member].publish(header, journals, [journals, goldens[member]])
                 reports[member].results_path = str(written)
 
@@ -125,7 +128,11 @@ def open_set(stack: ExitStack, path: StrPath) -> dict[str, Recording]:
     """A recording under the empty name, and those of its program's other processes under theirs."""
     whole = stack.enter_context(Recording(path))
     others = member_paths(whole.path, whole.header.members).items()
-    return {"": whole} | {member: stack.enter_context(Recording(file)) for member, file in others if member}
+    found = {"": whole} | {member: stack.enter_context(Recording(file)) for member, file in others if member}
+    for recording in found.values():
+        if recording.header.run != whole.header.run:
+            raise GoldenError(f"{recording.name} comes from another run than {whole.name}. Copy the whole set again.")
+    return found
 
 
 def judging_from(options: dict[str, Any], pictures: bool = False) -> Judging:
@@ -155,6 +162,8 @@ def _choose(
     from golden_replay.plan import split
 
     matches, chosen = matcher(selection), {}
+    if shard and not (len(shard) == 2 and all(isinstance(number, int) for number in shard)):
+        raise GoldenError(f"{shard!r} is not a shard. Give its number and their count, such as (2, 4).")
     index, count = shard or (1, 1)
     if not 1 <= index <= count:
         raise GoldenError(f"There is no shard {index}/{count}. They count from 1.")

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import msgspec
+from xxhash import xxh3_128_hexdigest as digest_of
 
 from golden.api import StrPath, require_torch
 from golden.api.paths import for_this_chip
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
 @contextmanager
 def record(path: StrPath, *, force: bool = False, title: str | None = None, **options: Any) -> Iterator[None]:
     """Record the torch calls of a block. The options are the fields of `Filters` and `Setup`."""
-    filters, setup = options_from(options, Filters, Setup)
+    filters, setup = _program_options(options)
     header = _program_header(title or Path(sys.argv[0]).name, filters)
     with _staging(path, force, setup, header) as staging:
         from golden.store.reader import Recording
@@ -56,8 +57,10 @@ def record_program(
     """
     from golden_replay import processes, programs
 
-    filters, setup = options_from(options, Filters, Setup)
+    filters, setup = _program_options(options)
     words = [str(word) for word in program]
+    if words in ([], ["-m"]):
+        raise GoldenError("There is no program to record. Name a script, or -m and a module.")
     command = programs.command_for(words)
     with _staging(path, force, setup, _program_header(Path(words[words[0] == "-m"]).name, filters)) as staging:
         ended = programs.run_program(command, staging, filters, setup)
@@ -89,6 +92,13 @@ def recover(path: StrPath) -> Path:
     return recovery.recover(Path(path))
 
 
+def _program_options(options: dict[str, Any]) -> tuple[Filters, Setup]:
+    filters, setup = options_from(options, Filters, Setup)
+    if setup.device:
+        raise GoldenError("A device can be given to a suite or a replay. A program chooses its own, so leave it out.")
+    return filters, setup
+
+
 def _program_header(title: str, filters: Filters) -> Header:
     narrowing = msgspec.json.encode(msgspec.structs.replace(filters, max_size=Filters().max_size)).decode()
     return Header("program", title, partial=None if narrowing == "{}" else scrub(narrowing))
@@ -104,6 +114,12 @@ def _rank() -> tuple[int, int]:
     return 0, 1
 
 
+def _launch_token(ranks: int) -> str:
+    """What all ranks of one launch share: their parent on one machine, and the launcher's id across several."""
+    is_local = os.environ.get("LOCAL_WORLD_SIZE") == str(ranks)
+    return digest_of(f"{os.environ.get('TORCHELASTIC_RUN_ID')} {is_local and os.getppid()}".encode())
+
+
 @contextmanager
 def _staging(path: StrPath, force: bool, setup: Setup, header: Header) -> Iterator["Staging"]:
     from golden.store.staging import Staging
@@ -111,6 +127,8 @@ def _staging(path: StrPath, force: bool, setup: Setup, header: Header) -> Iterat
     require_torch()
     whole = for_this_chip(path, setup)
     rank, ranks = _rank() if header.kind == "program" else (0, 1)
+    if ranks > 1:
+        header = msgspec.structs.replace(header, run=_launch_token(ranks))
     own = member_path(whole, f"rank{rank}") if ranks > 1 else whole
     with Staging(own) as staging:
         taken = [own, *([whole] if rank == 0 else []), *(members_on_disk(whole) if ranks == 1 else [])]

@@ -8,17 +8,19 @@ from msgspec.structs import replace
 
 from golden.dtypes import DTYPES
 from golden.judge.finding import Finding
+from golden.judge.outcomes import judge
 from golden.judge.tensors import Run, pair_of, same_values
 from golden.judge.values import Block
-from golden.model import Verdict
+from golden.model import Outcome, Verdict
 from golden.rules import KnownDifference, Rule, Rules, ToleranceRule
 
 _ABOUT_VALUES = ("values", "rounding")
+_ABOUT_FORM = ("shape", "dtype", "side-effect")
 
 
 class Excuses:
-    def __init__(self, rules: Rules) -> None:
-        self._rules = rules
+    def __init__(self, rules: Rules, alpha: float) -> None:
+        self._rules, self._alpha = rules, alpha
         self.covered: set[Rule] = set()  # known differences that covered a case
         self.needed: set[Rule] = set()  # those of them that covered a failing one
 
@@ -41,9 +43,44 @@ class Excuses:
         self.covered.update(known)
         if failed:
             self.needed.update(known)
-            if match := next((rule for rule in known if _is_known(rule, finding, before, after)), None):
+            if match := self._known(known, finding, before, after):
                 return finding, False, match.reason
         return finding, failed, excuse
+
+    def _known(self, rules: list[KnownDifference], finding: Finding, before: Run, after: Run) -> KnownDifference | None:
+        match = next((rule for rule in rules if _is_known(rule, finding, before, after)), None)
+        if not match or finding.symptom not in _ABOUT_FORM:
+            return match
+        # A change of form outranks all else in its case, so what remains without it is judged in turn.
+        rest = _without(str(finding.label), before, after)
+        if rest.outcome == after.outcome:
+            return None
+        remaining = judge(before, rest, self._alpha, False)
+        holds = remaining.verdict in (Verdict.IDENTICAL, Verdict.EQUIVALENT)
+        return match if holds or self._known(rules, remaining, before, rest) else None
+
+
+def _without(label: str, before: Run, after: Run) -> Run:
+    """The second side as it would be if this result had not changed."""
+
+    def undone(outcome: Outcome) -> Outcome:
+        tensors = {key: tensor for key, tensor in outcome.tensors.items() if key != label}
+        recorded = {label: before.outcome.tensors[label]} if label in before.outcome.tensors else {}
+        return replace(outcome, tensors=tensors | recorded, reruns=tuple(map(undone, outcome.reruns)))
+
+    return dataclasses.replace(after, outcome=undone(after.outcome))
+
+
+def _keeps_its_values(label: str, before: Run, after: Run, max_error: float | None) -> bool:
+    """For a result in another dtype or shape, where both hold as many values."""
+    sides = before.side(label), after.side(label)
+    if sides[0].tensor.size != sides[1].tensor.size or not all(
+        side.tensor.kept and not side.tensor.blank for side in sides
+    ):
+        return True
+    ours, theirs = (side.array().reshape(-1) + 0.0 for side in sides)
+    steps = 8 * max(DTYPES[side.tensor.dtype].eps for side in sides)
+    return bool(np.allclose(theirs, ours, rtol=steps, atol=max_error or 0, equal_nan=True))
 
 
 def _blocks(before: Run, after: Run) -> Iterator[tuple[bool, Block]]:
@@ -91,6 +128,8 @@ def _is_known(rule: KnownDifference, finding: Finding, before: Run, after: Run) 
         return False
     if rule.message and rule.message not in finding.reason:
         return False
+    if symptom in ("shape", "dtype"):
+        return _keeps_its_values(str(finding.label), before, after, rule.max_error)
     if symptom not in (*_ABOUT_VALUES, "nonfinite"):
         return True
     if not _has_elements(finding, before, after):

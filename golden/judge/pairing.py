@@ -134,10 +134,10 @@ def _judge_reopened(pairs: list[Pairing]) -> _Batch:
 
 
 def _judge_pairs(recorded: Recording, replayed: Recording, judging: Judging, pairs: list[Pairing]) -> _Batch:
-    excuses, is_replay = Excuses(judging.rules), is_replay_of(recorded, replayed)
-    batch = _Batch(covered=excuses.covered, needed=excuses.needed)
     # Shared among all of the golden's random cases, so that no selection changes a verdict.
     alpha = judging.budget / max(recorded.header.random_cases, 1)
+    excuses, is_replay = Excuses(judging.rules, alpha), is_replay_of(recorded, replayed)
+    batch = _Batch(covered=excuses.covered, needed=excuses.needed)
     for case_id, ours, theirs in pairs:
         if ours is None or theirs is None:
             holder, position = (replayed, theirs) if ours is None else (recorded, ours)

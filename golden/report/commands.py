@@ -46,8 +46,9 @@ def commands(report: Report, result: Result) -> dict[str, str]:
 
 def accept_all(report: Report) -> list[str]:
     """One command for each file that has something to accept."""
+    selection = f" -k {quoted(report.selection)}" if report.selection else ""  # so that it takes only what was shown
     return [
-        f"golden accept {_path(part.recorded.name)} {_path(part.results_path)}"
+        f"golden accept {_path(part.recorded.name)} {_path(part.results_path)}{selection}"
         for part in report.parts
         if part.results_path and any(_acceptable(part, result) for result in part.failures)
     ]

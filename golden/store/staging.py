@@ -38,7 +38,8 @@ class Staging:
         self.folder = self.destination.with_name(f".{self.destination.name}.journal")
         self.plan = self.folder / "plan"  # a suite's calls, as a journal
         self._run, self._sealed, self._lock = (self.folder / name for name in ("run.json", "sealed.h5", "lock"))
-        self._began = self._resumed = False
+        self._began = False
+        self.aside: str | None = None  # a word for why what it publishes must replace no file
 
     def __enter__(self) -> "Staging":
         try:
@@ -106,7 +107,7 @@ class Staging:
 
     def resume(self) -> Run:
         """Take up what an interrupted run left. Whether it was meant to replace a file is no longer known."""
-        self._began = self._resumed = True
+        self._began, self.aside = True, "recovered"
         return self.run()
 
     def run(self) -> Run:
@@ -165,10 +166,10 @@ class Staging:
         return Path(self.name) if destination == self.destination else destination
 
     def target(self, header: Header) -> Path:
-        """The destination, or a free name beside it: what is incomplete or recovered replaces no file."""
-        if not (header.incomplete or self._resumed) or not self.destination.exists():
+        """The destination, or a free name beside it: what is incomplete, failed or recovered replaces no file."""
+        word = "incomplete" if header.incomplete else self.aside
+        if not word or not self.destination.exists():
             return self.destination
-        word = "incomplete" if header.incomplete else "recovered"
         marks = itertools.chain([word], (f"{word}-{number}" for number in itertools.count(2)))
         return next(path for mark in marks if not (path := self.destination.with_suffix(f".{mark}.h5")).exists())
 

@@ -1,4 +1,5 @@
 import pytest
+import torch
 
 import golden
 from golden import GoldenError
@@ -94,3 +95,27 @@ def test_a_wrong_rule_names_its_cause(tmp_path, text, cause):
     (tmp_path / "golden.toml").write_bytes(text.encode())
     with pytest.raises(GoldenError, match=cause):
         find_rules(tmp_path / "golden.toml")
+
+
+@pytest.mark.parametrize(
+    ("changed", "is_known"),
+    [
+        (lambda x: (x.double(), x * 2), True),
+        (lambda x: (x.half(), x * 2), False),
+        (lambda x: ((x * -9).double(), x * 2), False),
+        (lambda x: (x.double(), x * -9), False),
+    ],
+)
+def test_a_known_change_of_form_hides_no_other(write, changed, is_known):
+    write("golden.toml", '[[known]]\nsymptom = "dtype"\nmessage = "now float64"\nreason = "why"')
+    for name, function in {"a.h5": lambda x: (x + 0, x * 2), "b.h5": changed}.items():
+        with golden.record(name):
+            golden.op(function, name="rules.pair")(torch.arange(3.0))
+
+    assert golden.diff("a.h5", "b.h5").ok == is_known
+
+
+def test_accept_takes_neither_what_a_rule_passes_nor_what_was_not_selected(project):
+    (project / "golden.toml").write_text('[[known]]\nop = "exp"\nmax_error = 0.1\nreason = "vendor bug"')
+
+    assert golden.accept("good.h5", "bad.h5", select="float16").taken == ["tanh/float16-4x9"]

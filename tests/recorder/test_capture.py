@@ -2,6 +2,7 @@
 
 import threading
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -153,6 +154,21 @@ def repeated_and_second_order():
 def sparse_gradient():
     table = leaf(5, 3)
     return [grads(F.embedding(torch.tensor([1, 1, 3]), table, sparse=True), table)[0].to_dense()]
+
+
+@scenario(gradients=["linear", "batch_norm", "sin"])
+def saved_tensors_that_change():
+    x, weight, norm = leaf(4, 3), leaf(3, 3), nn.BatchNorm1d(3)
+    loss = F.linear(x, weight).square().sum() + norm.eval()(x).square().sum() + norm.train()(x * 5 + 3).sum()
+    weight.data.clamp_(-0.1, 0.1)
+    with torch.autograd.graph.saved_tensors_hooks(torch.Tensor.bfloat16, torch.Tensor.float):
+        loss = loss + x.sin().exp().sum()
+    return grads(loss, x, weight, norm.weight)
+
+
+@scenario("torch.nn.functional.unfold", "torch.Tensor.new")
+def namesakes():
+    return [F.unfold(torch.arange(2.0**18).view(1, 4, 256, 256), 2, stride=64), torch.ones(2).new(data=[1.0, 2.0])]
 
 
 class Cube(torch.autograd.Function):
@@ -315,8 +331,44 @@ def test_unwritten_memory_is_the_same_in_every_recording(tmp_path):
         with golden.record(tmp_path / name):
             buffer = torch.empty(1000)
             buffer[0] = 1
+            nn.Embedding(10, 100, device="meta").to_empty(device="cpu").double()
 
     assert golden.diff(tmp_path / "a.h5", tmp_path / "b.h5", policy="exact").ok
+
+
+def test_a_pool_thread_serves_a_later_recording(tmp_path):
+    with ThreadPoolExecutor(1) as pool:
+        for name in ("a.h5", "b.h5"):
+            with golden.record(tmp_path / name):
+                pool.submit(torch.ones, 1).result()
+
+    assert golden.diff(tmp_path / "a.h5", tmp_path / "b.h5").counts["identical"] == 1
+
+
+def test_forward_mode_is_reported(tmp_path):
+    with golden.record(tmp_path / "r.h5"), torch.autograd.forward_ad.dual_level():
+        torch.autograd.forward_ad.make_dual(torch.ones(1), torch.ones(1)).sin()
+
+    assert "forward-mode" in str(golden.diff(tmp_path / "r.h5", tmp_path / "r.h5"))
+
+
+def test_a_reference_judges_the_result_that_the_program_got(tmp_path):
+    gains = iter([7])
+    tuned = golden.op(lambda x: x * next(gains, 2), reference=lambda x: x * 2, name="kernels.tuned")
+    with golden.record(tmp_path / "r.h5"):
+        tuned(torch.arange(3.0))
+
+    assert [result.op for result in golden.diff(tmp_path / "r.h5", tmp_path / "r.h5").failures] == ["kernels.tuned"]
+
+
+def test_a_failing_block_does_not_replace_a_golden(tmp_path):
+    with golden.record(tmp_path / "r.h5"):
+        torch.ones(1).exp()
+    with pytest.raises(IndexError), golden.record(tmp_path / "r.h5", force=True):
+        torch.ones(1)[3]
+
+    with golden.open(tmp_path / "r.h5") as kept, golden.open(tmp_path / "r.failed.h5") as failed:
+        assert kept.ids[-1].startswith("exp/") and "failed with status 1" in failed.header.notes[-1]
 
 
 def test_warnings_point_at_the_program(tmp_path):
@@ -345,7 +397,7 @@ def test_torch_is_left_as_it_was(tmp_path):
     def state():
         return (
             torch.compile,
-            torch.overrides.has_torch_function,
+            type(torch.overrides),
             threading.Thread._bootstrap_inner,
             torch._C._len_torch_function_stack(),
         )

@@ -71,10 +71,11 @@ def test_compiled_scripted_and_loader_code_computes_the_same_and_is_reported(wri
 
         torch.manual_seed(0)
         layer = nn.TransformerEncoderLayer(8, 2, 8, batch_first=True).eval()
+        compiled = torch.compile(layer, backend="eager", fullgraph=True)
         for batch in torch.utils.data.DataLoader(Noise(), batch_size=2, num_workers=2):
-            torch.compile(broken_graph, backend="aot_eager")(batch.requires_grad_()).backward()
+            torch.compile(torch.compile(broken_graph), backend="aot_eager")(batch.requires_grad_()).backward()
             with torch.no_grad():
-                print(torch.compile(layer, backend="eager")(batch).tolist(), scripted(batch.grad).exp().tolist())
+                print(compiled(batch).tolist(), scripted(batch.grad).exp().tolist())
         """,
     )
     plain = subprocess.run([sys.executable, script], capture_output=True, text=True, check=True)
@@ -148,6 +149,8 @@ def test_ranks_record_as_a_set_from_either_side_of_torchrun(write, golden_cli, m
     )
     assert [result.verdict for result in report.results if "all_reduce" in result.op] == ["skipped"] * 2
     assert sum(result.op == "torch.nn.functional.linear" for result in report.results) == 2
+    (tmp_path / "inner.rank1.h5").replace(tmp_path / "new.rank1.h5")
+    assert "another run" in golden_cli("diff", "outer.h5", "new.h5", status=2).stderr
     (tmp_path / "outer.rank1.h5").unlink()
     assert "outer.rank1.h5" in golden_cli("diff", "outer.h5", "inner.h5", status=2).stderr
 

@@ -53,3 +53,30 @@ def test_a_marked_test_is_recorded_beside_it_and_checked_from_then_on(project):
     changed = run_pytest("-k", "sqrt")
     assert "1 failed" in changed and "had shape [6]" in changed
     assert changed.partition("goldens whose test is gone")[2].count(".h5") == 1 and "test_gone.h5" in changed
+
+
+AWKWARD = """
+import os, unittest, pytest, torch
+
+@pytest.mark.golden
+def test_elsewhere(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    torch.ones(2).to_sparse()
+
+@pytest.mark.golden
+class TestOld(unittest.TestCase):
+    def test_style(self):
+        torch.ones(1)
+        self.assertNotIn("BROKEN", os.environ)
+        torch.zeros(1)
+"""
+
+
+def test_recording_again_keeps_goldens_that_are_unchanged_or_whose_test_fails(project, monkeypatch):
+    (project / "test_awkward.py").write_text(AWKWARD)
+    assert "golden: 1 case: skipped" in run_pytest("--golden-record")
+    before = {path: path.read_bytes() for path in project.glob("goldens/*/*.h5")}
+    monkeypatch.setenv("BROKEN", "1")
+
+    assert "1 failed, 1 passed" in run_pytest("--golden-record")
+    assert len(before) == 2 and before == {path: path.read_bytes() for path in before}
