@@ -25,8 +25,6 @@ def keys_of(values: np.ndarray, kind: Kind) -> np.ndarray:
 
 
 def values_of(keys: np.ndarray, kind: Kind) -> np.ndarray:
-    if kind == "int64":
-        return keys
     with np.errstate(invalid="ignore"):
         return _mirror_negatives(keys.astype(KEY_TYPES[kind])).view(kind).astype(np.float64)
 
@@ -91,9 +89,11 @@ class Histogram:
     def ends(self) -> tuple[np.ndarray, np.ndarray]:
         """The lowest and the highest value of each bin."""
         first = self.bins << self.shift
-        lowest, highest = values_of(first, self.kind), values_of(first + ((1 << self.shift) - 1), self.kind)
+        last = first + ((1 << self.shift) - 1)
         if self.kind == "int64":
-            return lowest, highest
+            return first, last
+        # Key -1 would be minus zero, which is counted with zero.
+        lowest, highest = values_of(first, self.kind), values_of(np.where(last == -1, -2, last), self.kind)
         # The patterns beyond an infinity are NaNs, so a bin that reaches them ends at that infinity.
         low_nan, high_nan = np.isnan(lowest), np.isnan(highest)
         return np.where(low_nan & ~high_nan, -np.inf, lowest), np.where(high_nan & ~low_nan, np.inf, highest)

@@ -28,7 +28,7 @@ def test_merging_two_parts_equals_counting_the_whole(values, limit, data):
 
 @quick
 @given(samples, st.integers(2, 40))
-@example(np.concatenate([2.0 ** np.arange(-1000, 1000, 64), [1e300, -1e300]]), 8)
+@example(np.concatenate([2.0 ** np.arange(-1000, 1000, 64), [1e300, -1e300, 0.0, -1e-300]]), 8)
 def test_each_bin_counts_the_values_between_its_ends(values, limit):
     values = np.nan_to_num(values, posinf=np.inf, neginf=-np.inf)
     histogram = Histogram.of(values, max(limit, 8))
