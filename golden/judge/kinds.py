@@ -90,6 +90,11 @@ def is_reduction(name: str) -> bool:
     return name in _REDUCTIONS
 
 
+def is_recurrent(name: str) -> bool:
+    """Whether it rounds a state at every step and layer."""
+    return name in ("lstm", "gru", "rnn_tanh", "rnn_relu")
+
+
 def saves_rounded_results(name: str) -> bool:
     return bool(_SAVES_ROUNDED.fullmatch(plain(name)))
 

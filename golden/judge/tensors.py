@@ -60,6 +60,7 @@ def tolerance_of(recorded: Run, replayed: Run, label: str, drifted: bool) -> Tol
         cancels=kinds.cancels(call.name, label) or drifted,
         rounds_once=kinds.rounds_once(call) and not gradient,
         gradient=gradient,
+        recurrent=kinds.is_recurrent(call.name),
         shares_errors=gradient and kinds.saves_rounded_results(call.name),
         terms=kinds.terms(call, label, tensor.size),
         shortened=mode,

@@ -52,6 +52,7 @@ class Tolerance:
     cancels: bool = True
     rounds_once: bool = False
     gradient: bool = False
+    recurrent: bool = False
     shares_errors: bool = False  # whether many elements inherit one rounding, so that their errors do not average out
     terms: int = 1
     shortened: str | None = None  # TF32 or its like, where that set `eps`
@@ -68,8 +69,8 @@ class Tolerance:
 
     @property
     def steps(self) -> int:
-        """K: narrow types are computed in float32 and rounded once. A gradient rounds twice."""
-        return (1 if self.narrow else _WIDE_STEPS) * (2 if self.gradient else 1)
+        """K: narrow types are computed in float32 and rounded once. A gradient rounds twice, and so does a state."""
+        return ((2 if self.recurrent else 1) if self.narrow else _WIDE_STEPS) * (2 if self.gradient else 1)
 
     @property
     def _tiny(self) -> float:
