@@ -238,3 +238,20 @@ def test_an_op_that_the_target_lacks_is_an_error_of_its_own_kind(bench):
     finding = bench.judge(call(torch.exp, uniform(3)), lacking)
 
     assert (finding.verdict, finding.symptom) == (Verdict.ERROR, "unimplemented")
+
+
+def test_a_recurrent_layer_may_round_its_state_another_way(bench):
+    def by_hand(x, state, weights, *settings, gain=1):
+        outputs, hidden = [], state[0]
+        for step in x:
+            (xr, xz, xn), (hr, hz, hn) = ((v @ w.T).chunk(3, 1) for v, w in zip((step, hidden), weights, strict=True))
+            update = (xz + hz).sigmoid()
+            hidden = (1 - update) * (xn + (xr + hr).sigmoid() * hn).tanh() * gain + update * hidden
+            outputs.append(hidden)
+        return torch.stack(outputs), hidden[None]
+
+    x, state, *weights = (bell(shape, torch.bfloat16) for shape in [(6, 40, 8), (1, 40, 8), (24, 8), (24, 8)])
+    case = call(torch.gru, x, state, weights, False, 1, 0.0, False, False, False)
+
+    assert bench.judge(case, by_hand).verdict is EQUIVALENT
+    assert bench.judge(case, lambda *args: by_hand(*args, gain=1.1)).verdict is DIFFERENT
