@@ -116,6 +116,8 @@ def allow_other_answers(findings: dict[str, Finding], recorded: Run, replayed: R
     except Broken as broken:
         reason = f"{findings[changed[0]].reason}; it is no other valid answer, since {broken}"
         return findings | {changed[0]: replace(findings[changed[0]], reason=reason)}
+    except (ValueError, LookupError, TypeError):  # arguments that no real call has, so the case stays different
+        return findings
     allowed = {
         label: Finding(Verdict.EQUIVALENT, freedom.what, severity=1, symptom="answer", label=label) for label in changed
     }
