@@ -1,6 +1,9 @@
+import dataclasses
+
 import pytest
 import torch
 import torch.nn.functional as F
+from msgspec.structs import replace
 
 from golden.judge.outcomes import judge
 from golden.model import Verdict
@@ -201,3 +204,11 @@ def test_a_workspace_may_hold_anything(bench, training, verdict):
     case = call(torch.native_batch_norm, bell((4, 3)), None, None, torch.zeros(3), torch.ones(3), training, 0.1, 1e-5)
 
     assert bench.judge(case, kernel).verdict is verdict
+
+
+def test_arguments_that_no_real_call_has_leave_a_case_different(bench):
+    recorded = bench.record(call(torch.sort, tied(), dim=-1))
+    runs = recorded, bench.replay(recorded, from_the_end(torch.sort))
+    forged = [dataclasses.replace(run, call=replace(run.call, kwargs={"dim": 9})) for run in runs]
+
+    assert judge(*forged, 0, False).verdict is Verdict.DIFFERENT
