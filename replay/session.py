@@ -71,7 +71,11 @@ def record_process(is_main: bool) -> None:
 
     capture = stack.enter_context(recording(new_journal(is_main), launch.filters, launch.setup, children_record=True))
 
+    is_ending = False
+
     def end() -> None:
+        nonlocal is_ending
+        is_ending = True
         if isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):
             capture.stopped = INTERRUPTED
         stack.close()
@@ -83,6 +87,9 @@ def record_process(is_main: bool) -> None:
             exit_now(status)
 
     def end_and_terminate(number: int, frame: object) -> None:
+        if is_ending:  # a pool tells its workers to leave and then terminates them, without waiting
+            signal.signal(number, signal.SIG_DFL)
+            return
         try:
             end()
         finally:

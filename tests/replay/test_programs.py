@@ -190,3 +190,22 @@ def test_custom_ops_replay_once_their_module_is_imported(write, golden_cli):
     # A kernel that is wrong from the start never passes, though it agrees with its own recording.
     assert "reference" in golden_cli("record", "-o", "off.h5", script, env={"GAIN": "1.001"}, status=1).stderr
     assert [result.op for result in golden.diff("off.h5", "off.h5").failures] == ["kernels.swish"]
+
+
+def test_a_worker_that_is_terminated_while_it_leaves_still_finishes(write, golden_cli):
+    script = write(
+        "leave.py",
+        """
+        import os, signal, torch
+        if os.fork() == 0:
+            torch.rand(2)  # its fingerprint is drawn on the way out, which takes a while
+            signal.signal(signal.SIGALRM, lambda *_: os.kill(os.getpid(), signal.SIGTERM))
+            signal.setitimer(signal.ITIMER_REAL, 0.01)
+            os._exit(0)
+        os.wait()
+        """,
+    )
+    golden_cli("record", "-o", "r.h5", script, status=0)
+
+    with golden.open("r.h5") as recording:
+        assert recording.case(0).outcome.fingerprint

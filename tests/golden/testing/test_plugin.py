@@ -52,7 +52,11 @@ def test_a_marked_test_is_recorded_beside_it_and_checked_from_then_on(project):
     test.write_text(MARKED.replace("6.0", "7.0").partition("@pytest.mark.golden\ndef test_gone")[0])
     changed = run_pytest("-k", "sqrt")
     assert "1 failed" in changed and "had shape [6]" in changed
-    assert changed.partition("goldens whose test is gone")[2].count(".h5") == 1 and "test_gone.h5" in changed
+    assert (
+        changed.partition("goldens whose test is gone")[2]
+        .split("=\n")[1]
+        .startswith("goldens/test_ops/test_gone.h5\n=")
+    )
 
 
 AWKWARD = """
