@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import signal
 import sys
 from collections.abc import Callable, Iterable
@@ -141,6 +142,7 @@ def main() -> None:
     Exit status: 0 passed, 1 something failed, 2 the command could not do its job.
     """
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that workers and scratch files are cleared away
+    gc.set_threshold(100_000)  # commands make many objects and few cycles
 
 
 class _Record(click.Command):

@@ -32,7 +32,7 @@ def recording(path: Path, filters: Filters, setup: Setup, children_record: bool 
         raise GoldenError(
             "This process is already being recorded. Use one `golden record` or `golden.record` at a time."
         )
-    capture = Capture(Journal(path), filters)
+    capture = Capture(Journal(path, with_annex=True), filters)
     try:
         with capturing(capture, children_record):
             yield capture
@@ -103,7 +103,7 @@ def record_process(is_main: bool) -> None:
 
     def in_forked_child() -> None:
         if current_capture() and folder.is_dir():
-            capture.begin(Journal(new_journal(False)))
+            capture.begin(Journal(new_journal(False), with_annex=True))
             expect_termination()
 
     atexit.register(end)  # it runs after the program's threads have ended, and after its own exit handlers

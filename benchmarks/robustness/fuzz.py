@@ -42,6 +42,7 @@ with atheris.instrument_imports(["golden", "golden_recorder"]) if guided else co
     from golden.store.verify import Checker
     from golden_recorder import ops, tensors, values
     from golden_recorder.devices import device_named
+    from golden_recorder.rebuild import rebuild
 
 SAMPLES = Path(__file__).parents[2] / "tests/golden/store/format1"
 RECORDINGS = [Recording(path) for path in sorted(SAMPLES.glob("*.h5"))]
@@ -99,7 +100,7 @@ def _rebuild(file, case, original):
     with contextlib.suppress(
         RuntimeError, LookupError, TypeError, ValueError, AttributeError, OverflowError, Unsupported
     ):
-        live = tensors.rebuild(case.call.tensors, file, device_named("cpu"))
+        live = rebuild(case.call.tensors, file, device_named("cpu"))
         for tensor in live:
             reach = span(tensors.describe(tensor, None, blank=True)) + tensor.storage_offset() * tensor.element_size()
             assert not tensor.numel() or reach <= tensor.untyped_storage().nbytes()
@@ -227,7 +228,9 @@ def main():
     folder.mkdir()
     for number, data in enumerate(corpus(rng)):
         (folder / str(number)).write_bytes(data)
-    limits = [f"-max_total_time={options.seconds}", f"-seed={options.seed}", "-timeout=20", "-rss_limit_mb=2048"]
+    # Under atheris the process grows by some 3 KB an input, and without it not, so single allocations are capped.
+    limits = [f"-max_total_time={options.seconds}", f"-seed={options.seed}", "-timeout=20"]
+    limits += ["-malloc_limit_mb=2048", "-rss_limit_mb=12000"]
     atheris.Setup([sys.argv[0], str(folder), *limits], run)
     atheris.Fuzz()
 

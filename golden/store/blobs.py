@@ -8,6 +8,7 @@ import xxhash
 
 LARGE = 1 << 20  # from this size, a blob is a dataset of its own
 BLOCK = 1 << 16  # the unit in which zeros go unwritten
+ANNEX_START = 2048  # where HDF5 puts the first data of a file
 PIECE = 1 << 22  # the unit in which large blobs stream
 
 # `place` is an offset into the pool, or the number of a large blob's dataset.

@@ -21,6 +21,7 @@ class Frame(IntEnum):
     NOTE = 7
     END = 8  # with the reason, if it is early
     RUNNING = 9  # the id of the case that a worker has taken up
+    ANNEXED = 10  # the digest, offset and length of a blob in the journal's annex
 
 
 def _checksum(kind: int, number: int, length: int, payload: bytes) -> int:

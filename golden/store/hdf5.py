@@ -31,13 +31,13 @@ def extent(file: h5py.File, name: str, row: np.dtype, file_size: int) -> tuple[i
 
 
 def large(file: h5py.File, number: int, length: int) -> h5py.Dataset:
-    dataset = _dataset(_member(file, "tensors", h5py.Group), str(number), h5py.h5d.CHUNKED)
+    dataset = _dataset(_member(file, "tensors", h5py.Group), str(number), h5py.h5d.CHUNKED, h5py.h5d.CONTIGUOUS)
     dtype = dataset.dtype
     if (
         dtype.kind not in "biufc"
         or length % dtype.itemsize
         or dataset.shape != (length // dtype.itemsize,)
-        or dataset.chunks != (BLOCK // dtype.itemsize,)
+        or dataset.chunks not in (None, (BLOCK // dtype.itemsize,))
     ):
         raise Invalid(f"has /tensors/{number} of the wrong type or shape")
     return dataset
@@ -49,9 +49,9 @@ def _member(group: h5py.Group, name: str, kind: type) -> h5py.Group | h5py.Datas
     return member
 
 
-def _dataset(group: h5py.Group, name: str, layout: int) -> h5py.Dataset:
+def _dataset(group: h5py.Group, name: str, *layouts: int) -> h5py.Dataset:
     dataset = _member(group, name, h5py.Dataset)
     properties = dataset.id.get_create_plist()
-    if properties.get_layout() != layout or properties.get_external_count() or properties.get_nfilters():
+    if properties.get_layout() not in layouts or properties.get_external_count() or properties.get_nfilters():
         raise Invalid(f"stores {name!r} outside the file, through a filter or in another layout")
     return dataset

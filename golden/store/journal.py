@@ -4,10 +4,10 @@ import struct
 import threading
 from array import array
 from collections import defaultdict
-from collections.abc import Sequence
-from io import BufferedReader
+from collections.abc import Callable, Sequence
+from io import BufferedReader, FileIO
 from pathlib import Path
-from typing import TypeVar
+from typing import Annotated, TypeVar
 
 import msgspec
 import numpy as np
@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from golden.errors import DamagedError, GoldenError
 from golden.model import Backward, Call, Case, Environment, Outcome, Tensor
-from golden.store.blobs import BLOB_ROW, LARGE, BlobTable, Bytes, digest_of, nonzero_runs
+from golden.store.blobs import ANNEX_START, BLOB_ROW, LARGE, BlobTable, Bytes, digest_of, nonzero_runs
 from golden.store.frames import DIGEST_LENGTH, HEAD, Frame, frame, frames, payload_at
 from golden.store.limits import MAX_CASES
 from golden.store.source import Source
@@ -37,15 +37,18 @@ class JournalFull(GoldenError):
 class Journal:
     """Each frame reaches the operating system before its method returns. Blobs ride along with the next frame."""
 
-    def __init__(self, path: Path, known: Source | None = None) -> None:
+    def __init__(self, path: Path, known: Source | None = None, with_annex: bool = False) -> None:
+        """With an annex, large blobs go into a second file, which sealing can take over without a copy."""
         self.path = path
         self.size = 0
         self.limit = float("inf")
         self._known = known
         self._file = path.open("xb", buffering=0)
+        self._annex = annex_of(path).open("xb", buffering=0) if with_annex else None
         self._pending = bytearray()
         self._seen: set[int] = set()
         self._lock = threading.RLock()
+        self._writing = _Writing(self._file, self.close)
 
     def put(self, raw: Bytes, digest: str | None = None) -> str:
         digest = digest or digest_of(raw)
@@ -58,6 +61,11 @@ class Journal:
             head = frame(Frame.BLOB, 0, digest.encode(), len(raw))
             if runs is None:
                 self._pending += head + memoryview(raw)  # type: ignore[arg-type]
+            elif self._annex and runs == [(0, len(raw))]:
+                with self._writing:
+                    offset = self._annex.seek(max(self._annex.tell(), ANNEX_START))
+                    _write(self._annex, raw)
+                self._frame(Frame.ANNEXED, 0, (digest, offset, len(raw)), flush=False)
             else:
                 self._flush(head, raw, runs)
             self._seen.add(key)
@@ -100,6 +108,8 @@ class Journal:
 
     def close(self) -> None:
         self._file.close()
+        if self._annex:
+            self._annex.close()
         self._seen.clear()
 
     def _charge(self, size: int) -> None:
@@ -118,27 +128,42 @@ class Journal:
 
     def _flush(self, head: bytes = b"", blob: Bytes = b"", runs: Sequence[tuple[int, int]] = ()) -> None:
         """Write what is pending, and then any large blob, whose zeros become holes in the file."""
-        if self._file.closed:
-            raise JournalFull("its journal could not be written")
-        try:
+        with self._writing:
             pending, self._pending = self._pending + head if head else self._pending, bytearray()
-            self._write(pending)
+            _write(self._file, pending)
             if head:
                 base = self._file.tell()
                 for start, stop in runs:
                     self._file.seek(base + start)
-                    self._write(blob[start:stop])
+                    _write(self._file, blob[start:stop])
                 self._file.seek(base + len(blob))
-        except BaseException as error:  # Ctrl-C too
-            self.close()  # nothing may follow a torn frame
-            if isinstance(error, OSError):
-                raise JournalFull(f"its journal could not be written ({error.strerror})") from None
-            raise
 
-    def _write(self, raw: Bytes) -> None:
-        rest = memoryview(raw)  # type: ignore[arg-type]
-        while rest:
-            rest = rest[self._file.write(rest) :]
+
+class _Writing:
+    """Nothing may follow a torn write, so whatever interrupts one, Ctrl-C too, closes the journal."""
+
+    def __init__(self, file: FileIO, close: Callable[[], None]) -> None:
+        self._file, self._close = file, close
+
+    def __enter__(self) -> None:
+        if self._file.closed:
+            raise JournalFull("its journal could not be written")
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error:
+            self._close()
+        if isinstance(error, OSError):
+            raise JournalFull(f"its journal could not be written ({error.strerror})") from None
+
+
+def _write(file: FileIO, raw: Bytes) -> None:
+    rest = memoryview(raw)  # type: ignore[arg-type]
+    while rest:
+        rest = rest[file.write(rest) :]
+
+
+def annex_of(journal: Path) -> Path:
+    return journal.with_suffix(".annex")
 
 
 class Journals(Source):
@@ -151,7 +176,8 @@ class Journals(Source):
         self.notes: list[str] = []
         self.endings: list[str | None] = []
         self.running: dict[int, str] = {}  # by number, the ids of cases that workers took up and never finished
-        self._paths = list(paths)
+        self._paths = [*paths, *map(annex_of, paths)]
+        self._annexed: list[tuple[str, int, int]] = []
         self._files: dict[int, BufferedReader] = {}
         self._calls, self._outcomes = array("q"), array("q")  # places by case number, -1 for none
         self._backward: defaultdict[int, list[int]] = defaultdict(list)
@@ -171,7 +197,14 @@ class Journals(Source):
                 blobs += _BLOB_ROW.pack(payload, place + HEAD.size + DIGEST_LENGTH, length - DIGEST_LENGTH)
                 continue
             try:
-                self._index(kind, number, place, payload)
+                if kind == Frame.ANNEXED:
+                    digest, start, size = _ANNEXED.decode(payload)
+                    blobs += _BLOB_ROW.pack(
+                        digest.encode(), (index + len(self._paths) // 2) << _FILE_SHIFT | start, size
+                    )
+                    self._annexed.append((digest, start, size))
+                else:
+                    self._index(kind, number, place, payload)
             except (IndexError, *_UNDECODABLE):
                 return  # as good as torn
 
@@ -204,7 +237,10 @@ class Journals(Source):
         if index not in self._files:
             if len(self._files) == _OPEN_FILES:
                 self._files.pop(next(iter(self._files))).close()
-            self._files[index] = self._paths[index].open("rb")
+            try:
+                self._files[index] = self._paths[index].open("rb")
+            except FileNotFoundError:
+                raise DamagedError(self.name, f"{self._paths[index].name} is missing") from None
         return self._files[index]
 
     def _payload(self, place: int) -> bytes:
@@ -215,6 +251,10 @@ class Journals(Source):
             return decoder.decode(self._payload(place))
         except _UNDECODABLE as error:
             raise DamagedError(self.name, f"a case cannot be read ({error!s:.200})") from None
+
+    def annex(self) -> tuple[Path, list[tuple[str, int, int]]] | None:
+        """Only that of a single journal which has ended, since any other may still grow."""
+        return (self._paths[1], self._annexed) if len(self._paths) == 2 and self.endings and self._annexed else None
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -246,6 +286,8 @@ class Journals(Source):
 
 _UNDECODABLE = (ValueError, msgspec.DecodeError, RecursionError)
 _CALL = msgspec.json.Decoder(Call)
+_PLACE = Annotated[int, msgspec.Meta(ge=0, le=_OFFSET_MASK)]
+_ANNEXED = msgspec.json.Decoder(tuple[str, _PLACE, _PLACE])
 _ENDING = msgspec.json.Decoder(str | None)
 _OUTCOME = msgspec.json.Decoder(tuple[str, Outcome])
 _BACKWARD = msgspec.json.Decoder(tuple[Backward, dict[int, Tensor]])

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Iterator
+from pathlib import Path
 
 import numpy as np
 import xxhash
@@ -32,6 +33,10 @@ class Source(ABC):
     @abstractmethod
     def _fetch(self, place: int, length: int, start: int, into: np.ndarray) -> None:
         """Fill `into` from byte `start` of a blob."""
+
+    def annex(self) -> tuple[Path, list[tuple[str, int, int]]] | None:
+        """A file of large blobs that the writer may take over, and the digest, offset and length of each."""
+        return None
 
     def __iter__(self) -> Iterator[Case]:
         return map(self.case, range(len(self)))

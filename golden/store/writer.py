@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from golden.dtypes import DTYPES
 from golden.errors import DamagedError
 from golden.model import FORMAT_VERSION, Call, Case, Header, Outcome
-from golden.store import limits
+from golden.store import adoption, limits
 from golden.store.blobs import BLOB_ROW, BLOCK, LARGE, PIECE, digest_of, nonzero_runs
 from golden.store.layout import BLOCK_ROW, CASE_COLUMNS, MAGIC, index_digest
 from golden.store.source import Source
@@ -30,28 +30,41 @@ def write(path: Path, header: Header, cases: Iterable[Case], sources: Sequence[S
     Blobs come from the first of `sources` that has them. A `thin` file leaves out those that none has, and can be
     read only with a fallback.
     """
-    with _create(path) as file:
-        records = _Records()
-        for case in cases:
-            records.add(case)
-        records.close_block()
-        file["records"] = np.frombuffer(records.compressed, np.uint8)
-        used = {key: value for key, value in header.environments.items() if key in records.environments}
-        header = replace(header, environments=used, random_cases=records.random_cases)
-        index = {
-            "header": np.frombuffer(msgspec.json.encode(header), np.uint8),
-            "ids": np.frombuffer(zlib.compress(msgspec.json.encode(list(records.ids)), 1), np.uint8),
-            "cases": np.array(records.rows, "<i8").reshape(-1, len(CASE_COLUMNS)),
-            "blocks": np.array(records.blocks, BLOCK_ROW),
-        }
-        needs = _first_uses(np.frombuffer(records.needs, _NEED))
-        del records
-        index["blobs"] = _write_blobs(file, needs, sources, thin)
-        for name, table in index.items():
+    records = _Records()
+    for case in cases:
+        records.add(case)
+    records.close_block()
+    used = {key: value for key, value in header.environments.items() if key in records.environments}
+    header = replace(header, environments=used, random_cases=records.random_cases)
+    tables = {
+        "header": np.frombuffer(msgspec.json.encode(header), np.uint8),
+        "ids": np.frombuffer(zlib.compress(msgspec.json.encode(list(records.ids)), 1), np.uint8),
+        "cases": np.array(records.rows, "<i8").reshape(-1, len(CASE_COLUMNS)),
+        "blocks": np.array(records.blocks, BLOCK_ROW),
+        "records": np.frombuffer(records.compressed, np.uint8),
+    }
+    blobs = _Blobs(_first_uses(np.frombuffer(records.needs, _NEED)), sources, thin)
+    del records
+    tables["blobs"] = blobs.rows[np.argsort(blobs.rows["digest"])]
+
+    annex = sources[0].annex() if sources else None
+    slots = blobs.slots(annex[1]) if annex else []
+    is_linked = bool(annex and slots and adoption.link(annex[0], path))
+    frame = path.with_suffix(".frame") if is_linked else path
+    with _create(frame) as file:
+        tensors = file.create_group("tensors")
+        is_adopted = is_linked and adoption.reserve(tensors, slots)
+        blobs.write(file, tensors)
+        for name, table in tables.items():
             file[name] = table
         # Fixed-length strings: the heap behind variable ones has no checksum, and damage there can hang HDF5.
-        file.attrs.update(format=np.bytes_(MAGIC), version=FORMAT_VERSION, digest=np.bytes_(index_digest(index)))
-    return len(index["cases"])
+        file.attrs.update(format=np.bytes_(MAGIC), version=FORMAT_VERSION, digest=np.bytes_(index_digest(tables)))
+    if is_adopted:
+        adoption.wrap(path, frame, sum(slots[-1][2:]))
+        frame.unlink()
+    else:
+        frame.replace(path)
+    return len(tables["cases"])
 
 
 def _create(path: Path) -> h5py.File:
@@ -129,32 +142,47 @@ def _first_uses(needs: np.ndarray) -> np.ndarray:
     return needs[np.sort(np.unique(needs["digest"], return_index=True)[1])]
 
 
-def _write_blobs(file: h5py.File, needs: np.ndarray, sources: Sequence[Source], thin: bool) -> np.ndarray:
-    lengths, holders = np.full(len(needs), -1), np.zeros(len(needs), np.int32)
-    for number, source in enumerate(sources):
-        lacking = lengths < 0
-        lengths[lacking], holders[lacking] = source.blobs.lengths(needs["digest"][lacking]), number
-    present = lengths >= 0
-    if not thin and not present.all():
-        raise DamagedError(sources[0].name, "a tensor is missing")
-    needs, lengths, holders = needs[present], lengths[present], holders[present]
+class _Blobs:
+    """The blobs that a file needs: where each comes from, and where it goes."""
 
-    rows = np.empty(len(needs), BLOB_ROW)
-    rows["digest"], rows["length"] = needs["digest"], lengths
-    small = lengths < LARGE
-    rows["place"][small] = np.cumsum(lengths[small]) - lengths[small]
-    rows["place"][~small] = np.arange(np.count_nonzero(~small))
+    def __init__(self, needs: np.ndarray, sources: Sequence[Source], thin: bool) -> None:
+        lengths, holders = np.full(len(needs), -1), np.zeros(len(needs), np.int32)
+        for number, source in enumerate(sources):
+            lacking = lengths < 0
+            lengths[lacking], holders[lacking] = source.blobs.lengths(needs["digest"][lacking]), number
+        present = lengths >= 0
+        if not thin and not present.all():
+            raise DamagedError(sources[0].name, "a tensor is missing")
+        needs, lengths, self._holders, self._sources = needs[present], lengths[present], holders[present], sources
+        rows = self.rows = np.empty(len(needs), BLOB_ROW)
+        rows["digest"], rows["length"] = needs["digest"], lengths
+        small = self._small = lengths < LARGE
+        rows["place"][small] = np.cumsum(lengths[small]) - lengths[small]
+        rows["place"][~small] = np.arange(np.count_nonzero(~small))
+        natives = [np.dtype(dtype.native) for dtype in DTYPES.values()]
+        self._large = {  # by digest: the dataset's name and type, and the row
+            rows["digest"][row].decode(): (str(number), natives[needs["dtype"][row]], row)
+            for number, row in enumerate(np.flatnonzero(~small))
+        }
 
-    pooled = zip(needs["digest"][small], holders[small], strict=True)
-    pool = file.create_dataset("pool", (int(lengths[small].sum()),), np.uint8)
-    _write_pool(pool, (sources[holder].read(digest.decode()) for digest, holder in pooled))
-    tensors, dtypes = file.create_group("tensors"), list(DTYPES.values())
-    for number, row in enumerate(np.flatnonzero(~small)):
-        native = np.dtype(dtypes[needs["dtype"][row]].native)
-        shape, chunks = (lengths[row] // native.itemsize,), (BLOCK // native.itemsize,)
-        dataset = tensors.create_dataset(str(number), shape, native, chunks=chunks)
-        _write_large(dataset, sources[holders[row]].pieces(needs["digest"][row].decode()))
-    return rows[np.argsort(rows["digest"])]
+    def slots(self, annexed: list[tuple[str, int, int]]) -> list[adoption.Slot]:
+        """Empty unless all of the annex is needed, and it outweighs the cost of copying the pool twice."""
+        is_most = 2 * sum(length for *_, length in annexed) > self.rows["length"][self._small].sum()
+        if not is_most or not all(digest in self._large for digest, *_ in annexed):
+            return []
+        return [(*self._large[digest][:2], offset, length) for digest, offset, length in annexed]
+
+    def write(self, file: h5py.File, tensors: h5py.Group) -> None:
+        """All but those that `tensors` has already."""
+        rows, small = self.rows, self._small
+        pooled = zip(rows["digest"][small], self._holders[small], strict=True)
+        pool = file.create_dataset("pool", (int(rows["length"][small].sum()),), np.uint8)
+        _write_pool(pool, (self._sources[holder].read(digest.decode()) for digest, holder in pooled))
+        for digest, (name, native, row) in self._large.items():
+            if name not in tensors:
+                shape, chunks = (rows["length"][row] // native.itemsize,), (BLOCK // native.itemsize,)
+                dataset = tensors.create_dataset(name, shape, native, chunks=chunks)
+                _write_large(dataset, self._sources[self._holders[row]].pieces(digest))
 
 
 def _write_pool(pool: h5py.Dataset, blobs: Iterable[np.ndarray]) -> None:

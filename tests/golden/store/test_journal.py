@@ -56,14 +56,13 @@ def test_a_started_call_is_in_flight_until_it_has_an_outcome(tmp_path, fill_jour
 
 def test_nothing_follows_a_write_that_ctrl_c_tore(tmp_path, fill_journal, monkeypatch):
     journal = fill_journal(tmp_path / "j", ARRAYS)
-    write = journal._write
 
-    def interrupted(raw):
+    def interrupted(file, raw):
         if len(raw) > 1000:
             raise KeyboardInterrupt
-        write(raw)
+        file.write(raw)
 
-    monkeypatch.setattr(journal, "_write", interrupted)
+    monkeypatch.setattr("golden.store.journal._write", interrupted)
     with pytest.raises(KeyboardInterrupt):
         journal.put(np.ones(1 << 20, np.uint8))
 
