@@ -45,9 +45,12 @@ def hardware(setup: Setup) -> str:
 
 @contextmanager
 def replaying(
-    golden: Recording, staging: Staging, origin: Origin, setup: Setup
+    golden: Recording, staging: Staging, origin: Origin, setup: Setup, once: bool
 ) -> Iterator[Callable[[Sequence[int]], None]]:
-    """A function that leaves the outcomes of the cases at some positions in the staging folder's journals."""
+    """A function that leaves the outcomes of the cases at some positions in the staging folder's journals.
+
+    If it is called only `once`, its workers give up their memory and devices as it returns.
+    """
     device = setup.device or golden.header.device
     header = replace(golden.header, device=kind_of(device), environments={}, origin=origin, ancestors=())
     staging.begin(header, golden.path)
@@ -63,6 +66,8 @@ def replaying(
             if positions:
                 with progress("Replaying", len(positions)) as advance:
                     workers().run(golden, positions, micros, advance)
+            if once:
+                stack.close()
 
         yield run
 

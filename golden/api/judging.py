@@ -82,7 +82,7 @@ def replay(
         for member, golden in goldens.items():
             origin = Origin(golden.digest, golden.path.name, judging.selection, shard)
             shown = str(member_path(Path(output), member)) if output else "the replay"
-            with replaying(golden, stagings[member], origin, setup, judging, shown) as run:
+            with replaying(golden, stagings[member], origin, setup, judging, shown, once=True) as run:
                 reports[member] = run(positions[member])
         _check_compared(reports, goldens, judging.selection)
 
@@ -105,7 +105,7 @@ def replay(
 
 @contextmanager
 def replaying(
-    golden: Recording, staging: "Staging", origin: Origin, setup: Setup, judging: Judging, name: str
+    golden: Recording, staging: "Staging", origin: Origin, setup: Setup, judging: Judging, name: str, once: bool
 ) -> Iterator[Callable[[Sequence[int]], Report]]:
     """A function that replays the cases at some positions, seals their results and diffs those with the golden."""
     from golden.store.journal import Journals
@@ -120,7 +120,7 @@ def replaying(
             results.name = name
             return compare(golden, results, judging, positions)
 
-    with jobs.replaying(golden, staging, origin, setup) as run:
+    with jobs.replaying(golden, staging, origin, setup, once) as run:
         yield run_and_judge
 
 

@@ -79,7 +79,7 @@ class GoldenFile(pytest.File):
             judging = judging_from(options)
             staging = enter(Staging(Path(enter(TemporaryDirectory(prefix="golden-")), "replay.h5")))
             origin, (setup,) = Origin(golden.digest, golden.path.name), options_from(options, Setup)
-            self._runs[member] = enter(replaying(golden, staging, origin, setup, judging, "the replay"))
+            self._runs[member] = enter(replaying(golden, staging, origin, setup, judging, "the replay", once=False))
         return self._runs[member]
 
 
