@@ -8,32 +8,21 @@ if TYPE_CHECKING:
     from golden.api.recording import record, record_program, record_suite, recover
     from golden.errors import GoldenError
 
-__all__ = [
-    "GoldenError",
-    "accept",
-    "diff",
-    "merge",
-    "op",
-    "open",
-    "pause",
-    "record",
-    "record_program",
-    "record_suite",
-    "recover",
-    "replay",
-    "repro",
-    "resume",
-    "step",
-    "verify",
-]
+_HOMES = {
+    "errors": ["GoldenError"],
+    "api.control": ["op", "pause", "resume", "step"],
+    "api.files": ["accept", "merge", "open", "repro", "verify"],
+    "api.judging": ["diff", "replay"],
+    "api.recording": ["record", "record_program", "record_suite", "recover"],
+}
+__all__ = [name for names in _HOMES.values() for name in names]
 
 
 def __getattr__(name: str) -> object:
-    """Import no more than the name needs. The lightest modules come first."""
+    """Import no more than the name needs."""
     from importlib import import_module
 
-    for module in ("errors", "api.control", "api.recording", "api.judging", "api.files") if name in __all__ else ():
-        if found := vars(import_module(f"golden.{module}")).get(name):
-            globals()[name] = found
-            return found
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"golden.{module}"), name)
     raise AttributeError(f"module 'golden' has no attribute {name!r}")

@@ -6,7 +6,6 @@ import signal
 import subprocess
 import sys
 import threading
-import uuid
 from collections.abc import Sequence
 from contextlib import ExitStack
 from importlib import import_module
@@ -79,7 +78,7 @@ def seal(staging: Staging, ending: str, status: int = 0) -> Path:
             incomplete=next(filter(None, (header.incomplete for header in headers.values())), None),
         )
         # One token for the whole set, so that a file from another run cannot pass for a member.
-        run = header.run or (uuid.uuid4().hex if members else "")
+        run = header.run or (os.urandom(16).hex() if members else "")
         header = replace(header, members=tuple(members), run=run)
         if status and not header.incomplete:
             staging.aside = "failed"

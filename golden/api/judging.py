@@ -1,8 +1,6 @@
 """Replaying and diffing."""
 
 import os
-import tempfile
-import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -78,7 +76,7 @@ def replay(
         require_torch()
         positions = _choose(goldens, judging.selection, shard)
         stagings = {member: stack.enter_context(_staging(output, member, goldens, force)) for member in goldens}
-        reports, token = {}, uuid.uuid4().hex if len(goldens) > 1 else None
+        reports, token = {}, os.urandom(16).hex() if len(goldens) > 1 else None
         for member, golden in goldens.items():
             origin = Origin(golden.digest, golden.path.name, judging.selection, shard)
             shown = str(member_path(Path(output), member)) if output else "the replay"
@@ -183,6 +181,8 @@ def _choose(
 
 @contextmanager
 def _staging(output: StrPath | None, member: str, goldens: dict[str, Recording], force: bool) -> Iterator["Staging"]:
+    import tempfile
+
     from golden.store.staging import Staging
 
     if not output:

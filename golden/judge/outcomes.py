@@ -9,7 +9,6 @@ from msgspec.structs import replace
 
 from golden.dtypes import DTYPES
 from golden.judge.finding import IDENTICAL, Finding
-from golden.judge.invariants import allow_other_answers
 from golden.judge.tensors import Run, judge_form, judge_tensor, same_values
 from golden.model import MISSING_KERNEL, Call, Raised, Ref, Verdict
 from golden.signature import label_text, tensor_text, value_text
@@ -63,6 +62,10 @@ def _judge_once(recorded: Run, replayed: Run, alpha: float, drifted: bool) -> Fi
             return findings[-1]
     if recorded.call.random or replayed.call.random:
         return min(*findings, _judge_random(recorded, replayed, alpha), key=badness)
+    if before.tensors == after.tensors:  # as in nearly every case of a passing run
+        return min(findings, key=badness)
+    from golden.judge.invariants import allow_other_answers
+
     by_label = {label: _judge_label(recorded, replayed, label, drifted) for label in _labels(recorded, replayed)}
     findings += allow_other_answers(by_label, recorded, replayed).values()
     worst, drifts = min(findings, key=badness), tuple(drift for finding in findings for drift in finding.drifts)
