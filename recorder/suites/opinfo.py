@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch.overrides import TorchFunctionMode
@@ -53,10 +54,13 @@ def _database() -> tuple[list[Any], list[Any]]:
 def _cases_of(info: Any, function: Any, dtype: torch.dtype, count: int, turn: int) -> Iterator[Planned]:
     # OpInfo does not say which in-place forms have a derivative.
     differentiable = function is info.op and info.supports_autograd and dtype in info.supported_backward_dtypes("cpu")
-    torch.manual_seed(seed_of(f"{info.name} {info.variant_test_name} {dtype}"))
     lengths = {"num_input_tensors": [_LIST_LENGTH]} if info.name.startswith("_foreach_") else {}
-    samples = info.sample_inputs("cpu", dtype, requires_grad=differentiable and dtype != torch.int64, **lengths)
-    for sample in _spread([sample for sample in samples if _fits(sample)], count, turn):
+    # OpInfo seeds before each sample, and seeding absent accelerators too would take most of the suite's time.
+    with patch.object(torch, "manual_seed", torch.default_generator.manual_seed):
+        torch.manual_seed(seed_of(f"{info.name} {info.variant_test_name} {dtype}"))
+        samples = info.sample_inputs("cpu", dtype, requires_grad=differentiable and dtype != torch.int64, **lengths)
+        fitting = [sample for sample in samples if _fits(sample)]
+    for sample in _spread(fitting, count, turn):
         if made := _real_call(info.name, function, (sample.input, *sample.args), sample.kwargs):
             real, args, kwargs = made
             yield call(real, *args, **kwargs).named(info.variant_test_name).raises(None).draws(_DRAWS)
