@@ -4,6 +4,7 @@ Hooks on the call's own autograd nodes see the cotangents at its outputs and the
 Where that would mislead, only the cotangents are kept, and the engine computes the gradients afterwards.
 """
 
+import threading
 import weakref
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
@@ -32,11 +33,15 @@ class _Pass:
     arrivals: Counter[int] = field(default_factory=Counter)
 
 
+# The saved-tensor hooks in force, by thread. Capture keeps this for torch before 2.8, which cannot be asked.
+SAVING_HOOKS: defaultdict[int, list[Any]] = defaultdict(list)
+
+
 def _packs_saved_tensors() -> bool:
     """A program's hooks may save them with a loss, where a checkpoint's give the same values back."""
-    top = getattr(torch._C._autograd, "_top_saved_tensors_default_hooks", None)  # from torch 2.8
-    hooks = top and top(True)
-    return bool(hooks) and getattr(hooks[0], "__module__", "") != "torch.utils.checkpoint"  # type: ignore[index]
+    top = getattr(torch._C._autograd, "_top_saved_tensors_default_hooks", None)
+    hooks = top(True) if top else next(reversed(SAVING_HOOKS[threading.get_ident()]), None)
+    return hooks is not None and getattr(hooks[0], "__module__", "") != "torch.utils.checkpoint"
 
 
 class Watch:

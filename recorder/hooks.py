@@ -16,6 +16,7 @@ from torch.overrides import _get_current_function_mode_stack, _pop_mode, _push_m
 
 from golden_recorder.capture import RUNNING, Capture
 from golden_recorder.fast_path import answering_transformers
+from golden_recorder.gradients import SAVING_HOOKS
 
 _COMPILED = "Ops inside torch.compile were not recorded. Run with TORCHDYNAMO_DISABLE=1 to record them one by one."
 _SCRIPTED = "Ops inside TorchScript were not recorded."
@@ -125,6 +126,18 @@ def capturing(capture: Capture, children_record: bool = False) -> Iterator[None]
                 capture.journal.path.unlink()
             return original(*args, **kwargs)
 
+        def pushing(original: Callable[..., Any], /, *hooks: Any) -> None:
+            original(*hooks)
+            SAVING_HOOKS[threading.get_ident()].append(hooks)
+
+        def popping(original: Callable[..., Any], /) -> None:
+            original()
+            del SAVING_HOOKS[threading.get_ident()][-1:]
+
+        if not hasattr(torch._C._autograd, "_top_saved_tensors_default_hooks"):
+            wrap(torch._C._autograd, "_push_saved_tensors_default_hooks", pushing)
+            wrap(torch._C._autograd, "_pop_saved_tensors_default_hooks", popping)
+            stack.callback(SAVING_HOOKS.clear)
         wrap(threading.Thread, "_bootstrap_inner", seen)
         wrap(torch.autograd, "_engine_run_backward", seen)  # custom backward functions and reentrant checkpoints
         stack.enter_context(answering_transformers(functools.partial(hidden, torch.overrides.has_torch_function)))

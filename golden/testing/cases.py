@@ -19,7 +19,8 @@ from golden.report.text import printable
 from golden.store.reader import Recording
 from golden.store.staging import Staging
 
-# Cases are replayed ahead of their tests, in runs short enough that -x and xdist waste little.
+# Cases are replayed ahead of their tests, in runs short enough that -x and xdist waste little. Each run reads
+# the journals from their start, so they lengthen as they go.
 _AHEAD_CASES = 1000
 _AHEAD_MICROS = 500_000
 
@@ -60,10 +61,10 @@ class GoldenFile(pytest.File):
         """The item's result, and what fails it whatever its verdict is."""
         if item not in self._results:
             golden, start = self._goldens[item.member], self._order[item]
-            ahead, micros = [item], 0
-            for other in self._items[start + 1 : start + _AHEAD_CASES]:
+            ahead, micros, growth = [item], 0, 1 + len(self._results) // _AHEAD_CASES
+            for other in self._items[start + 1 : start + _AHEAD_CASES * growth]:
                 micros += golden.micros[ahead[-1].position]
-                if other.member != item.member or other in self._results or micros > _AHEAD_MICROS:
+                if other.member != item.member or other in self._results or micros > _AHEAD_MICROS * growth:
                     break
                 ahead.append(other)
             report = self._replayer(item.member, golden)([other.position for other in ahead])
