@@ -113,7 +113,7 @@ def test_spawned_and_forked_workers_each_write_a_file(write, golden_cli):
 
 
 DDP = """
-    import torch, torch.distributed as dist
+    import os, torch, torch.distributed as dist
     dist.init_process_group("gloo")
     torch.manual_seed(0)
     layer = torch.nn.Linear(2, 2, device="meta").to_empty(device="cpu")
@@ -123,7 +123,8 @@ DDP = """
     loss = net(torch.full((1, 2), dist.get_rank() + 1.0)).tanh().sum()
     loss.backward()
     dist.all_reduce(loss.detach())
-    dist.destroy_process_group()
+    dist.barrier()
+    os._exit(0)  # on a busy machine, gloo's threads can abort a Python that is shutting down
 """
 TORCHRUN = [
     "-m",
