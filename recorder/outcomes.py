@@ -61,10 +61,10 @@ def observe(
     for index, tensor in enumerate(encoder.tensors):
         label = f"out.{index}"
         records[label], live[label] = _describe_output(call, tensor, tensors, journal), tensor
+    described = {id(tensor): records[label] for label, tensor in live.items()}  # an in-place op returns its argument
     for index, (tensor, before) in enumerate(zip(tensors, call.tensors, strict=True)):
-        same = next((label for label, output in live.items() if output is tensor), None) if index < 8 else None
         if not is_unchanged(tensor, before):
-            records[f"arg.{index}"] = records[same] if same else describe(tensor, journal)
+            records[f"arg.{index}"] = described.get(id(tensor)) or describe(tensor, journal)
             live[f"arg.{index}"] = tensor
     return returned, records, live
 

@@ -1,9 +1,10 @@
 """Shares cases out by what they cost when they were recorded."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+_BATCH_MICROS = 100_000
 _CASE_MICROS = 200  # the cost of any case beyond its kernel
 
 
@@ -20,3 +21,16 @@ def split(positions: Sequence[int], micros: np.ndarray, count: int) -> list[list
         runs.append(chosen[start:stop].tolist())
         start = stop
     return runs
+
+
+def batches(positions: Sequence[int], micros: Sequence[int]) -> Iterator[list[int]]:
+    """Runs of neighbours, long enough to hide the cost of asking and short enough to share out evenly."""
+    batch, cost = [], 0
+    for position in positions:
+        batch.append(position)
+        cost += micros[position] + _CASE_MICROS
+        if cost >= _BATCH_MICROS:
+            yield batch
+            batch, cost = [], 0
+    if batch:
+        yield batch

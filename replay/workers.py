@@ -3,7 +3,7 @@
 import itertools
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from multiprocessing.connection import wait
 from pathlib import Path
@@ -15,12 +15,11 @@ from golden.errors import GoldenError
 from golden.model import Case, Outcome
 from golden.store.journal import Journal, JournalFull, Journals
 from golden.store.source import Source
+from golden_replay.plan import batches
 from golden_replay.supervision import Job, Worker
 
 __all__ = ["Job", "Workers"]
 
-_BATCH_MICROS = 100_000
-_CASE_MICROS = 200  # the cost of any case beyond its kernel
 _TICK = 0.1  # seconds between looks at clocks and memory
 # A worker is stopped once it holds this many times what is still free. The kernel would act too late: after minutes
 # of swapping, or by killing a whole container.
@@ -65,7 +64,7 @@ class Workers:
         self, source: Source, positions: Sequence[int], micros: Sequence[int], advance: Callable[[int], None]
     ) -> None:
         """`micros` is each position's expected cost."""
-        queue = deque(_batches(positions, micros))
+        queue = deque(batches(positions, micros))
         most = max(self._job.setup.jobs, len(self._devices))
         while queue or any(worker.batch for worker in self._workers):
             self._hire(min(most, len(queue) + sum(bool(worker.batch) for worker in self._workers)))
@@ -123,16 +122,3 @@ class Workers:
             finally:
                 journal.close()
         return [position for position in worker.batch if position not in done and position not in running]
-
-
-def _batches(positions: Sequence[int], micros: Sequence[int]) -> Iterator[list[int]]:
-    """Runs of neighbours, long enough to hide the cost of asking and short enough to share out evenly."""
-    batch, cost = [], 0
-    for position in positions:
-        batch.append(position)
-        cost += micros[position] + _CASE_MICROS
-        if cost >= _BATCH_MICROS:
-            yield batch
-            batch, cost = [], 0
-    if batch:
-        yield batch

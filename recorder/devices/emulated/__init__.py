@@ -5,8 +5,7 @@ import sys
 import torch
 
 from golden.errors import GoldenError
-
-DEFAULT_CHIP = "Ascend910B3"
+from golden.options import DEFAULT_CHIP
 
 
 def install(chip: str = DEFAULT_CHIP) -> None:
