@@ -202,14 +202,14 @@ def record(
         if select:
             raise GoldenError("-k is for suites. Filter a program with --op or --module.")
         written, status = golden.record_program(output, program, force=force, **options, **filters)
-    is_well = _summarize(written, err=not suite)  # a program's own output stays as it is
+    is_well = _summarize(written, options["jobs"], err=not suite)  # a program's own output stays as it is
     sys.exit(status or (PASSED if is_well else FAILED))
 
 
-def _summarize(path: Path, err: bool = False) -> bool:
+def _summarize(path: Path, jobs: int = 1, err: bool = False) -> bool:
     from golden.report.written import recorded_summary
 
-    lines, is_well = recorded_summary(path)
+    lines, is_well = recorded_summary(path, jobs)
     _say(lines, err)
     return is_well
 

@@ -5,6 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
+_WIDENED_BYTES = 1 << 22  # beyond this, the memory of a copy matters more
+
 
 @dataclass(frozen=True)
 class DType:
@@ -23,15 +25,28 @@ class DType:
     def numpy(self) -> np.dtype:
         if self.name == self.native or not self.eps or self.is_complex:
             return np.dtype(self.native)
-        import ml_dtypes  # slow to import
+        import ml_dtypes  # takes 0.4 s, so `operands` and `rounded` do without it for bfloat16
 
         return np.dtype(getattr(ml_dtypes, self.name))
 
     def values(self, raw: np.ndarray) -> np.ndarray:
-        """Flat bytes as numbers that NumPy can compute with."""
+        """Flat bytes as NumPy values of this type, or of the next wider where no library has it."""
         if self.name == "complex32":
             return raw.view(np.float16).astype(np.float32).view(np.complex64)
         return raw.view(self.numpy)
+
+    def operands(self, raw: np.ndarray) -> np.ndarray:
+        """The same values for arithmetic, where a wider type will do."""
+        if self.name == "bfloat16" and len(raw) <= _WIDENED_BYTES:
+            return np.left_shift(raw.view(np.uint16), 16, dtype=np.uint32).view(np.float32)
+        return self.values(raw)
+
+    def rounded(self, numbers: np.ndarray) -> np.ndarray:
+        """The bytes of the nearest values of this type."""
+        if self.name == "bfloat16" and numbers.dtype == np.float32 and not np.isnan(numbers).any():
+            bits = numbers.view(np.uint32)
+            return ((bits + 0x7FFF + (bits >> 16 & 1)) >> 16).astype(np.uint16).view(np.uint8)
+        return numbers.astype(self.numpy, copy=False).view(np.uint8)
 
 
 _HALF = (2.0**-10, 2.0**-14, 65504.0)

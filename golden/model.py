@@ -9,6 +9,8 @@ from msgspec import Struct
 
 FORMAT_VERSION = 1
 MISSING_KERNEL = "not implemented here"  # starts `Outcome.error` where the device lacks the op
+OUT_OF_MEMORY = "out of memory"  # likewise, where memory ran out
+INTERRUPTED = "it was interrupted"  # starts `Header.incomplete`
 
 
 class Record(Struct, frozen=True, omit_defaults=True, gc=False):

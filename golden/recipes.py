@@ -39,7 +39,7 @@ def pieces(recipe: Recipe, dtype: str, count: int) -> Iterator[np.ndarray]:
         drawn += recipe.low
         # Narrow floats go through float32, because libraries disagree on rounding float64 to them directly.
         drawn = np.floor(drawn) if not part.eps else drawn if part.itemsize == 8 else drawn.astype(np.float32)
-        yield drawn.astype(part.numpy, copy=False).view(np.uint8)
+        yield part.rounded(drawn)
 
 
 def generate(recipe: Recipe, dtype: str, count: int, into: np.ndarray | None = None) -> np.ndarray:

@@ -52,7 +52,11 @@ def select(ids: Sequence[str], expression: str | None, name: str) -> list[int]:
     matches = matcher(expression)
     positions = [position for position, case_id in enumerate(ids) if matches(case_id)]
     if ids and not positions:
-        raise GoldenError(
-            f"-k {expression!r} matches none of the {len(ids)} cases of {name}. Their ids look like {ids[0]}."
-        )
+        raise nothing_matches(expression, ids, name)
     return positions
+
+
+def nothing_matches(expression: str | None, ids: Sequence[str], name: str) -> GoldenError:
+    if not ids:
+        return GoldenError(f"{name} holds no cases. Record it again.")
+    return GoldenError(f"-k {expression!r} matches no case of {name}. Their ids look like {ids[0]}.")

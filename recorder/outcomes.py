@@ -8,7 +8,7 @@ import torch
 from msgspec.structs import replace
 
 from golden.errors import Unsupported
-from golden.model import MISSING_KERNEL, Call, Group, Outcome, Raised, Tensor, Value
+from golden.model import MISSING_KERNEL, OUT_OF_MEMORY, Call, Group, Outcome, Raised, Tensor, Value
 from golden.privacy import scrub
 from golden.store.journal import Journal
 from golden_recorder.devices import Device
@@ -26,7 +26,7 @@ _MISSING_KERNEL = re.compile(
     r"|derivative for \S+ is not implemented",
     re.I,
 )
-_OUT_OF_MEMORY = re.compile(r"out of memory|can't allocate memory|std::bad_alloc", re.I)
+_NO_MEMORY = re.compile(r"out of memory|can't allocate memory|std::bad_alloc", re.I)
 
 
 def _is_size(value: Value) -> bool:
@@ -103,8 +103,8 @@ def failure(error: Exception, device: Device, during: str = "") -> Outcome:
     """A device, memory or missing-kernel error never counts as an exception that the op should raise."""
     message = during + scrub(str(error).strip())[:2000]
     brief = f"{type(error).__name__}: {message.partition(chr(10))[0][:300]}"
-    if isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(message):
-        return Outcome(error=f"out of memory: {brief}")
+    if isinstance(error, MemoryError) or _NO_MEMORY.search(message):
+        return Outcome(error=f"{OUT_OF_MEMORY}: {brief}")
     if device.is_fault(error):
         return Outcome(error=f"{DEVICE_ERROR}: {brief}")
     if isinstance(error, NotImplementedError) or _MISSING_KERNEL.search(message):

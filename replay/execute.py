@@ -23,6 +23,7 @@ from golden_recorder.planning import seeded
 from golden_recorder.rebuild import rebuild
 from golden_recorder.tensors import DTYPE_NAMES, TORCH_DTYPES, describe, generator_states
 from golden_recorder.values import decode
+from golden_replay.backward import differentiate
 from golden_replay.names import runnable
 from golden_replay.signs import Signs, signed_outputs
 
@@ -71,13 +72,8 @@ class Live:
     def gradients(
         self, number: int, backward: Backward, cotangents: Sequence[torch.Tensor], results: dict[str, torch.Tensor]
     ) -> dict[str, torch.Tensor]:
-        found = torch.autograd.grad(
-            [self.result(label, results) for label in backward.cotangents],
-            [self.leaves[index] for index in backward.wanted],
-            cotangents,
-            retain_graph=True,
-            allow_unused=True,
-        )
+        outputs = [self.result(label, results) for label in backward.cotangents]
+        found = differentiate(outputs, cotangents, [self.leaves[index] for index in backward.wanted])
         pairs = zip(backward.wanted, found, strict=True)
         return {f"grad.{number}.{index}": gradient for index, gradient in pairs if gradient is not None}
 

@@ -14,15 +14,13 @@ from golden.errors import GoldenError
 from golden.model import Origin
 from golden.options import Setup
 from golden.progress import progress
-from golden.selection import select
+from golden.selection import matcher, nothing_matches
 from golden.store.journal import Journals
 from golden.store.reader import Recording
 from golden.store.staging import Staging
 from golden_recorder.suites import BUILT_IN
 from golden_replay import processes
 from golden_replay.workers import Job, Workers
-
-_PLANNED_MICROS = 20_000
 
 
 def kind_of(devices: str) -> str:
@@ -79,13 +77,18 @@ def suite_setup(suite: str, setup: Setup) -> Setup:
 
 
 def record_suite(suite: str, staging: Staging, selection: str | None, setup: Setup) -> Path:
-    with Workers(Job(staging.plan, "cpu", setup, suite), staging.folder) as workers:
-        workers.wait_for_plan()
-        with Journals([staging.plan]) as plan:
-            if not len(plan):
-                raise GoldenError(f"{suite} yields no calls. Yield `golden.suite.call(op, ...)` from `cases`.")
-            positions = select([case.id for case in plan], selection, suite)
-            with progress("Recording", len(positions)) as advance:
-                workers.run(plan, positions, [_PLANNED_MICROS] * len(plan), advance)
+    with Workers(Job(staging.plan, "cpu", setup, suite, plans=True), staging.folder) as workers:
+        try:
+            with progress("Recording", None) as advance:
+                ids = workers.run_plan(matcher(selection), advance)
+        except GoldenError:
+            if not workers.has_plan:  # a mistake in the suite: the cases before it must not block the next try
+                workers.stop()
+                staging.clear()
+            raise
+    if not ids:
+        raise GoldenError(f"{suite} yields no calls. Yield `golden.suite.call(op, ...)` from `cases`.")
+    if not any(map(matcher(selection), ids)):
+        raise nothing_matches(selection, ids, suite)
     with Journals([staging.plan]) as plan, Journals(staging.journal_paths()) as journals:
         return staging.publish(staging.header(journals), journals, [journals, plan])

@@ -18,7 +18,8 @@ def start(module: str, args: list[str], setup: Setup, **options: Any) -> subproc
         f"with lasting_imports(): from {module} import main\n"
         "main()"
     )
-    environment = os.environ | child_environment(emulated=bool(setup.emulated_chip))
+    # With one hash seed, a suite that walks a set of strings yields the same cases every time, as OpInfo's must.
+    environment = {"PYTHONHASHSEED": "0"} | os.environ | child_environment(emulated=bool(setup.emulated_chip))
     return subprocess.Popen([sys.executable, "-c", code, *args], env=environment, **options)
 
 

@@ -7,13 +7,12 @@ from pathlib import Path
 import numpy as np
 
 from golden.errors import DamagedError, GoldenError
+from golden.model import INTERRUPTED
 from golden.store.journal import Journals
 from golden.store.reader import Recording
 from golden.store.source import Source
 from golden.store.staging import Run, Staging
 from golden_replay.programs import seal
-
-_ENDING = "it was interrupted"
 
 
 def recover(path: str | os.PathLike[str]) -> Path:
@@ -32,7 +31,7 @@ def recover(path: str | os.PathLike[str]) -> Path:
             raise nothing
         run = staging.resume()
         if run.header.kind == "program" and not run.header.origin:
-            return seal(staging, _ENDING)
+            return seal(staging, INTERRUPTED)
         return _seal_workers(staging, run)
 
 
@@ -52,7 +51,7 @@ def _seal_workers(staging: Staging, run: Run) -> Path:
         journals = stack.enter_context(Journals(staging.journal_paths()))
         inputs: Source = stack.enter_context(_replayed(run) if run.header.origin else Journals([staging.plan]))
         during = f", during {' and '.join(journals.running.values())}" if journals.running else ""
-        return staging.publish(staging.header(journals, _ENDING + during), journals, [journals, inputs])
+        return staging.publish(staging.header(journals, INTERRUPTED + during), journals, [journals, inputs])
 
 
 def _replayed(run: Run) -> Recording:

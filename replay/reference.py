@@ -74,13 +74,13 @@ def _compute(
     sampled = any(tensor.sample for tensor in rounded.values())
     if (size > 4 * SLICE or sampled) and reduced_dims(call) is not None:
         positions = sample_positions(first.size, first.sample.size) if first.sample else None
-        parts = slices(call, [source.array(record) for record in records], first.shape, positions)
+        parts = slices(call, [source.operands(record) for record in records], first.shape, positions)
         found = [_Float64(small, arrays, ["out.0"]).with_moves(step) for small, arrays in parts]
         shape = (first.sample or first).shape
         joined = (np.concatenate([part[side]["out.0"] for part in found]).reshape(shape) for side in (0, 1))
         exact, moves = (dict.fromkeys(rounded, values) for values in joined)
     elif size <= _MOST_AT_ONCE:
-        exact, moves = _Float64(call, list(map(source.array, records)), list(rounded), vectors).with_moves(step)
+        exact, moves = _Float64(call, list(map(source.operands, records)), list(rounded), vectors).with_moves(step)
     else:
         return
     for label, value in exact.items():

@@ -14,6 +14,7 @@ from typing import NoReturn
 import msgspec
 
 from golden.errors import GoldenError
+from golden.model import INTERRUPTED
 from golden.options import Filters, Setup
 from golden.store.journal import Journal, JournalFull
 from golden_recorder.capture import Capture
@@ -21,8 +22,6 @@ from golden_recorder.hooks import capturing, current_capture
 from golden_recorder.prepare import prepare
 from golden_replay.autostart import VARIABLE
 from golden_replay.launch import PROBLEM, Launch, journal_name
-
-INTERRUPTED = "it was interrupted"
 
 
 @contextmanager

@@ -24,6 +24,7 @@ class Job:
     recorded_on: str
     setup: Setup
     suite: str | None = None
+    plans: bool = False  # whether this is that first worker
 
 
 class Worker:
@@ -31,6 +32,7 @@ class Worker:
         self.job, self.journal, self._log = job, journal, journal.with_suffix(".log")
         self.batch: list[int] = []
         self.ready = False
+        self.planned: list[str] = []  # the ids that it has added to the plan
         self.connection, theirs = Pipe()
         with theirs, self._log.open("wb") as log:
             descriptor = theirs.fileno()
@@ -56,11 +58,14 @@ class Worker:
         if not self.connection.poll():
             return self._ending() if ended else None
         try:
-            problem = self.connection.recv()
+            answer = self.connection.recv()
         except (EOFError, ConnectionError):
             return self._ending()
-        if problem:
-            raise GoldenError(problem)
+        if isinstance(answer, str):
+            raise GoldenError(answer)
+        if answer is not None:
+            self.planned += answer
+            return None
         self.ready, self.batch = True, []
         return None
 
@@ -92,10 +97,13 @@ class Worker:
             tail = scrub(log.read().decode(errors="replace")).strip()[-_TAIL:]
         return f"{reason}:\n{tail}" if tail else reason
 
-    def stop(self) -> None:
+    def kill(self) -> None:
         """With whatever it started, such as a kernel compiler."""
         if not self.connection.closed:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self.process.pid, signal.SIGKILL)
-            self.process.wait()
             self.connection.close()
+
+    def stop(self) -> None:
+        self.kill()
+        self.process.wait()

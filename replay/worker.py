@@ -1,7 +1,9 @@
 """The process that runs ops. A crash, a hang or a spoilt device costs one case, and the parent starts another."""
 
+import itertools
 import os
 import sys
+import time
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
@@ -11,7 +13,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from golden.errors import GoldenError
-from golden.model import Case, Outcome
+from golden.model import OUT_OF_MEMORY, Case, Outcome
 from golden.privacy import scrub
 from golden.store.journal import Journal, JournalFull, Journals
 from golden.store.reader import Recording
@@ -23,15 +25,20 @@ from golden_recorder.prepare import prepare
 from golden_replay.checked import against_reference
 from golden_replay.engine import TWIN, Engine
 from golden_replay.execute import Runner
+from golden_replay.lifetime import lasting_imports
 from golden_replay.random_calls import twin
 from golden_replay.supervision import Job
 
 # After a device error, later launches are dropped without a word. After a memory error, the memory may still be held.
-_SPOILING = (DEVICE_ERROR, "out of memory")
+_SPOILING = (DEVICE_ERROR, OUT_OF_MEMORY)
+_TELL_SECONDS = 0.05
 
 
 def main() -> None:
-    """Answers each request with None, or with the text of an error that ends the whole run."""
+    """Answers each request with None, or with the text of an error that ends the whole run.
+
+    Before its first answer, the worker that plans a suite sends lists of the ids that it has planned.
+    """
     connection = Connection(int(sys.argv[1]))
     os.set_inheritable(connection.fileno(), False)
     with suppress(OSError):  # when memory runs out, the kernel should pick this process
@@ -55,10 +62,11 @@ def _serve(connection: Connection, job: Job, path: Path) -> None:
     device = open_device(job.setup.device)
     source: Source
     if job.suite:
-        load_suite(job.suite)  # it may register ops
-        if not job.source.exists():
-            _write_plan(job.suite, job.source)
-        source = Journals([job.source])
+        with lasting_imports():
+            load_suite(job.suite)  # it may register ops
+        if job.plans:
+            _write_plan(job.suite, job.source, connection.send)
+        source = Journals([])
     else:
         source = Recording(job.source)
     journal = Journal(path, known=source)
@@ -73,6 +81,8 @@ def _serve(connection: Connection, job: Job, path: Path) -> None:
     while True:
         connection.send(None)
         for position in connection.recv():
+            if position >= len(source):  # a suite's plan has grown
+                source = runner.source = journal.known = Journals([job.source])
             planned = source.case(position)
             journal.announce(position, planned.id)
             case = _attempt(run, runner, planned)
@@ -98,12 +108,18 @@ def _cpu_keys(source: Source) -> list[str]:
     return [key for key, environment in source.header.environments.items() if environment.device == "cpu"]
 
 
-def _write_plan(suite: str, path: Path) -> None:
-    journal, number = Journal(path), 0
-    for case in plan(suite, journal):
-        journal.add(number, case)
-        number += 1
-        if not case.outcome.skipped and (calm := twin(case.call)):
-            journal.add(number, Case(case.id + TWIN, calm))
-            number += 1
+def _write_plan(suite: str, path: Path, tell: Callable[[list[str]], None]) -> None:
+    journal, numbers, untold, told_at = Journal(path), itertools.count(), [], time.monotonic()
+    cases = plan(suite, journal)
+    with lasting_imports():  # a suite may import much before its first case
+        first = list(itertools.islice(cases, 1))
+    for case in itertools.chain(first, cases):
+        calm = None if case.outcome.skipped else twin(case.call)
+        for each in [case, Case(case.id + TWIN, calm)] if calm else [case]:
+            journal.add(next(numbers), each)
+            untold.append(each.id)
+        if time.monotonic() - told_at > _TELL_SECONDS:
+            tell(untold)
+            untold, told_at = [], time.monotonic()
     journal.end()
+    tell(untold)

@@ -12,7 +12,8 @@ import msgspec
 
 from golden import memory
 from golden.errors import GoldenError
-from golden.model import Case, Outcome
+from golden.model import OUT_OF_MEMORY, Case, Outcome
+from golden.selection import Matcher
 from golden.store.journal import Journal, JournalFull, Journals
 from golden.store.source import Source
 from golden_replay.plan import batches
@@ -25,6 +26,7 @@ _TICK = 0.1  # seconds between looks at clocks and memory
 # of swapping, or by killing a whole container.
 _GREED = 32
 _FRUITLESS_DEATHS = 3
+_PLANNED_MICROS = 5_000  # a guess, since a planned case has not run yet
 
 
 class Workers:
@@ -35,14 +37,22 @@ class Workers:
         self._names = itertools.count()
         self._devices = str(job.setup.device).split(",")
         self._workers: list[Worker] = []
+        self._queue: deque[list[int]] = deque()
         self._next_look = 0.0
         self._fruitless = 0  # workers in a row that died before they took up a case
+        self._most = max(job.setup.jobs, len(self._devices))
         self._hire(1)
+        self._first = self._workers[0]
 
     def __enter__(self) -> "Workers":
         return self
 
     def __exit__(self, *exception: object) -> None:
+        self.stop()
+
+    def stop(self) -> None:
+        for worker in self._workers:
+            worker.kill()  # all first, since each takes a while to give its memory back
         for worker in self._workers:
             worker.stop()
 
@@ -52,31 +62,58 @@ class Workers:
             device = min(self._devices, key=[worker.job.setup.device for worker in self._workers].count)
             job = replace(self._job, setup=msgspec.structs.replace(self._job.setup, device=device))
             self._workers.append(Worker(job, self._new_journal()))
+            self._job = replace(self._job, plans=False)
 
     def _new_journal(self) -> Path:
         return self._folder / f"{next(self._names):06}.journal"
-
-    def wait_for_plan(self) -> None:
-        while not self._workers[0].ready:
-            self._casualties(())
 
     def run(
         self, source: Source, positions: Sequence[int], micros: Sequence[int], advance: Callable[[int], None]
     ) -> None:
         """`micros` is each position's expected cost."""
-        queue = deque(batches(positions, micros))
-        most = max(self._job.setup.jobs, len(self._devices))
-        while queue or any(worker.batch for worker in self._workers):
-            self._hire(min(most, len(queue) + sum(bool(worker.batch) for worker in self._workers)))
-            for worker in self._workers:
-                if worker.ready and not worker.batch and queue:
-                    worker.give(queue.popleft())
-            out = sum(len(worker.batch) for worker in self._workers)
-            for worker, reason in self._casualties(micros):
-                if rest := self._bury(worker, source, reason):
-                    queue.appendleft(rest)
-                    out -= len(rest)
-            advance(out - sum(len(worker.batch) for worker in self._workers))
+        self._queue += batches(positions, micros)
+        while self._queue or self._busy():
+            advance(self._turn(source.case, micros))
+
+    def run_plan(self, matches: Matcher, advance: Callable[[int, int], None]) -> list[str]:
+        """Run a suite's matching cases, from the moment that they are planned. Returns the ids of all of them.
+
+        `advance` also gets the number of matches so far.
+        """
+        planner, micros, total = self._first, list[int](), 0
+        self._hire(self._most)  # now, so that they import torch while the suite loads
+        while not planner.ready or len(micros) < len(planner.planned) or self._queue or self._busy():
+            fresh = range(len(micros), len(planner.planned))
+            micros += [_PLANNED_MICROS] * len(fresh)
+            positions = [position for position in fresh if matches(planner.planned[position])]
+            self._queue += batches(positions, micros)
+            total += len(positions)
+            advance(self._turn(self._planned_case, micros), total)
+        return planner.planned
+
+    @property
+    def has_plan(self) -> bool:
+        return self._first.ready
+
+    def _planned_case(self, position: int) -> Case:
+        with Journals([self._job.source]) as plan:
+            return plan.case(position)
+
+    def _busy(self) -> int:
+        return sum(bool(worker.batch) for worker in self._workers)
+
+    def _turn(self, case_at: Callable[[int], Case], micros: Sequence[int]) -> int:
+        """Give idle workers a batch, wait a moment, and return the number of cases that have ended."""
+        self._hire(min(self._most, len(self._queue) + self._busy()))
+        for worker in self._workers:
+            if worker.ready and not worker.batch and self._queue:
+                worker.give(self._queue.popleft())
+        out = sum(len(worker.batch) for worker in self._workers)
+        for worker, reason in self._casualties(micros):
+            if rest := self._bury(worker, case_at, reason):
+                self._queue.appendleft(rest)
+                out -= len(rest)
+        return out - sum(len(worker.batch) for worker in self._workers)
 
     def _casualties(self, micros: Sequence[int]) -> list[tuple[Worker, str]]:
         """Wait a moment, take the answers that came, and return the workers that are lost, with the reasons."""
@@ -89,7 +126,7 @@ class Workers:
                 reasons[worker] = reasons[worker] or worker.hang(expected)
             largest = max(self._workers, key=lambda worker: memory.resident(worker.process.pid))
             if (held := memory.resident(largest.process.pid)) > _GREED * memory.available():
-                reasons[largest] = f"out of memory: the worker was stopped at {held / 1e9:.1f} GB, with little left"
+                reasons[largest] = f"{OUT_OF_MEMORY}: the worker was stopped at {held / 1e9:.1f} GB, with little left"
         lost = [(worker, worker.with_last_words(reason)) for worker, reason in reasons.items() if reason]
         for worker, reason in lost:
             if not worker.ready:
@@ -99,7 +136,7 @@ class Workers:
                 )
         return lost
 
-    def _bury(self, worker: Worker, source: Source, reason: str) -> list[int]:
+    def _bury(self, worker: Worker, case_at: Callable[[int], Case], reason: str) -> list[int]:
         """Blame the case that it was on, and return the rest of its batch."""
         worker.stop()
         self._workers.remove(worker)
@@ -113,7 +150,7 @@ class Workers:
             journal = Journal(self._new_journal())
             try:
                 for position in running:
-                    case = source.case(position)
+                    case = case_at(position)
                     journal.add(position, Case(case.id, case.call, Outcome(error=reason, environment=environment)))
                 if not running:
                     journal.note(f"A worker was lost between two cases, and no case is blamed: {reason}")

@@ -18,7 +18,7 @@ from golden.model import Origin, Verdict
 from golden.options import Setup, options_from
 from golden.report.model import Report
 from golden.rules import find_rules
-from golden.selection import matcher
+from golden.selection import matcher, nothing_matches
 from golden.store.reader import Recording
 from golden.store.sets import member_path, member_paths
 
@@ -105,17 +105,15 @@ def replay(
 def replaying(
     golden: Recording, staging: "Staging", origin: Origin, setup: Setup, judging: Judging, name: str, once: bool
 ) -> Iterator[Callable[[Sequence[int]], Report]]:
-    """A function that replays the cases at some positions, seals their results and diffs those with the golden."""
+    """A function that replays the cases at some positions, and diffs their results with the golden."""
     from golden.store.journal import Journals
+    from golden.store.results import Results
     from golden_replay import jobs
 
     def run_and_judge(positions: Sequence[int]) -> Report:
         run(positions)
         with Journals(staging.journal_paths()) as journals:
-            sealed = staging.build(staging.header(journals), map(journals.numbered, positions), [journals], thin=True)
-        del journals
-        with Recording(sealed, fallback=golden) as results:
-            results.name = name
+            results = Results(journals, golden, positions, staging.header(journals), name)
             return compare(golden, results, judging, positions)
 
     with jobs.replaying(golden, staging, origin, setup, once) as run:
@@ -207,10 +205,8 @@ def _place_for_results(path: Path, goldens: dict[str, Recording], shard: tuple[i
 
 
 def _nothing_matches(goldens: dict[str, Recording], selection: str | None) -> GoldenError:
-    ids = [case_id for golden in goldens.values() for case_id in golden.ids[:1]]
-    if not ids:
-        return GoldenError(f"{goldens[''].name} holds no cases. Record it again.")
-    return GoldenError(f"-k {selection!r} matches no case of {goldens[''].name}. Their ids look like {ids[0]}.")
+    ids = [case_id for golden in goldens.values() for case_id in golden.ids]
+    return nothing_matches(selection, ids, goldens[""].name)
 
 
 def _check_compared(reports: dict[str, Report], goldens: dict[str, Recording], selection: str | None) -> None:

@@ -66,16 +66,26 @@ class Pair:
     """One view from both sides, in common bins."""
 
     def __init__(self, recorded: View, replayed: View, rounded: bool) -> None:
-        self.sides = recorded.histogram(), replayed.histogram()
-        # Bins and intervals depend on the pooled draws alone, which Fisher's test takes as given.
-        self.pooled = self.sides[0].merged(self.sides[1], MAX_BINS)
-        self.counts = [side.counts_in(self.pooled) for side in self.sides]
-        self.totals = [side.total for side in self.sides]
+        self._views = recorded, replayed
+        self.totals = [sum(view.counts) for view in self._views]
         self.overlap = max(recorded.overlap, replayed.overlap)
         self.step = recorded.relative
         self.relative = self.absolute = 0.0
         if recorded.kind != "int64" and (rounded or recorded.relative <= FINE):
             self.relative, self.absolute = recorded.relative, recorded.absolute
+
+    @cached_property
+    def sides(self) -> list[Histogram]:
+        return [view.histogram() for view in self._views]
+
+    @cached_property
+    def pooled(self) -> Histogram:
+        """Bins and intervals depend on the pooled draws alone, which Fisher's test takes as given."""
+        return self.sides[0].merged(self.sides[1], MAX_BINS)
+
+    @cached_property
+    def counts(self) -> list[np.ndarray]:
+        return [side.counts_in(self.pooled) for side in self.sides]
 
     @cached_property
     def intervals(self) -> tuple[np.ndarray, np.ndarray]:
@@ -154,6 +164,7 @@ class Comparison:
                 for name, view in old.views.items()
                 if name in new.views and view.kind == new.views[name].kind
             ]
+        self.equal = recorded == replayed
         self.share = alpha / max(1, len(self.views) + len(self.rates))
 
     def headline(self) -> Pair | None:
@@ -162,6 +173,8 @@ class Comparison:
         return max(pairs, key=lambda pair: min(pair.totals), default=None)
 
     def changes(self) -> Iterator[Change]:
+        if self.equal:
+            return
         for name, series, old, new in self.rates:
             log_p = -math.inf if old.exact and new.hits and not old.hits else _log_p_of_rates(old, new)
             if log_p <= math.log(self.share / 2):

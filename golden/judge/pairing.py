@@ -1,10 +1,8 @@
 """Pairs the cases of two recordings by id and judges each pair. A replay's report comes from here too."""
 
-import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import islice
-from typing import Any
+from functools import partial
 
 from golden.judge.excuses import Excuses
 from golden.judge.expected import off_its_reference
@@ -13,11 +11,13 @@ from golden.judge.outcomes import badness, inputs_differ, judge
 from golden.judge.policy import Policy
 from golden.judge.tensors import Run
 from golden.model import Case, Environment, Verdict
+from golden.parallel import in_runs
 from golden.progress import progress
 from golden.report.model import Report, Result, Side
 from golden.rules import Rule, Rules
 from golden.selection import matcher
 from golden.store.reader import Recording
+from golden.store.source import Catalogue
 
 FALSE_ALARM_BUDGET = 1e-6
 _UNKNOWN = Environment("unknown", "unknown")
@@ -56,7 +56,7 @@ class _Batch:
             self.note(text, case_id, count)
 
 
-def run_of(recording: Recording, case: Case) -> Run:
+def run_of(recording: Catalogue, case: Case) -> Run:
     return Run(
         recording, case.call, case.outcome, recording.header.environments.get(case.outcome.environment, _UNKNOWN)
     )
@@ -71,12 +71,12 @@ def _pairs(ours: Sequence[str], theirs: Sequence[str]) -> Iterator[Pairing]:
     yield from ((case_id, None, position) for case_id, position in unpaired.items())
 
 
-def is_replay_of(recorded: Recording, replayed: Recording) -> bool:
+def is_replay_of(recorded: Recording, replayed: Catalogue) -> bool:
     origin = replayed.header.origin
     return origin is not None and origin.digest in (recorded.digest, *recorded.header.ancestors)
 
 
-def compare(recorded: Recording, replayed: Recording, judging: Judging, among: Sequence[int] | None = None) -> Report:
+def compare(recorded: Recording, replayed: Catalogue, judging: Judging, among: Sequence[int] | None = None) -> Report:
     """`among` are the positions that a replay ran, where its shard or its caller left others out."""
     from golden.report.evidence import gather
 
@@ -87,9 +87,8 @@ def compare(recorded: Recording, replayed: Recording, judging: Judging, among: S
         chosen = _pairs([recorded.ids[position] for position in among], replayed.ids)
         pairs = ((case_id, None if ours is None else among[ours], theirs) for case_id, ours, theirs in chosen)
     total = len(recorded) if among is None else len(among)
-    size = max(1, min(2000, total // (16 * judging.jobs)))
     with progress("Comparing", total) as advance:
-        for batch in _judged(recorded, replayed, judging, iter(lambda: list(islice(pairs, size)), [])):
+        for batch in in_runs(partial(_judge_pairs, judging), [recorded, replayed], pairs, total, judging.jobs):
             whole.absorb(batch)
             advance(len(batch.results))
     remarks = [
@@ -102,38 +101,7 @@ def compare(recorded: Recording, replayed: Recording, judging: Judging, among: S
     return report
 
 
-def _judged(
-    recorded: Recording, replayed: Recording, judging: Judging, runs: Iterator[list[Pairing]]
-) -> Iterator[_Batch]:
-    if judging.jobs == 1 or sys.platform != "linux":
-        yield from (_judge_pairs(recorded, replayed, judging, run) for run in runs)
-        return
-    import multiprocessing
-    from concurrent.futures import ProcessPoolExecutor
-
-    # Forked, so that a caller's script is not run again; these processes use NumPy alone.
-    context = multiprocessing.get_context("fork")
-    with ProcessPoolExecutor(judging.jobs, context, _reopen, (recorded, replayed, judging)) as pool:
-        yield from pool.map(_judge_reopened, runs)
-
-
-_reopened: list[Any] = []
-
-
-def _reopen(recorded: Recording, replayed: Recording, judging: Judging) -> None:
-    """A forked process would share its place in each file with the others."""
-    first = Recording(recorded.path)
-    second = Recording(replayed.path, fallback=first if replayed.fallback else None)
-    first.name, second.name = recorded.name, replayed.name
-    _reopened.extend([first, second, judging])
-
-
-def _judge_reopened(pairs: list[Pairing]) -> _Batch:
-    recorded, replayed, judging = _reopened
-    return _judge_pairs(recorded, replayed, judging, pairs)
-
-
-def _judge_pairs(recorded: Recording, replayed: Recording, judging: Judging, pairs: list[Pairing]) -> _Batch:
+def _judge_pairs(judging: Judging, recorded: Recording, replayed: Catalogue, pairs: list[Pairing]) -> _Batch:
     # Shared among all of the golden's random cases, so that no selection changes a verdict.
     alpha = judging.budget / max(recorded.header.random_cases, 1)
     excuses, is_replay = Excuses(judging.rules, alpha), is_replay_of(recorded, replayed)

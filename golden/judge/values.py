@@ -24,7 +24,7 @@ class Side(NamedTuple):
 
     def array(self) -> np.ndarray:
         """All values, in the widest type of their kind."""
-        values, dtype = self.source.array(self.tensor), DTYPES[self.tensor.dtype]
+        values, dtype = self.source.operands(self.tensor), DTYPES[self.tensor.dtype]
         return values.astype(np.complex128 if dtype.is_complex else np.float64) if dtype.eps else values
 
 
@@ -66,10 +66,10 @@ class Pair:
         in_order = stored_layout(tensor.shape, tensor.strides)[0] == self.order and stored_count(tensor) == tensor.size
         if tensor.digest and in_order and tensor.recipe is None:
             source.check_length(tensor)
-            for piece in map(dtype.values, source.pieces(tensor.digest)):
+            for piece in map(dtype.operands, source.pieces(tensor.digest)):
                 yield from (piece[start : start + _BLOCK] for start in range(0, len(piece), _BLOCK))
         else:
-            walked = source.array(tensor).transpose(self.order)
+            walked = source.operands(tensor).transpose(self.order)
             yield from (walked.flat[start : start + _BLOCK] for start in range(0, tensor.size, _BLOCK))
 
     def blocks(self) -> Iterator[Block]:

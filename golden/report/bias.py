@@ -15,7 +15,7 @@ from golden.judge.values import Pair, distance_from
 from golden.model import Case, Verdict
 from golden.report.model import Report
 from golden.signature import label_text
-from golden.store.reader import Recording
+from golden.store.source import Catalogue
 
 _SHOWN = 5
 _STEADY = 5  # deviations; changes with random signs stay under it, even across thousands of ops
@@ -88,7 +88,7 @@ def bias_lines(report: Report) -> list[str]:
     return lines
 
 
-def far_from_float64(recording: Recording, case: Case) -> str | None:
+def far_from_float64(recording: Catalogue, case: Case) -> str | None:
     """Where a recorded result is far beyond its tolerance from float64, so that nobody enshrines a bug unawares."""
     run, freedom = run_of(recording, case), freedom_of(case.call)
     found = []

@@ -3,9 +3,10 @@
 from golden.errors import GoldenError
 from golden.report.model import Report
 from golden.store.reader import Recording
+from golden.store.source import Catalogue
 
 
-def gather(report: Report, recorded: Recording, replayed: Recording, pictures: bool) -> None:
+def gather(report: Report, recorded: Recording, replayed: Catalogue, pictures: bool) -> None:
     """Call it once the results are final."""
     if recorded.header.kind == "program":
         from golden.report.nonfinite import first_nonfinite
@@ -22,7 +23,7 @@ def gather(report: Report, recorded: Recording, replayed: Recording, pictures: b
         report.pictures = pictures_of(report, recorded, replayed)
 
 
-def _refusal(recorded: Recording, replayed: Recording) -> str:
+def _refusal(recorded: Recording, replayed: Catalogue) -> str:
     """So that the report offers no command that would fail."""
     from golden.store.edit import check_acceptable
 

@@ -11,7 +11,7 @@ from golden.model import Case, Group, Symbol, Tensor, Value
 from golden.report.model import FirstNonfinite, Report
 from golden.selection import matcher
 from golden.signature import label_text
-from golden.store.reader import Recording
+from golden.store.source import Catalogue
 
 # A NaN spreads, so it shows in a program's last calls. Where it does not, and nothing fails, a glance is enough.
 _LAST_CALLS = 50
@@ -24,7 +24,7 @@ _NONE: frozenset[str] = frozenset()
 class Values:
     """Tells which of NaN and inf a recording's tensors hold, and counts what reading them costs."""
 
-    def __init__(self, recording: Recording, budget: int) -> None:
+    def __init__(self, recording: Catalogue, budget: int) -> None:
         self.recording, self.budget = recording, budget
         self._known: dict[tuple[str, str | None, str | None], frozenset[str]] = {}
 
@@ -37,7 +37,7 @@ class Values:
             if self.budget < 0:
                 return _NONE
             pieces = self.recording.pieces(tensor.digest) if tensor.digest else [self.recording.stored(tensor)]
-            self._known[key] = _NONE.union(*(_kinds_in(dtype.values(piece)) for piece in pieces))
+            self._known[key] = _NONE.union(*(_kinds_in(dtype.operands(piece)) for piece in pieces))
         return self._known[key]
 
     def made(self, case: Case) -> str | None:
@@ -81,7 +81,7 @@ def _scalars(values: Iterable[Value]) -> Iterator[str]:
             yield "NaN" if "nan" in value.name else "inf"
 
 
-def first_nonfinite(report: Report, recorded: Recording, replayed: Recording) -> list[FirstNonfinite]:
+def first_nonfinite(report: Report, recorded: Catalogue, replayed: Catalogue) -> list[FirstNonfinite]:
     """One that only one side made matters more than an earlier one that both made."""
     sides = {"second": Values(replayed, _SEARCH), "first": Values(recorded, _SEARCH)}
     changed = (result.id for result in report.results if result.failed and result.finding.symptom == "nonfinite")
@@ -104,7 +104,7 @@ def first_nonfinite(report: Report, recorded: Recording, replayed: Recording) ->
     return [_named(case, what, "both recordings" if both else "the second recording only")]
 
 
-def _ends_nonfinite(recording: Recording) -> bool:
+def _ends_nonfinite(recording: Catalogue) -> bool:
     values = Values(recording, _GLANCE)
     last = map(recording.case, islice(reversed(range(len(recording))), _LAST_CALLS))
     tensors = sorted((tensor for case in last for tensor in case.outcome.tensors.values()), key=stored_count)

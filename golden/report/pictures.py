@@ -16,7 +16,7 @@ from golden.recipes import sample_positions
 from golden.report.model import Report, Result
 from golden.report.overlay import Picture, Spread, overlay, overlay_of_draws
 from golden.signature import label_text
-from golden.store.reader import Recording
+from golden.store.source import Catalogue
 
 MOST_CASES = 2000
 MOST_ELEMENTS = 1 << 27  # in all, beyond the first tensor
@@ -28,7 +28,7 @@ _LEVELS = np.array([0, 1, 10, 1000, np.finfo(np.float64).max])
 _NOTHING = ord(".") - ord("0")
 
 
-def pictures_of(report: Report, recorded: Recording, replayed: Recording) -> dict[str, Picture]:
+def pictures_of(report: Report, recorded: Catalogue, replayed: Catalogue) -> dict[str, Picture]:
     found: dict[str, Picture] = {}
     room = MOST_ELEMENTS
     for result in islice(_in_turns(report), MOST_CASES):

@@ -12,7 +12,7 @@ from golden.report.model import Group, Kind, Report, Result
 from golden.report.nonfinite import Values
 from golden.report.text import clipped
 from golden.signature import layout_of, value_text
-from golden.store.reader import Recording
+from golden.store.source import Catalogue
 
 SAMPLE = 300  # of a group's failures, and of its op's passing cases
 MOST_GROUPS = 60
@@ -33,7 +33,7 @@ class Candidate(NamedTuple):
     alike: frozenset[int]  # the passing cases that it also describes
 
 
-def what_sets_apart(report: Report, recorded: Recording, replayed: Recording) -> dict[Kind, tuple[str, ...]]:
+def what_sets_apart(report: Report, recorded: Catalogue, replayed: Catalogue) -> dict[Kind, tuple[str, ...]]:
     groups = report.groups[:MOST_GROUPS]
     passing: dict[str, list[Result]] = {group.kind.op: [] for group in groups}
     totals = Counter(result.op for result in report.results)

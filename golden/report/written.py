@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from golden.model import Case
+from golden.parallel import in_runs
 from golden.report.text import counted
 from golden.store.reader import Recording
 from golden.store.sets import member_paths
@@ -12,7 +13,7 @@ from golden.store.sets import member_paths
 _MOST_LINES = 20
 
 
-def recorded_summary(path: Path) -> tuple[list[str], bool]:
+def recorded_summary(path: Path, jobs: int = 1) -> tuple[list[str], bool]:
     """The lines, and whether all is well."""
     remarks: Counter[str] = Counter()
     examples: dict[str, str] = {}
@@ -21,12 +22,11 @@ def recorded_summary(path: Path) -> tuple[list[str], bool]:
         incomplete, files = whole.header.incomplete, member_paths(path, whole.header.members)
     for file in files.values():
         with Recording(file) as recording:
-            for case in recording:
-                for remark in _remarks(recording, case):
+            for remarked, failed in in_runs(_looked_over, [recording], range(len(recording)), len(recording), jobs):
+                errors += failed
+                for remark, case_id in remarked:
                     remarks[remark] += 1
-                    examples.setdefault(remark, case.id)
-                if problem := case.outcome.error or (case.outcome.expected and _off_reference(recording, case)):
-                    errors.append(f"error  {case.id}\n  {case.call.source}  {case.call.code}\n  {problem}")
+                    examples.setdefault(remark, case_id)
             header = recording.header
             notes += header.notes
             emulated = any("emulated" in found.hardware for found in header.environments.values())
@@ -45,6 +45,16 @@ def recorded_summary(path: Path) -> tuple[list[str], bool]:
         totals[0],
     ]
     return lines, not errors and not incomplete
+
+
+def _looked_over(recording: Recording, positions: Sequence[int]) -> tuple[list[tuple[str, str]], list[str]]:
+    """Each remark with its case's id, and the errors."""
+    remarks, errors = [], []
+    for case in map(recording.case, positions):
+        remarks += [(remark, case.id) for remark in _remarks(recording, case)]
+        if problem := case.outcome.error or (case.outcome.expected and _off_reference(recording, case)):
+            errors.append(f"error  {case.id}\n  {case.call.source}  {case.call.code}\n  {problem}")
+    return remarks, errors
 
 
 def _remarks(recording: Recording, case: Case) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """The append-only file that every process writes first. Unlike HDF5, it stays readable when its writer is killed."""
 
+import copy
 import struct
 import threading
 from array import array
@@ -42,7 +43,7 @@ class Journal:
         self.path = path
         self.size = 0
         self.limit = float("inf")
-        self._known = known
+        self.known = known
         self._file = path.open("xb", buffering=0)
         self._annex = annex_of(path).open("xb", buffering=0) if with_annex else None
         self._pending = bytearray()
@@ -53,7 +54,7 @@ class Journal:
     def put(self, raw: Bytes, digest: str | None = None) -> str:
         digest = digest or digest_of(raw)
         key = int(digest, 16)
-        if key in self._seen or (self._known is not None and self._known.blobs.find(digest)):
+        if key in self._seen or (self.known is not None and self.known.blobs.find(digest)):
             return digest
         with self._lock:
             runs = list(nonzero_runs(np.frombuffer(raw, np.uint8))) if len(raw) >= LARGE else None
@@ -251,6 +252,11 @@ class Journals(Source):
             return decoder.decode(self._payload(place))
         except _UNDECODABLE as error:
             raise DamagedError(self.name, f"a case cannot be read ({error!s:.200})") from None
+
+    def reopened(self) -> "Journals":
+        other = copy.copy(self)
+        other._files = {}
+        return other
 
     def annex(self) -> tuple[Path, list[tuple[str, int, int]]] | None:
         """Only that of a single journal which has ended, since any other may still grow."""

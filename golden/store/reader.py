@@ -4,7 +4,6 @@ import os
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from functools import cached_property
 from io import BufferedReader
 from pathlib import Path
 
@@ -17,17 +16,17 @@ from golden.model import FORMAT_VERSION, Case, Header
 from golden.store import hdf5, limits
 from golden.store.blobs import LARGE, BlobTable, digest_of
 from golden.store.layout import INDEX, MAGIC, check_index, index_digest
-from golden.store.source import Source
+from golden.store.source import Catalogue
 from golden.store.validation import Invalid, check_case, check_header
 
 _CASE = msgspec.json.Decoder(Case)
 
 
-class Recording(Source):
+class Recording(Catalogue):
     """A golden file. Iterate over its cases, or index it by case id; `array` gives a tensor's values."""
 
-    def __init__(self, path: str | os.PathLike[str], fallback: Source | None = None) -> None:
-        self.path, self.name, self.fallback = Path(path), os.fspath(path), fallback
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path, self.name = Path(path), os.fspath(path)
         self._block: tuple[int, bytes] = (-1, b"")
         self._dataset: tuple[int, h5py.Dataset | None] = (-1, None)
         with ExitStack() as stack:
@@ -101,8 +100,10 @@ class Recording(Source):
         self._raw.seek(offset)
         return np.frombuffer(self._raw.read(count * row.itemsize), row)
 
-    def __len__(self) -> int:
-        return len(self.ids)
+    def reopened(self) -> "Recording":
+        other = Recording(self.path)
+        other.name = self.name
+        return other
 
     @property
     def micros(self) -> np.ndarray:
@@ -128,18 +129,6 @@ class Recording(Source):
             problem = error if isinstance(error, Invalid) else f"cannot be read ({error!s:.200})"
             raise DamagedError(self.name, f"case {self.ids[position]:.200} {problem}") from None
         return case
-
-    @cached_property
-    def positions(self) -> dict[str, int]:
-        return {case_id: position for position, case_id in enumerate(self.ids)}
-
-    def __contains__(self, case_id: str) -> bool:
-        return case_id in self.positions
-
-    def __getitem__(self, case_id: str) -> Case:
-        if case_id not in self:
-            raise GoldenError(f"{self.name} has no case {case_id!r}. List its cases with `golden show`.")
-        return self.case(self.positions[case_id])
 
     def _fetch(self, place: int, length: int, start: int, into: np.ndarray) -> None:
         if length < LARGE:

@@ -2,7 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ from golden import memory
 from golden.dtypes import DTYPES
 from golden.errors import DamagedError, GoldenError
 from golden.geometry import arrange, stored_count
-from golden.model import Case, Tensor
+from golden.model import Case, Header, Tensor
 from golden.recipes import generate
 from golden.store.blobs import PIECE, BlobTable, digest_of
 
@@ -108,7 +109,40 @@ class Source(ABC):
 
     def array(self, tensor: Tensor) -> np.ndarray:
         """A tensor's values in its own shape, read-only. bfloat16 and float8 come as `ml_dtypes` types."""
+        return self._arranged(tensor, DTYPES[tensor.dtype].values)
+
+    def operands(self, tensor: Tensor) -> np.ndarray:
+        """The same values for arithmetic, where a wider type will do."""
+        return self._arranged(tensor, DTYPES[tensor.dtype].operands)
+
+    def _arranged(self, tensor: Tensor, decode: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         if tensor.blank:
             raise GoldenError(f"{self.name} has only the geometry of this tensor. Choose one that has values.")
-        values = DTYPES[tensor.dtype].values(self.stored(tensor))
+        values = decode(self.stored(tensor))
         return np.broadcast_to(values[0], tensor.shape) if tensor.fill else arrange(values, tensor)
+
+
+class Catalogue(Source):
+    """Cases with their ids and header, as judging needs them."""
+
+    header: Header
+    ids: list[str]
+
+    @abstractmethod
+    def reopened(self) -> "Catalogue":
+        """For a forked process, which would share its place in each file with the others."""
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    @cached_property
+    def positions(self) -> dict[str, int]:
+        return {case_id: position for position, case_id in enumerate(self.ids)}
+
+    def __contains__(self, case_id: str) -> bool:
+        return case_id in self.positions
+
+    def __getitem__(self, case_id: str) -> Case:
+        if case_id not in self:
+            raise GoldenError(f"{self.name} has no case {case_id!r}. List its cases with `golden show`.")
+        return self.case(self.positions[case_id])

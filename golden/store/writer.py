@@ -24,11 +24,10 @@ _DTYPE_CODES = {name: bytes([code]) for code, name in enumerate(DTYPES)}
 _NEED = np.dtype([("digest", "S32"), ("dtype", "u1")])
 
 
-def write(path: Path, header: Header, cases: Iterable[Case], sources: Sequence[Source], thin: bool = False) -> int:
+def write(path: Path, header: Header, cases: Iterable[Case], sources: Sequence[Source]) -> int:
     """Write a new file and return its number of cases. `Staging` moves it into place.
 
-    Blobs come from the first of `sources` that has them. A `thin` file leaves out those that none has, and can be
-    read only with a fallback.
+    Blobs come from the first of `sources` that has them.
     """
     records = _Records()
     for case in cases:
@@ -43,7 +42,7 @@ def write(path: Path, header: Header, cases: Iterable[Case], sources: Sequence[S
         "blocks": np.array(records.blocks, BLOCK_ROW),
         "records": np.frombuffer(records.compressed, np.uint8),
     }
-    blobs = _Blobs(_first_uses(np.frombuffer(records.needs, _NEED)), sources, thin)
+    blobs = _Blobs(_first_uses(np.frombuffer(records.needs, _NEED)), sources)
     del records
     tables["blobs"] = blobs.rows[np.argsort(blobs.rows["digest"])]
 
@@ -78,6 +77,30 @@ def _create(path: Path) -> h5py.File:
     return h5py.File(h5py.h5f.create(os.fsencode(path), h5py.h5f.ACC_TRUNC, fapl=access, fcpl=creation))
 
 
+def storable(case: Case) -> tuple[Case, bytes]:
+    """The case and its JSON, as the reader accepts them. One case past a limit must not cost the whole file."""
+    try:
+        check_case(case)
+        if len(line := msgspec.json.encode(case)) > limits.MAX_CASE_BYTES:
+            raise Invalid(f"has more than {limits.MAX_CASE_BYTES >> 20} MiB of values that are not tensors")
+    except Invalid as error:
+        call, outcome = case.call, case.outcome
+        # An error stays one, because a case that the golden skipped never fails.
+        reason = None if outcome.error else f"it cannot be stored, because it {error}"
+        case = Case(
+            case.id,
+            Call(
+                call.op if call.name.strip("_") else "unnamed",
+                source=call.source,
+                code=call.code,
+                module=call.module,
+            ),
+            Outcome(error=outcome.error or None, skipped=reason, environment=outcome.environment),
+        )
+        line = msgspec.json.encode(case)
+    return case, line
+
+
 class _Records:
     """Cases as lines of JSON, compressed in blocks."""
 
@@ -90,10 +113,11 @@ class _Records:
         self.environments: set[str] = set()
         self.random_cases = 0
         self._block = bytearray()
-        self._encoder = msgspec.json.Encoder()
 
     def add(self, case: Case) -> None:
-        case, line = self._readable(case)
+        while len(case.id) > limits.MAX_ID_LENGTH or case.id in self.ids:
+            case = replace(case, id=f"{case.id[: limits.MAX_ID_LENGTH - 17]}+{digest_of(case.id.encode())[:16]}")
+        case, line = storable(case)
         self.rows.extend((len(self.blocks), len(self._block), len(line), case.outcome.micros))
         self._block += line + b"\n"
         self.ids[case.id] = None
@@ -103,31 +127,6 @@ class _Records:
             self.needs += digest.encode() + _DTYPE_CODES[dtype]
         if len(self._block) >= limits.BLOCK_BYTES:
             self.close_block()
-
-    def _readable(self, case: Case) -> tuple[Case, bytes]:
-        """The case and its JSON, as the reader accepts them. One case past a limit must not cost the whole file."""
-        while len(case.id) > limits.MAX_ID_LENGTH or case.id in self.ids:
-            case = replace(case, id=f"{case.id[: limits.MAX_ID_LENGTH - 17]}+{digest_of(case.id.encode())[:16]}")
-        try:
-            check_case(case)
-            if len(line := self._encoder.encode(case)) > limits.MAX_CASE_BYTES:
-                raise Invalid(f"has more than {limits.MAX_CASE_BYTES >> 20} MiB of values that are not tensors")
-        except Invalid as error:
-            call, outcome = case.call, case.outcome
-            # An error stays one, because a case that the golden skipped never fails.
-            reason = None if outcome.error else f"it cannot be stored, because it {error}"
-            case = Case(
-                case.id,
-                Call(
-                    call.op if call.name.strip("_") else "unnamed",
-                    source=call.source,
-                    code=call.code,
-                    module=call.module,
-                ),
-                Outcome(error=outcome.error or None, skipped=reason, environment=outcome.environment),
-            )
-            line = self._encoder.encode(case)
-        return case, line
 
     def close_block(self) -> None:
         if self._block:
@@ -145,15 +144,14 @@ def _first_uses(needs: np.ndarray) -> np.ndarray:
 class _Blobs:
     """The blobs that a file needs: where each comes from, and where it goes."""
 
-    def __init__(self, needs: np.ndarray, sources: Sequence[Source], thin: bool) -> None:
+    def __init__(self, needs: np.ndarray, sources: Sequence[Source]) -> None:
         lengths, holders = np.full(len(needs), -1), np.zeros(len(needs), np.int32)
         for number, source in enumerate(sources):
             lacking = lengths < 0
             lengths[lacking], holders[lacking] = source.blobs.lengths(needs["digest"][lacking]), number
-        present = lengths >= 0
-        if not thin and not present.all():
+        if (lengths < 0).any():
             raise DamagedError(sources[0].name, "a tensor is missing")
-        needs, lengths, self._holders, self._sources = needs[present], lengths[present], holders[present], sources
+        self._holders, self._sources = holders, sources
         rows = self.rows = np.empty(len(needs), BLOB_ROW)
         rows["digest"], rows["length"] = needs["digest"], lengths
         small = self._small = lengths < LARGE

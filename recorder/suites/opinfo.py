@@ -1,11 +1,14 @@
 """PyTorch's own OpInfo samples, forward and backward: a few for each op and dtype, spread over all that it has."""
 
+import random
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 from unittest.mock import patch
 
+import numpy as np
 import torch
+import torch.fx.experimental.symbolic_shapes  # ops import it at first use; workers can while they await the plan
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
@@ -42,7 +45,11 @@ def cases(dtypes: Sequence[torch.dtype] = FLOATS) -> Iterator[Planned]:
 def _database() -> tuple[list[Any], list[Any]]:
     """Imported late: it takes seconds and changes torch's global settings, and only planning needs it."""
     try:
-        from torch.testing._internal import common_methods_invocations as tables
+        from torch.testing._internal import common_utils
+
+        # SciPy takes half a second to import, and serves only OpInfo's reference functions.
+        with patch.object(common_utils, "TEST_SCIPY", False):
+            from torch.testing._internal import common_methods_invocations as tables
     except ModuleNotFoundError as error:
         raise GoldenError(
             f"The opinfo suite uses torch's test helpers, which need {error.name}. Run `pip install {error.name}`."
@@ -55,11 +62,13 @@ def _cases_of(info: Any, function: Any, dtype: torch.dtype, count: int, turn: in
     # OpInfo does not say which in-place forms have a derivative.
     differentiable = function is info.op and info.supports_autograd and dtype in info.supported_backward_dtypes("cpu")
     lengths = {"num_input_tensors": [_LIST_LENGTH]} if info.name.startswith("_foreach_") else {}
-    # OpInfo seeds before each sample, and seeding absent accelerators too would take most of the suite's time.
-    with patch.object(torch, "manual_seed", torch.default_generator.manual_seed):
-        torch.manual_seed(seed_of(f"{info.name} {info.variant_test_name} {dtype}"))
-        samples = info.sample_inputs("cpu", dtype, requires_grad=differentiable and dtype != torch.int64, **lengths)
-        fitting = [sample for sample in samples if _fits(sample)]
+    seed = seed_of(f"{info.name} {info.variant_test_name} {dtype}")
+    torch.default_generator.manual_seed(seed)
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+    # Not through `info.sample_inputs`, whose search of the stack for a running test costs more than the samples.
+    samples = info.sample_inputs_func(info, "cpu", dtype, differentiable and dtype != torch.int64, **lengths)
+    fitting = [sample for sample in samples if _fits(sample)]
     for sample in _spread(fitting, count, turn):
         if made := _real_call(info.name, function, (sample.input, *sample.args), sample.kwargs):
             real, args, kwargs = made

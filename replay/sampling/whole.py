@@ -11,6 +11,7 @@ from torch.utils._pytree import tree_map_only
 
 from golden.fingerprint.format import Rate, Series
 from golden.fingerprint.summaries import LEAST_ROUNDING, Summaries
+from golden_replay.backward import differentiate
 from golden_replay.sampling.probe import Probe, seed_rules, tensors_in
 from golden_replay.sampling.sampler import eps, widened
 from golden_replay.sampling.units import BATCH
@@ -18,6 +19,8 @@ from golden_replay.sampling.units import BATCH
 OUTPUTS = 4
 GRADIENTS = 3
 LOOKED_AT = 1 << 19  # elements of one output: its two ends
+# A fixed cotangent with no pattern, from a generator that never changes its stream.
+_SIGNS = np.random.RandomState(0).randint(2, size=8191, dtype=np.int8) * 2 - 1
 
 
 class WholeCalls:
@@ -88,11 +91,11 @@ class WholeCalls:
         output = outputs[0] if outputs else None
         if not (self.inputs and output is not None and output.requires_grad and output.is_floating_point()):
             return {}
-        signs = _signs(output)
+        signs = torch.from_numpy(np.resize(_SIGNS, output.shape))
         cotangent = (
             signs.to(output.dtype) if output.device.type == "cpu" else self.probe.device.place(signs.to(output.dtype))
         )
-        gradients = torch.autograd.grad(output, self.inputs, cotangent, allow_unused=True)
+        gradients = differentiate([output], [cotangent], self.inputs)
         forward, gaps = self.probe.fetch(output).double() * signs, {}
         for number, (x, gradient) in enumerate(zip(self.inputs, gradients, strict=True)):
             if gradient is not None and gradient.layout == torch.strided:
@@ -104,12 +107,6 @@ class WholeCalls:
 
 def _autocasts(kind: str) -> bool:
     return torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)
-
-
-def _signs(like: Tensor) -> Tensor:
-    """A fixed cotangent with no pattern, from a generator that never changes its stream."""
-    signs = np.random.RandomState(0).randint(2, size=8191, dtype=np.int8) * 2 - 1
-    return torch.from_numpy(np.resize(signs, like.shape))
 
 
 def _alike(a: np.ndarray, b: np.ndarray, precision: float) -> bool:

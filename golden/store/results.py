@@ -1,0 +1,42 @@
+"""A replay's outcomes, read from its journals as they would be from the file that those seal into."""
+
+import copy
+from collections.abc import Sequence
+
+import numpy as np
+from msgspec.structs import replace
+
+from golden.model import Case, Header
+from golden.store.journal import Journals
+from golden.store.source import Catalogue
+from golden.store.writer import storable
+
+
+class Results(Catalogue):
+    """`positions` are those in the golden, which holds the tensors that the replay had no need to write again."""
+
+    def __init__(
+        self, journals: Journals, golden: Catalogue, positions: Sequence[int], header: Header, name: str
+    ) -> None:
+        self._journals, self._golden, self._numbers = journals, golden, positions
+        self.name, self.blobs, self.fallback = name, journals.blobs, golden
+        self.ids = [golden.ids[position] for position in positions]
+        # A device that ran none of these cases is left out of the file, and so of the report.
+        used = {
+            key: environment
+            for key, environment in header.environments.items()
+            if environment.device != header.device or any(case.outcome.environment == key for case in self)
+        }
+        self.header = replace(header, environments=used)
+
+    def reopened(self) -> "Results":
+        other = copy.copy(self)
+        other._journals = self._journals.reopened()
+        other.fallback = other._golden = self._golden.reopened()
+        return other
+
+    def case(self, position: int) -> Case:
+        return storable(self._journals.numbered(self._numbers[position]))[0]
+
+    def _fetch(self, place: int, length: int, start: int, into: np.ndarray) -> None:
+        self._journals._fetch(place, length, start, into)
