@@ -1,11 +1,14 @@
 """One of a program's calls, from its arguments to its outcome."""
 
+from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any, cast
 
 import torch
 from torch.utils._pytree import tree_leaves
 
 from golden.errors import Unsupported
+from golden.judge.kinds import is_recurrent
 from golden.model import Call, Outcome, Symbol, Value
 from golden.store.journal import Journal
 from golden_recorder import ops, regions
@@ -54,7 +57,7 @@ class Pending:
         encode = Encoder()
         values, named = tuple(map(encode, args)), {key: encode(value) for key, value in self._kwargs.items()}
         every_value, tensors = (*values, *named.values()), encode.tensors
-        kind = _device_kind(tensors, every_value)
+        kind = device_kind(tensors, every_value)
         if kind == "meta" or (name == "type" and len(every_value) == 1):
             return False
         for tensor in tensors:
@@ -62,6 +65,7 @@ class Pending:
         if not gate.admits_signature(call.op, every_value, tensors):
             return False
         self.tensors, self.device = tensors + regions.whole_storage(name, tensors), device_named(kind)
+        self.device.check_readable()
         records, modes = describe_arguments(self.tensors, self.journal, blank), current_modes(kind)
         where = {"source": call.source, "code": call.code, "module": call.module}
         self.call = Call(call.op, values, named, records, modes, random=encode.draws, **where)  # type: ignore[arg-type]
@@ -80,9 +84,10 @@ class Pending:
 
     def outcome(self, result: Any, micros: int) -> Outcome:
         call, tensors = self.call, self.tensors
-        drew = call.random or generator_states(self.device) != self._generators
+        drew = call.random or _has_own_dropout(call) or generator_states(self.device) != self._generators
         if isinstance(result, torch.Tensor) and not result.is_cpu:
             self.device = device_named(result.device.type)
+            self.device.check_readable()
         self.device.synchronize()
         fill_uninitialised(call, result, tensors)
         if self._is_masked:
@@ -95,7 +100,15 @@ class Pending:
         return _UNFINISHED if drew else self.device.review(call, tensors, Outcome(returned, records, micros=micros))
 
 
-def _device_kind(tensors: list[torch.Tensor], values: tuple[Value, ...]) -> str:
+def _has_own_dropout(call: Call) -> bool:
+    """cuDNN seeds a recurrent layer's dropout once, and later calls draw without moving torch's generator."""
+    if not is_recurrent(call.name):
+        return False
+    settings = pairwise((*call.args, call.kwargs.get("dropout"), call.kwargs.get("train")))
+    return any(type(dropout) is float and dropout > 0 and train is True for dropout, train in settings)
+
+
+def device_kind(tensors: Sequence[torch.Tensor], values: Sequence[Value]) -> str:
     """The kind of the device that a call runs on: any that it names other than the CPU."""
     for tensor in tensors:
         if not tensor.is_cpu:

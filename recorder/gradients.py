@@ -17,6 +17,7 @@ import torch
 from golden.errors import Unsupported
 from golden.model import Backward, Tensor
 from golden.store.journal import Journal
+from golden_recorder.devices import device_named
 from golden_recorder.modes import current_modes
 from golden_recorder.outcomes import describe_gradient
 from golden_recorder.tensors import check_storable, describe_arguments, is_unchanged
@@ -158,6 +159,7 @@ class Watch:
     def _cotangent(self, cotangent: torch.Tensor, window: Any) -> Tensor:
         cotangent = cotangent if cotangent.layout is torch.strided else cotangent.to_dense()
         check_storable(cotangent)
+        device_named(cotangent.device.type).check_readable()
         if window is not None:
             base_strides, *geometry = window
             cotangent = (

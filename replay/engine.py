@@ -8,7 +8,9 @@ from golden.errors import Unsupported
 from golden.judge.values import Side
 from golden.model import MISSING_KERNEL, Call, Case, Outcome
 from golden.recipes import seed_of
+from golden_recorder.calls import device_kind
 from golden_recorder.ops import REGISTERED
+from golden_recorder.outcomes import DEVICE_ERROR
 from golden_replay.execute import Runner
 from golden_replay.names import runnable
 from golden_replay.random_calls import RandomCalls
@@ -48,10 +50,16 @@ class Engine:
         case = self._moved(planned)
         if case.outcome.skipped:
             return case
+        named = device_kind((), (*case.call.args, *case.call.kwargs.values()))
+        if named not in ("cpu", "meta", self._runner.device.kind):
+            return replace(case, outcome=Outcome(error=f"it names the device {named}; record it with --device {named}"))
         run = self._runner.run(case.call, seed=seed_of(case.id))
         call, outcome, vectors = run.call, run.outcome, run.vectors
         if outcome.error and outcome.error.startswith(MISSING_KERNEL):
             outcome = Outcome(skipped=outcome.error)
+        elif outcome.error and outcome.error.startswith(DEVICE_ERROR) and call.raises:
+            # As CUDA refuses bad values. It is no exception to compare with, and no mistake in the suite.
+            outcome = Outcome(skipped=f"{outcome.error}, in place of an exception")
         elif outcome.error or outcome.skipped:
             pass
         elif outcome.raised and call.raises is False:

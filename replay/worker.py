@@ -88,7 +88,8 @@ def _serve(connection: Connection, job: Job, path: Path) -> None:
             case = _attempt(run, runner, planned)
             environment = environments["cpu" if planned.outcome.environment in stays_on_cpu else device.kind]
             journal.add(position, replace(case, outcome=replace(case.outcome, environment=environment)))
-            if case.outcome.error and case.outcome.error.startswith(_SPOILING):
+            problem = case.outcome.error or (None if planned.outcome.skipped else case.outcome.skipped)
+            if problem and problem.startswith(_SPOILING):
                 return journal.end()
 
 

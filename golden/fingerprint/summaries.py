@@ -23,6 +23,7 @@ QUANTILES = {
 # Sums and products that are correct differ by more than a step of float32: TF32 and HF32 keep 10 bits.
 LEAST_ROUNDING = 2.0**-10
 SHARE_MARGIN = 0.01
+ELEMENT_STEPS = 4  # one element keeps all the rounding of the steps that made it, where a mean loses most
 
 
 class Summaries:
@@ -43,8 +44,8 @@ class Summaries:
         typical = unit * float(np.median(np.sqrt(power)))
         of = f" in {label}" if label else ""
 
-        def value(name: str, numbers: np.ndarray) -> None:
-            self.count(f"{name} of each call{of}", unit * numbers, rounding, rounding * typical)
+        def value(name: str, numbers: np.ndarray, steps: int = 1) -> None:
+            self.count(f"{name} of each call{of}", unit * numbers, rounding, steps * rounding * typical)
 
         def likeness(name: str, a: np.ndarray, b: np.ndarray, scale: np.ndarray) -> None:
             product = np.einsum("ij,ij->i", a, b) / a.shape[1] / np.maximum(scale, 1e-300)
@@ -69,13 +70,15 @@ class Summaries:
             return
         ordered = np.sort(x, axis=1)
         for name, quantile in QUANTILES.items():
-            value(name, ordered[:, round(quantile * (size - 1))])
-        value("first value", x[:, 0])
-        value("last value", x[:, -1])
+            value(name, ordered[:, round(quantile * (size - 1))], ELEMENT_STEPS)
+        value("first value", x[:, 0], ELEMENT_STEPS)
+        value("last value", x[:, -1], ELEMENT_STEPS)
         value("trend", x[:, size // 2 :].mean(axis=1) - x[:, : size // 2].mean(axis=1))
         likeness("neighbours", x[:, 1:], x[:, :-1], power)
         repeated = duplicates(draws[:, scattered(size, min(size, GROUP))]).mean(axis=1)
-        self.count(f"share of duplicates in each call{of}", repeated, 0.0, SHARE_MARGIN)
+        # Which of the elements that no draw touches are equal is a matter of rounding.
+        by_rounding = eps**0.5 + 2 / size if eps else 0
+        self.count(f"share of duplicates in each call{of}", repeated, 0.0, max(SHARE_MARGIN, by_rounding))
 
     def count(self, name: str, numbers: np.ndarray, relative: float, absolute: float) -> None:
         """Count one number for each call, which rounding may move by the given margins."""

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -23,6 +24,7 @@ class Freedom:
     gradient: Callable[[Answer, np.ndarray], np.ndarray] | None = None  # what follows from the cotangent of output 0
     signed: dict[int, int] = field(default_factory=dict)  # output to the axis that numbers its vectors
     unless: Callable[[Call], bool] | None = None  # whether these arguments make the answer unique
+    hidden: Callable[[Answer, str], None] | None = None  # checks a gradient, where only that shows the choice
 
 
 def _is_stable(call: Call) -> bool:
@@ -58,6 +60,7 @@ FREEDOMS = {
     "kthvalue": _selection(ties.Picks(2)),
     "sort": _selection(ties.Picks(1), unless=_is_stable),
     "argsort": _selection(ties.Picks(1, indices=0), unless=_is_stable),
+    "msort": Freedom((), what=_TIES, hidden=ties.check_sorted_gradient),
     "topk": _selection(ties.Picks(2), 0),  # unsorted, its values may come in any order
     **{
         f"{kind}max_pool{rank}d{end}": _POOLING
@@ -98,6 +101,8 @@ def allow_other_answers(findings: dict[str, Finding], recorded: Run, replayed: R
     freedom = freedom_of(recorded.call)
     if freedom is None:
         return findings
+    if freedom.hidden:
+        return _allow_hidden_choices(findings, freedom, recorded, replayed)
     free = [f"out.{index}" for index in freedom.outputs]
     changed = [label for label in free if findings.get(label, IDENTICAL).verdict is Verdict.DIFFERENT]
     if not changed:
@@ -124,6 +129,19 @@ def allow_other_answers(findings: dict[str, Finding], recorded: Run, replayed: R
     for label, finding in findings.items():
         if label.startswith("grad.") and (freedom.gradient or finding.verdict is Verdict.DIFFERENT):
             allowed[label] = _judge_gradient(label, finding, freedom, answer)
+    return findings | allowed
+
+
+def _allow_hidden_choices(
+    findings: dict[str, Finding], freedom: Freedom, recorded: Run, replayed: Run
+) -> dict[str, Finding]:
+    assert freedom.hidden
+    allowed = {}
+    for label, finding in findings.items() if _is_checkable(findings, recorded, replayed) else ():
+        if label.startswith("grad.") and finding.verdict is Verdict.DIFFERENT:
+            with suppress(Broken, ValueError):
+                freedom.hidden(Answer(recorded, replayed), label)
+                allowed[label] = Finding(Verdict.EQUIVALENT, freedom.what, severity=1, symptom="answer", label=label)
     return findings | allowed
 
 

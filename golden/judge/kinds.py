@@ -64,6 +64,7 @@ _OVER_A_CHANNEL = re.compile(r".*(batch|group|instance)_norm.*")
 _SAVES_ROUNDED = re.compile(
     r".*softm(ax|in).*|.*(batch|group|instance|layer|rms)_norm.*|.*attention.*|log(cum)?sumexp|(lstm|gru|rnn_).*"
     r"|ctc_loss|.*cross_entropy(_loss)?|cosine_similarity|corrcoef|cov|[cs]?elu|expm1|sigmoid|expit|tanh(shrink)?"
+    r"|(special_)?(i0e|i1e?|erfcx)"
 )
 
 

@@ -69,6 +69,14 @@ class Picks:
         return rows.reshape(answer.input.shape) if dim is None or not answer.input.ndim else np.moveaxis(rows, -1, dim)
 
 
+def check_sorted_gradient(answer: Answer, label: str) -> None:
+    """For a sort along the first dimension that returns no indices: equal inputs may swap their gradients."""
+    inputs = np.atleast_1d(answer.input)
+    sides = (np.atleast_1d(run.side(label).array()) for run in (answer.recorded, answer.replayed))
+    old, new = (np.take_along_axis(side, np.lexsort((side, inputs), axis=0), 0) for side in sides)
+    require(_equal(old, new), "its values differ, and not only their places among equal inputs")
+
+
 def _rank(answer: Answer) -> int:
     return int(answer.call.name.partition("pool")[2][0])
 

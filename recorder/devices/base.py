@@ -58,6 +58,11 @@ class Device:
     def synchronize(self) -> None:
         self._ask("synchronize")
 
+    def check_readable(self) -> None:
+        """While a graph is captured nothing runs, and a copy or a wait would spoil the program's graph."""
+        if self._ask("is_current_stream_capturing"):
+            raise Unsupported(f"it is being captured into a {self.kind} graph, and has no values yet")
+
     def seed(self, seed: int) -> None:
         """Seed this device's default generator and the CPU's."""
         torch.default_generator.manual_seed(seed)

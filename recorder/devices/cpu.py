@@ -68,6 +68,9 @@ class Cpu(Device):
     def synchronize(self) -> None:
         pass
 
+    def check_readable(self) -> None:
+        pass
+
     def generator_state(self) -> torch.Tensor:
         return torch.default_generator.get_state()
 

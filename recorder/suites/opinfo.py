@@ -16,6 +16,7 @@ from golden.errors import GoldenError, Unsupported
 from golden.recipes import seed_of
 from golden.suite import Planned, call
 from golden_recorder import ops
+from golden_recorder.calls import device_kind
 from golden_recorder.values import Encoder
 
 FLOATS = (torch.float32, torch.float16, torch.bfloat16)
@@ -80,10 +81,13 @@ def _tensors(sample: Any) -> list[torch.Tensor]:
 
 
 def _fits(sample: Any) -> bool:
-    tensors = _tensors(sample)
+    encode = Encoder()
     try:
-        Encoder()((sample.input, sample.args, sample.kwargs))
+        values = [encode(value) for value in (sample.input, *sample.args, *sample.kwargs.values())]
     except Unsupported:  # such as a module among the arguments
+        return False
+    tensors = encode.tensors
+    if device_kind(tensors, values) not in ("cpu", "meta"):  # OpInfo adds such samples where it finds a GPU
         return False
     dense = all(tensor.layout is torch.strided for tensor in tensors)
     return dense and sum(tensor.numel() for tensor in tensors) <= _MOST_ELEMENTS

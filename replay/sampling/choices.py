@@ -32,7 +32,8 @@ def multinomial(out: Tensor, /, input: Tensor, num_samples: int, replacement: bo
         Rule("picks of zero weight", lambda x: (weight(x) == 0) & enough, roomy(input)),
     ]
     if replacement:
-        return Sampler(rules, derived={"weights of the picks": weight}, discrete=True)
+        # A GPU sums the weights in no fixed order, so a draw near the edge between two picks may give either.
+        return Sampler(rules, derived={"weights of the picks": weight}, discrete=True, slack=1 / 8)
     rules.append(Rule("repeats without replacement", _repeats))
     derived = {
         "weights of the first picks": lambda x: weight(x[..., :1]),

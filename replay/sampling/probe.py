@@ -43,11 +43,17 @@ def tensors_in(value: Any) -> list[Tensor]:
 
 
 def seed_rules(
-    probe: Probe, seed: int, draw: Callable[[], Any], apart: Callable[[Any, Any], int], independent: bool
+    probe: Probe,
+    seed: int,
+    draw: Callable[[], Any],
+    apart: Callable[[Any, Any], int],
+    independent: bool,
+    slack: float = 0,
 ) -> dict[str, Rate]:
     """`apart` counts the units in which two draws differ.
 
-    Equal draws prove something only where units are independent: another op may toss a single coin.
+    Equal draws prove something only where units are independent: another op may toss a single coin. Equal seeds may
+    give `slack` times as many other units as other seeds do.
     """
 
     def seeded(default: int, explicit: int) -> Any:
@@ -55,13 +61,14 @@ def seed_rules(
         return draw()
 
     first = seeded(seed, seed)
-    broken = {}
+    broken, allowed = {}, 0.0
     if independent:
         following, reseeded = apart(first, draw()), apart(first, seeded(seed + 1, seed + 1))
         broken["second calls that repeat the first"] = not following and reseeded >= MANY
         broken["other seeds that give the same draws"] = not reseeded and following >= MANY
-    unseeded = apart(first, seeded(seed, seed)) > 0
+        allowed = slack * reseeded
+    unseeded = apart(first, seeded(seed, seed)) > allowed
     broken["equal seeds that give other draws"] = unseeded
     if probe.generators:
-        broken["calls that ignore their generator"] = not unseeded and apart(first, seeded(seed + 1, seed)) > 0
+        broken["calls that ignore their generator"] = not unseeded and apart(first, seeded(seed + 1, seed)) > allowed
     return {name: Rate(int(hit), 1, exact=True) for name, hit in broken.items()}

@@ -86,7 +86,7 @@ class Units:
         def apart(a: Tensor, b: Tensor) -> int:
             return int(torch.count_nonzero((a != b) & ((a == a) | (b == b))))
 
-        rules = seed_rules(self.probe, seed, self.draw_once, apart, independent=True)
+        rules = seed_rules(self.probe, seed, self.draw_once, apart, independent=True, slack=self.sampler.slack)
         add_counts(self.rules, rules.items())
 
     def _batches(self, calls: int) -> Iterable[int]:

@@ -87,7 +87,7 @@ def test_the_text_form_changes_only_where_results_do(project, golden_cli):
         ("record -o good.h5 --force idle.py", "Nothing was recorded"),
         ("record -o good.h5 --force absent.py", "no script"),
         ("record -o good.h5 --force --suite kore", "no suite"),
-        ("record -o good.h5 --force --suite suite.py -k nothing", "matches none"),
+        ("record -o good.h5 --force --suite suite.py -k nothing", "matches no case"),
         ("record -o good.h5 --force --suite typo.py", "typo.py failed at line 2"),
         ("record -o good.h5 --force", "Say what to record"),
         ("show good.h5 exp", "no case 'exp'"),
