@@ -20,6 +20,7 @@ from golden_replay.signs import signed_outputs
 
 TWIN = "/no-dropout"  # ends the id of a case's twin
 _RERUNS = 2
+_ACCELERATOR_RERUNS = 4  # in a suite: a kernel whose threads race often gives the same bits twice
 
 
 def same_bits(one: Outcome, other: Outcome) -> bool:
@@ -46,7 +47,7 @@ class Engine:
             return Case(case.id, case.call, Outcome(skipped=str(error)))
 
     def record(self, planned: Case) -> Case:
-        """A suite's case runs twice, and gets its reference or its fingerprint."""
+        """A suite's case runs more than once, and gets its reference or its fingerprint."""
         case = self._moved(planned)
         if case.outcome.skipped:
             return case
@@ -72,7 +73,8 @@ class Engine:
             outcome = self._random.run(Case(case.id, call), None)
         else:
             del run
-            outcome = self._referenced(call, self._repeated(call, outcome, 1, vectors), vectors)
+            times = 1 if self._runner.device.kind == "cpu" else _ACCELERATOR_RERUNS
+            outcome = self._referenced(call, self._repeated(call, outcome, times, vectors), vectors)
         return Case(case.id, call, outcome)
 
     def replay(self, golden: Case) -> Case:

@@ -98,12 +98,15 @@ class Histogram:
         low_nan, high_nan = np.isnan(lowest), np.isnan(highest)
         return np.where(low_nan & ~high_nan, -np.inf, lowest), np.where(high_nan & ~low_nan, np.inf, highest)
 
-    def below(self, values: np.ndarray, inclusive: bool = False) -> np.ndarray:
-        """How many lie below each of the given values, if each bin is filled evenly."""
+    def below(self, values: np.ndarray, inclusive: bool = False, whole: bool = False) -> np.ndarray:
+        """How many lie below each of the given values, if each bin is filled evenly.
+
+        With `whole`, a value's own bin counts in full where `inclusive`, and otherwise not at all.
+        """
         keys = keys_of(values, self.kind).astype(np.int64)
         bins = keys >> self.shift
         places = np.searchsorted(self.bins, bins)
         within = np.minimum(places, len(self.bins) - 1)
-        part = ((keys - (bins << self.shift)) + float(inclusive)) / 2.0**self.shift
+        part = float(inclusive) if whole else ((keys - (bins << self.shift)) + float(inclusive)) / 2.0**self.shift
         before = np.concatenate([[0], np.cumsum(self.counts)])[places]
         return before + (self.bins[within] == bins) * part * self.counts[within]

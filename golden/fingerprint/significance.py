@@ -13,7 +13,7 @@ import numpy as np
 
 from golden.fingerprint.format import MAX_BINS, Fingerprint, Rate, Series, View
 from golden.fingerprint.histogram import Histogram
-from golden.fingerprint.summaries import SCALE
+from golden.fingerprint.summaries import PILING, SCALE
 from golden.fingerprint.views import VALUES
 
 CUTS = np.array(
@@ -65,8 +65,9 @@ class Change:
 class Pair:
     """One view from both sides, in common bins."""
 
-    def __init__(self, recorded: View, replayed: View, rounded: bool) -> None:
-        self._views = recorded, replayed
+    def __init__(self, recorded: View, replayed: View, rounded: bool, piles: bool = False) -> None:
+        """With `piles`, many draws may be one value, which rounding can carry into the next bin together."""
+        self._views, self._piles = (recorded, replayed), piles
         self.totals = [sum(view.counts) for view in self._views]
         self.overlap = max(recorded.overlap, replayed.overlap)
         self.step = recorded.relative
@@ -111,7 +112,8 @@ class Pair:
             return inside
         lowest, highest = self.pooled.ends()
         first, last = self.intervals
-        below, upto = side.below(lowest - self._margin(lowest)), side.below(highest + self._margin(highest), True)
+        below = side.below(lowest - self._margin(lowest), whole=self._piles)
+        upto = side.below(highest + self._margin(highest), inclusive=True, whole=self._piles)
         return np.maximum(inside, upto[last] - below[first])
 
     def _margin(self, values: np.ndarray) -> np.ndarray:
@@ -160,7 +162,7 @@ class Comparison:
             new = counterparts.get((old.size, old.resized), Series(0, 0))
             self.rates += [(name, old, rate, new.rates[name]) for name, rate in old.rates.items() if name in new.rates]
             self.views += [
-                (name, old, Pair(view, new.views[name], rounded))
+                (name, old, Pair(view, new.views[name], rounded, name.startswith(PILING)))
                 for name, view in old.views.items()
                 if name in new.views and view.kind == new.views[name].kind
             ]

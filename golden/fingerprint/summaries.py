@@ -20,6 +20,8 @@ QUANTILES = {
     "99th percentile": 0.99,
     "largest value": 1.0,
 }
+# Where the draw leaves some elements alone, these views can have the same value in many calls.
+PILING = (*(f"{name} of each call" for name in (*QUANTILES, "first value", "last value")), "share of duplicates")
 # Sums and products that are correct differ by more than a step of float32: TF32 and HF32 keep 10 bits.
 LEAST_ROUNDING = 2.0**-10
 SHARE_MARGIN = 0.01

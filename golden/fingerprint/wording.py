@@ -56,18 +56,24 @@ def count(rate: Rate) -> str:
 
 
 def _what(change: Change) -> str:
+    """An end such as 1.9999999 is written as 2, which the interval then must not seem to hold."""
     if change.interval is None:
         return change.name
     low, high = change.interval
     first, last = (f"{end:.6g}" if isinstance(end, float) else str(end) for end in (low, high))
+    is_open_below, is_open_above = type(low)(first) < low, type(high)(last) > high
     if math.isnan(low):
         span = "other than NaN" if change.outside else "NaN"
     elif low == high:
         span = f"equal to {first}"
     elif low == -math.inf:
-        span = f"above {last}" if change.outside else f"up to {last}"
+        inside, outside = ("below {}", "from {} up") if is_open_above else ("up to {}", "above {}")
+        span = (outside if change.outside else inside).format(last)
     elif not math.isfinite(high):
-        span = f"below {first}" if change.outside else f"from {first} up"
+        inside, outside = ("above {}", "up to {}") if is_open_below else ("from {} up", "below {}")
+        span = (outside if change.outside else inside).format(first)
+    elif is_open_below and is_open_above:
+        span = f"{'not ' * change.outside}strictly between {first} and {last}"
     else:
         span = f"{'outside' if change.outside else 'from'} {first} to {last}"
     return f"{change.name}{'' if change.name == VALUES else ','} {span}"

@@ -68,6 +68,21 @@ _SAVES_ROUNDED = re.compile(
 )
 
 
+# Solvers that iterate until their error is a few roundings, as cuSOLVER's do.
+_ITERATIVE = {"svd", "svdvals", "pinv", "pinverse"}
+
+# Accelerators add their terms in whatever order the threads arrive, unless deterministic algorithms are on.
+_UNORDERED = re.compile(
+    r"index_(add|reduce)|.*index_put.*|put|scatter(_add|_reduce)?|bincount|histc|cumsum|cumulative_trapezoid"
+    r"|conv_transpose.*|nll_loss.*|cross_entropy.*"
+)
+_UNORDERED_GRADIENT = re.compile(
+    r"conv(\dd|olution)|.*attention.*|.*_pool\dd.*|interpolate|upsample.*|(.*_)?pad(\dd)?|grid_sample.*|ctc_loss"
+    r"|gather|index_select|take(_along_dim)?|getitem|repeat_interleave|embedding(_bag)?|cum(max|min)|(nan)?quantile"
+    r"|stft|as_strided.*|lstm|gru|rnn_.*"
+)
+
+
 @cache
 def plain(name: str) -> str:
     return name.removeprefix("_foreach_").strip("_").removeprefix("linalg_")
@@ -94,6 +109,17 @@ def is_reduction(name: str) -> bool:
 def is_recurrent(name: str) -> bool:
     """Whether it rounds a state at every step and layer."""
     return name in ("lstm", "gru", "rnn_tanh", "rnn_relu")
+
+
+def is_iterative(name: str) -> bool:
+    return plain(name) in _ITERATIVE
+
+
+def sums_in_any_order(name: str, label: str) -> bool:
+    """On an accelerator. Such a kernel can repeat its bits a few times by luck, so no rerun shows that it is stable."""
+    return bool(
+        _UNORDERED.fullmatch(plain(name)) or (label.startswith("grad.") and _UNORDERED_GRADIENT.fullmatch(plain(name)))
+    )
 
 
 def saves_rounded_results(name: str) -> bool:

@@ -9,8 +9,9 @@ from msgspec.structs import replace
 
 from golden.dtypes import DTYPES
 from golden.judge.finding import IDENTICAL, Finding
+from golden.judge.kinds import argument
 from golden.judge.tensors import Run, judge_form, judge_tensor, same_values
-from golden.model import MISSING_KERNEL, Call, Raised, Ref, Verdict
+from golden.model import MISSING_KERNEL, Call, Raised, Ref, Value, Verdict
 from golden.signature import label_text, tensor_text, value_text
 
 _RANKS = {verdict: rank for rank, verdict in enumerate(Verdict)}
@@ -152,10 +153,19 @@ def _may_write(call: Call, label: str) -> bool:
     name, index = call.name, int(label[4:])
     if name.startswith(("_foreach_", "_fused_")):
         return name.endswith("_")
+    if name.endswith(("batch_norm", "instance_norm")):
+        return Ref(index) in _updated_statistics(call)
     in_place = (
         (name[-1] == "_" and name[-2] != "_") or name in _IN_PLACE_OPERATORS or call.kwargs.get("inplace") is True
     )
     return (in_place and index == 0) or call.kwargs.get("out") == Ref(index)
+
+
+def _updated_statistics(call: Call) -> list[Value]:
+    if argument(call, 5, "training", "use_input_stats", default=call.name == "instance_norm") is not True:
+        return []
+    first = 1 if call.op.startswith("torch.nn.") else 3
+    return [argument(call, first, "running_mean"), argument(call, first + 1, "running_var")]
 
 
 def _judge_random(recorded: Run, replayed: Run, alpha: float) -> Finding:

@@ -4,7 +4,8 @@ from enum import Enum
 
 from golden.errors import GoldenError
 from golden.judge.finding import Finding
-from golden.judge.tensors import Run
+from golden.judge.kinds import sums_in_any_order
+from golden.judge.tensors import Run, same_values
 from golden.model import Verdict
 
 
@@ -31,7 +32,8 @@ class Policy(str, Enum):
             recorded.outcome.stable if recorded.outcome.stable is not None else replayed.outcome.stable is not False
         )
         same_hardware = recorded.environment.hardware == replayed.environment.hardware
-        return same_hardware and stable and not recorded.call.random and finding.symptom != "wording"
+        bits_should_hold = same_hardware and stable and not recorded.call.random and finding.symptom != "wording"
+        return bits_should_hold and not _only_unordered_sums_changed(recorded, replayed)
 
     def explain(self, same_hardware: bool) -> str:
         if self is Policy.EXACT:
@@ -41,3 +43,18 @@ class Policy(str, Enum):
         if same_hardware:
             return "same hardware, so deterministic values must keep their bits (--tolerant allows rounding)"
         return "other hardware, so equivalent cases pass (--exact fails them)"
+
+
+def _only_unordered_sums_changed(recorded: Run, replayed: Run) -> bool:
+    call, before = recorded.call, recorded.outcome.tensors
+    flags = call.modes.flags
+    ordered = flags.get("deterministic") == 2 or (flags.get("cuda.cudnn.deterministic") and "conv" in call.name)
+    if recorded.environment.device == "cpu" or ordered:
+        return False
+    changed = [
+        label
+        for outcome in (replayed.outcome, *replayed.outcome.reruns)
+        for label in before | outcome.tensors
+        if not (label in before and label in outcome.tensors and same_values(before[label], outcome.tensors[label]))
+    ]
+    return bool(changed) and all(sums_in_any_order(call.name, label) for label in changed)

@@ -53,6 +53,9 @@ def tolerance_of(recorded: Run, replayed: Run, label: str, drifted: bool) -> Tol
     eps, gradient = dtype_eps(call, recorded.outcome, label, tensor.dtype), label.startswith("grad.")
     modes = [shortened(run.call, run.environment, label) for run in (recorded, replayed)]
     mode = max(filter(None, modes), key=SHORTENED.__getitem__, default=None) if eps == DTYPES["float32"].eps else None
+    # CUDA's fused attention builds each float32 product from three in TF32.
+    on_cuda = "cuda" in (recorded.environment.device, replayed.environment.device)
+    split_products = on_cuda and "attention" in call.name and tensor.dtype == "float32"
     return Tolerance(
         DTYPES[tensor.dtype],
         SHORTENED[mode] if mode else eps,
@@ -61,6 +64,7 @@ def tolerance_of(recorded: Run, replayed: Run, label: str, drifted: bool) -> Tol
         rounds_once=kinds.rounds_once(call) and not gradient,
         gradient=gradient,
         recurrent=kinds.is_recurrent(call.name),
+        approximate=split_products or kinds.is_iterative(call.name),
         shares_errors=gradient and kinds.saves_rounded_results(call.name),
         terms=kinds.terms(call, label, tensor.size),
         shortened=mode,

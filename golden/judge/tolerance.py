@@ -53,6 +53,7 @@ class Tolerance:
     rounds_once: bool = False
     gradient: bool = False
     recurrent: bool = False
+    approximate: bool = False  # whether a kernel for a wide type gives up its last two bits
     shares_errors: bool = False  # whether many elements inherit one rounding, so that their errors do not average out
     terms: int = 1
     shortened: str | None = None  # TF32 or its like, where that set `eps`
@@ -70,7 +71,8 @@ class Tolerance:
     @property
     def steps(self) -> int:
         """K: narrow types are computed in float32 and rounded once. A gradient rounds twice, and so does a state."""
-        return ((2 if self.recurrent else 1) if self.narrow else _WIDE_STEPS) * (2 if self.gradient else 1)
+        steps = (2 if self.recurrent else 1) if self.narrow else _WIDE_STEPS * (4 if self.approximate else 1)
+        return steps * (2 if self.gradient else 1)
 
     @property
     def _tiny(self) -> float:

@@ -310,3 +310,31 @@ def test_a_twin_is_the_same_call_with_its_inner_dropout_off(op, args, kwargs, ca
     expected = calm and (Call(op, args, calm) if isinstance(calm, dict) else Call(op, calm))
 
     assert twin(Call(op, args, kwargs, random=True, stand_in=Call(op))) == expected
+
+
+@pytest.mark.parametrize(("moved", "verdict"), [(1, Verdict.EQUIVALENT), (500, Verdict.DIFFERENT)])
+def test_a_few_picks_may_move_under_one_seed_and_many_may_not(bench, moved, verdict):
+    unseeded = torch.Generator()
+
+    def kernel(op, weights, count, replacement):
+        picks = op(weights, count, replacement)
+        picks[..., :moved] = op(weights, moved, replacement, generator=unseeded)
+        return picks
+
+    (case,) = bench.plan(call(torch.multinomial, uniform(50, low=0.5), 1000, True))
+
+    assert bench.judge(case, kernel).verdict is verdict
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_the_undrawn_elements_of_a_whole_call_may_round_another_way(bench, dtype):
+    step = torch.finfo(dtype).eps
+
+    def kernel(shift):
+        fixed = torch.tensor([0.01 + shift, 0.5, 0.5 + shift, -1, 1, 0.7, -0.7, 1.5], dtype=dtype)
+        return lambda op, x, scale: torch.cat([fixed, torch.randn(8, dtype=dtype)])
+
+    (case,) = bench.plan(call(torch.ops.random_tests.dropout, uniform(16, dtype), 1.0))
+
+    assert bench.judge(case, kernel(2 * step), kernel(0), draws=1 << 20).verdict is Verdict.EQUIVALENT
+    assert bench.judge(case, kernel(32 * step), kernel(0), draws=1 << 20).verdict is Verdict.DIFFERENT

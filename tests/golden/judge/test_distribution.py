@@ -48,7 +48,7 @@ def test_a_difference_names_the_interval_the_rates_and_the_closer_side(closer):
 
     finding = judged(sound, clipped) if closer == "recorded" else judged(clipped, sound)
 
-    assert finding.reason.startswith("values above 7.25: ")
+    assert finding.reason.startswith("values from 7.25 up: ")
     assert ("now 0 in 262,144" if closer == "recorded" else ": 0 in 262,144, now") in finding.reason
     assert any(line.startswith("KS distance between the two: 0.00") for line in finding.details)
     assert finding.details[-1].startswith(f"The {closer} side is closer to scipy.stats.expon(0, 1), which gives 0.071")
@@ -104,3 +104,12 @@ print(judge_fingerprints(fingerprint, fingerprint, 1e-6).verdict.value, {"scipy"
     run = subprocess.run([sys.executable, "-c", program], input=BLOBS[outcome(1).fingerprint], capture_output=True)
 
     assert run.stdout.split() == [b"equivalent", b"set()"]
+
+
+def test_a_pile_at_a_round_number_is_not_said_to_lie_above_it():
+    def bounded(top):
+        return lambda x: np.where(x < 2, x, top(x)).astype(np.float32)
+
+    finding = judged(outcome(1, bounded(lambda x: 2)), outcome(2, bounded(lambda x: x % 2)))
+
+    assert "above 2" not in finding.reason and finding.reason.startswith("values from 2 ")

@@ -5,6 +5,8 @@ import json
 import pytest
 import torch
 
+import golden
+
 pytestmark = pytest.mark.skipif(torch.__version__ < "2.10", reason="the emulated NPU needs torch 2.10")
 
 OP_TEST = """
@@ -66,3 +68,37 @@ def test_an_op_test_becomes_a_golden_for_the_npu_and_the_cpu(golden_cli, tmp_pat
         ("erfinv", "skipped"),
         ("erfinv", "skipped"),
     ]
+
+
+CAPTURING = """
+import torch, torch_npu
+
+x = torch.ones(3).npu()
+torch.npu.is_current_stream_capturing = lambda: True
+wait, torch.npu.synchronize = torch.npu.synchronize, lambda: print("the capture is spoilt")
+x.exp(), torch.ones(3, device="npu"), torch.ones(3).npu()
+torch.npu.is_current_stream_capturing, torch.npu.synchronize = lambda: False, wait
+x.cos()
+"""
+
+REFUSING = """
+import torch
+from golden.suite import call, uniform
+
+cases = lambda: [call(torch.cos, uniform(3)).raises(), call(torch.sin, uniform(3))]
+"""
+
+
+def test_nothing_waits_for_a_device_that_is_capturing_a_graph(golden_cli, write):
+    assert not golden_cli("record", "-o", "g.h5", "--emulate-npu", write("graph.py", CAPTURING), status=0).stdout
+
+    with golden.open("g.h5") as recording:
+        skipped = [case.call.name for case in recording if "captured into" in (case.outcome.skipped or "")]
+        assert skipped == ["exp", "ones", "npu"] and recording.case(len(recording) - 1).outcome.tensors
+
+
+def test_a_fault_in_place_of_an_exception_is_skipped_and_spoils_no_other_case(write):
+    suite, faults = write("refusing.py", REFUSING), write("faults.py", FAULTS)
+    path = golden.record_suite("r.h5", suite, imports=[faults], emulated_chip="Ascend910B3")
+
+    assert [result.verdict for result in golden.replay(path, device="cpu").results] == ["skipped", "identical"]

@@ -3,7 +3,7 @@ import sys
 
 import golden
 
-# Planning all of OpInfo takes ten seconds, so this suite is the real one on a few of its entries.
+# Recording all of OpInfo takes long, so this suite is the real one on a few of its entries.
 FEW = """
 from golden_recorder.suites import opinfo
 

@@ -212,3 +212,13 @@ def test_arguments_that_no_real_call_has_leave_a_case_different(bench):
     forged = [dataclasses.replace(run, call=replace(run.call, kwargs={"dim": 9})) for run in runs]
 
     assert judge(*forged, 0, False).verdict is Verdict.DIFFERENT
+
+
+def test_a_sort_without_indices_may_swap_the_gradients_of_equal_inputs_only(bench):
+    def of_the_neighbour(x):
+        return x.msort().detach() + (x - x.detach()).roll(1, 0)
+
+    case = call(torch.msort, values(list(zip(*TIED, strict=True)), grad=True))
+
+    assert bench.judge(case, lambda x: x.flip(0).msort()).symptom == "answer"
+    assert bench.judge(case, of_the_neighbour).verdict is Verdict.DIFFERENT

@@ -255,3 +255,31 @@ def test_a_recurrent_layer_may_round_its_state_another_way(bench):
 
     assert bench.judge(case, by_hand).verdict is EQUIVALENT
     assert bench.judge(case, lambda *args: by_hand(*args, gain=1.1)).verdict is DIFFERENT
+
+
+@pytest.mark.parametrize(
+    ("training", "victim", "verdict"), [(True, 0, EQUIVALENT), (False, 0, DIFFERENT), (True, 2, DIFFERENT)]
+)
+def test_only_running_statistics_in_training_may_be_rounded_by_an_update_of_zero(bench, training, victim, verdict):
+    def kernel(x, *tensors, **options):
+        result = F.batch_norm(x, *tensors, **options)
+        tensors[victim].copy_(one_step_down(tensors[victim]))
+        return result
+
+    case = call(F.batch_norm, bell((4, 3)), bell(3), uniform(3, low=0.5), bell(3), training=training, momentum=0.0)
+
+    assert bench.judge(case, kernel).verdict is verdict
+
+
+def test_float32_attention_on_cuda_may_lose_two_more_bits(bench):
+    op, cuda = F.scaled_dot_product_attention, Environment("cuda", "there")
+    case = call(op, bell((1, 2, 5, 8)), bell((1, 2, 5, 8)), uniform((1, 2, 5, 8), low=0.9))
+
+    def verdict(steps, **options):
+        return bench.judge(case, then(op, lambda y: y * (1 + steps * 2.0**-23)), **options).verdict
+
+    assert (verdict(40), verdict(40, environment=cuda), verdict(400, environment=cuda)) == (
+        DIFFERENT,
+        EQUIVALENT,
+        DIFFERENT,
+    )

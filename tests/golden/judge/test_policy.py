@@ -1,0 +1,31 @@
+import pytest
+
+from golden.judge.finding import Finding
+from golden.judge.policy import Policy
+from golden.judge.tensors import Run
+from golden.model import Call, Environment, Modes, Outcome, Tensor, Verdict
+
+
+@pytest.mark.parametrize(
+    ("op", "changed", "device", "flags", "fails"),
+    [
+        ("torch.nn.functional.interpolate", ["grad.0.0"], "cuda", {}, False),
+        ("torch.Tensor.index_add_", ["out.0"], "npu", {}, False),
+        ("torch.conv2d", ["grad.0.0"], "cuda", {}, False),
+        ("torch.nn.functional.interpolate", ["grad.0.0"], "cpu", {}, True),
+        ("torch.nn.functional.interpolate", ["out.0", "grad.0.0"], "cuda", {}, True),
+        ("torch.nn.functional.interpolate", ["grad.0.0"], "cuda", {"deterministic": 2}, True),
+        ("torch.conv2d", ["grad.0.0"], "cuda", {"cuda.cudnn.deterministic": True}, True),
+        ("torch.exp", ["grad.0.0"], "cuda", {}, True),
+    ],
+)
+def test_on_one_chip_only_sums_in_no_fixed_order_may_round_another_way(op, changed, device, flags, fails):
+    def run(others):
+        tensors = {label: Tensor("float32", (2,), f"{label in others:032x}") for label in ("out.0", "grad.0.0")}
+        call = Call(op, modes=Modes(flags=flags))
+        return Run(None, call, Outcome(tensors=tensors, stable=True), Environment(device, "one chip"))
+
+    rounding, runs = Finding(Verdict.EQUIVALENT, symptom="rounding"), (run([]), run(changed))
+
+    assert Policy.DEFAULT.fails(rounding, *runs) == fails
+    assert Policy.EXACT.fails(rounding, *runs) and Policy.DEFAULT.fails(Finding(Verdict.DIFFERENT), *runs)
