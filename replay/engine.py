@@ -21,6 +21,7 @@ from golden_replay.signs import signed_outputs
 TWIN = "/no-dropout"  # ends the id of a case's twin
 _RERUNS = 2
 _ACCELERATOR_RERUNS = 4  # in a suite: a kernel whose threads race often gives the same bits twice
+_LARGE = 1 << 22  # elements, among which a race shows at once
 
 
 def same_bits(one: Outcome, other: Outcome) -> bool:
@@ -73,7 +74,8 @@ class Engine:
             outcome = self._random.run(Case(case.id, call), None)
         else:
             del run
-            times = 1 if self._runner.device.kind == "cpu" else _ACCELERATOR_RERUNS
+            is_large = sum(tensor.size for tensor in call.tensors) > _LARGE
+            times = 1 if self._runner.device.kind == "cpu" or is_large else _ACCELERATOR_RERUNS
             outcome = self._referenced(call, self._repeated(call, outcome, times, vectors), vectors)
         return Case(case.id, call, outcome)
 

@@ -57,4 +57,4 @@ def _only_unordered_sums_changed(recorded: Run, replayed: Run) -> bool:
         for label in before | outcome.tensors
         if not (label in before and label in outcome.tensors and same_values(before[label], outcome.tensors[label]))
     ]
-    return bool(changed) and all(sums_in_any_order(call.name, label) for label in changed)
+    return bool(changed) and all(sums_in_any_order(call, label) for label in changed)

@@ -53,9 +53,10 @@ def tolerance_of(recorded: Run, replayed: Run, label: str, drifted: bool) -> Tol
     eps, gradient = dtype_eps(call, recorded.outcome, label, tensor.dtype), label.startswith("grad.")
     modes = [shortened(run.call, run.environment, label) for run in (recorded, replayed)]
     mode = max(filter(None, modes), key=SHORTENED.__getitem__, default=None) if eps == DTYPES["float32"].eps else None
+    devices = {recorded.environment.device, replayed.environment.device}
     # CUDA's fused attention builds each float32 product from three in TF32.
-    on_cuda = "cuda" in (recorded.environment.device, replayed.environment.device)
-    split_products = on_cuda and "attention" in call.name and tensor.dtype == "float32"
+    split_products = "cuda" in devices and "attention" in call.name and tensor.dtype == "float32"
+    adds_in_place = devices != {"cpu"} and kinds.sums_in_any_order(call, label) and not kinds.product_kind(call.name)
     return Tolerance(
         DTYPES[tensor.dtype],
         SHORTENED[mode] if mode else eps,
@@ -63,7 +64,7 @@ def tolerance_of(recorded: Run, replayed: Run, label: str, drifted: bool) -> Tol
         cancels=kinds.cancels(call.name, label) or drifted,
         rounds_once=kinds.rounds_once(call) and not gradient,
         gradient=gradient,
-        recurrent=kinds.is_recurrent(call.name),
+        rounds_often=kinds.is_recurrent(call.name) or adds_in_place,
         approximate=split_products or kinds.is_iterative(call.name),
         shares_errors=gradient and kinds.saves_rounded_results(call.name),
         terms=kinds.terms(call, label, tensor.size),

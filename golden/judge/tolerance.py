@@ -52,7 +52,7 @@ class Tolerance:
     cancels: bool = True
     rounds_once: bool = False
     gradient: bool = False
-    recurrent: bool = False
+    rounds_often: bool = False  # whether a narrow type holds a state or a running sum, and not only the result
     approximate: bool = False  # whether a kernel for a wide type gives up its last two bits
     shares_errors: bool = False  # whether many elements inherit one rounding, so that their errors do not average out
     terms: int = 1
@@ -70,8 +70,8 @@ class Tolerance:
 
     @property
     def steps(self) -> int:
-        """K: narrow types are computed in float32 and rounded once. A gradient rounds twice, and so does a state."""
-        steps = (2 if self.recurrent else 1) if self.narrow else _WIDE_STEPS * (4 if self.approximate else 1)
+        """K: narrow types are computed in float32 and rounded once. A gradient rounds twice."""
+        steps = (2 if self.rounds_often else 1) if self.narrow else _WIDE_STEPS * (4 if self.approximate else 1)
         return steps * (2 if self.gradient else 1)
 
     @property

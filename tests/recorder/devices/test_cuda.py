@@ -18,12 +18,14 @@ torch.manual_seed(0)
 torch.backends.cudnn.deterministic = True
 stem = nn.Sequential(nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.ReLU(inplace=True), nn.Dropout2d(0.1)).cuda()
 memory = nn.LSTM(8, 8, 2, dropout=0.2, batch_first=True).cuda()
-optimizer = torch.optim.AdamW([*stem.parameters(), *memory.parameters()], fused=True)
+optimizer = torch.optim.AdamW([*stem.parameters(), *memory.parameters()])
 for _ in range(2):
     optimizer.zero_grad()
     with torch.autocast("cuda", torch.float16):
         features = stem(torch.randn(4, 3, 6, 6).pin_memory().to("cuda", non_blocking=True))
-    memory(features.float().flatten(2).mT)[0].square().mean().backward()
+    heads = features.flatten(2).reshape(4, 8, 2, 8).transpose(1, 2)
+    attended = nn.functional.scaled_dot_product_attention(heads, heads.sin(), heads.cos(), dropout_p=0.1)
+    memory(attended.transpose(1, 2).flatten(1, 2).float())[0].square().mean().backward()
     optimizer.step()
 print([weight.sum().item() for weight in memory.parameters()], torch.cuda.get_rng_state().tolist())
 """
@@ -60,11 +62,11 @@ def test_a_program_runs_unchanged_and_replays_here_and_on_the_cpu(golden_cli, wr
     assert golden_cli("record", "-o", "program.h5", "program.py", status=0).stdout == alone
     for device in ("cuda", "cpu"):
         report = golden.replay("program.h5", device=device)
-        assert report.ok and report.counts.get("skipped", 0) == skipped, report
+        assert report.ok and report.counts.get("skipped", 0) == skipped, str(report)
 
 
 def test_racing_kernels_and_a_device_assertion_make_a_golden_that_passes(write):
     report = golden.replay(golden.record_suite("racing.h5", write("racing.py", RACING), device="cuda"))
 
-    assert report.ok, report
+    assert report.ok, str(report)
     assert [result.verdict for result in report.results[-2:]] == ["skipped", "identical"]

@@ -79,7 +79,7 @@ def test_a_cpu_fallback_is_seen_every_time_though_torch_npu_warns_once():
 
     x = torch.ones(2).npu()
     with torch.library._scoped_library("aten", "IMPL") as library:
-        library.impl("special_xlog1py", on_cpu, "PrivateUse1")
+        library.impl("special_xlog1py", on_cpu, "PrivateUse1", allow_override=True)
         seen = [reasons(lambda: torch.special.xlog1py(x, x)) for _ in range(3)]
 
     assert seen == [["aten::special_xlog1py fell back to the CPU"]] * 3

@@ -44,7 +44,7 @@ def sin(x):  # after a launch error, a real NPU drops later launches
 
 library = torch.library.Library("aten", "IMPL")
 for kernel in (erfinv, cos, sin):
-    library.impl(kernel.__name__, kernel, "PrivateUse1")
+    library.impl(kernel.__name__, kernel, "PrivateUse1", allow_override=True)
 """
 
 
