@@ -35,7 +35,9 @@ def _seed(data: bytes) -> int:
 def probe_of(runner: Runner, call: Call) -> Probe:
     live = runner.rebuild(call)
     modes = partial(runner.modes, call.modes)
-    return Probe(live.function, tuple(live.args), live.kwargs, runner.device, live.generators, modes)
+    cotangent = call.backward[0].cotangents.get("out.0") if call.backward else None
+    strides = (cotangent and cotangent.strides) or ()
+    return Probe(live.function, tuple(live.args), live.kwargs, runner.device, live.generators, modes, strides)
 
 
 class RandomCalls:
@@ -76,8 +78,8 @@ class RandomCalls:
         try:
             # The clock has no say on a CPU, whose fingerprints must repeat, or where the user chose the draws.
             fixed = self.draws or soak or self.runner.device.kind == "cpu"
-            made = draws if fixed else affordable(bare, probe_of(self.runner, bare), draws)
-            blob = encode(draw(bare, probe_of(self.runner, bare), made, seed, soak))
+            made = draws if fixed else affordable(bare, probe_of(self.runner, call), draws)
+            blob = encode(draw(bare, probe_of(self.runner, call), made, seed, soak))
             notes = () if made == draws else (f"{call.name} is slow here and got {made:,} draws; --draws sets more",)
             self.drawn[key] = Outcome(fingerprint=self.runner.journal.put(blob), notes=notes)
         except GoldenError:

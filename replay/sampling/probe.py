@@ -24,6 +24,7 @@ class Probe:
     device: Device
     generators: Sequence[torch.Generator] = ()
     modes: Callable[[], AbstractContextManager[Any]] = nullcontext
+    cotangent_strides: tuple[int, ...] = ()  # for its first output, where they are not contiguous
 
     @property
     def tensors(self) -> list[Tensor]:

@@ -91,12 +91,14 @@ class WholeCalls:
         output = outputs[0] if outputs else None
         if not (self.inputs and output is not None and output.requires_grad and output.is_floating_point()):
             return {}
-        fetched, signs = self.probe.fetch(output), torch.from_numpy(np.resize(_SIGNS, output.shape))
-        # In the output's layout, as a program's would be. cuDNN's attention can go wrong once it has seen two.
-        cotangent = torch.empty_like(fetched).copy_(signs)
+        signs = torch.from_numpy(np.resize(_SIGNS, output.shape))
+        # cuDNN's attention can give wrong gradients once it has seen two layouts, so this is the recorded one.
+        strides = self.probe.cotangent_strides
+        layout = torch.empty_strided(output.shape, strides, device="meta") if len(strides) == output.dim() else signs
+        cotangent = torch.empty_like(layout, dtype=output.dtype, device="cpu").copy_(signs)
         cotangent = cotangent if output.device.type == "cpu" else self.probe.device.place(cotangent)
         gradients = differentiate([output], [cotangent], self.inputs)
-        forward, gaps = fetched.double() * signs, {}
+        forward, gaps = self.probe.fetch(output).double() * signs, {}
         for number, (x, gradient) in enumerate(zip(self.inputs, gradients, strict=True)):
             if gradient is not None and gradient.layout == torch.strided:
                 backward = self.probe.fetch(gradient).double() * self.probe.fetch(x)

@@ -338,3 +338,19 @@ def test_the_undrawn_elements_of_a_whole_call_may_round_another_way(bench, dtype
 
     assert bench.judge(case, kernel(2 * step), kernel(0), draws=1 << 20).verdict is Verdict.EQUIVALENT
     assert bench.judge(case, kernel(32 * step), kernel(0), draws=1 << 20).verdict is Verdict.DIFFERENT
+
+
+def test_a_fingerprint_sends_back_cotangents_in_the_recorded_layout(bench):
+    def kernel(op, *args, **kwargs):
+        out = op(*args, **kwargs)
+        out.register_hook(lambda cotangent: seen.add(cotangent.stride()))
+        return out
+
+    inputs = [bell((2, 2, 9, 4), grad=True) for _ in range(3)]
+    (case,) = bench.plan(call(F.scaled_dot_product_attention, *inputs, dropout_p=0.2))
+    (backward,), seen = bench.runner.run(case.call, keep=False).call.backward, set()
+    cotangents = {"out.0": replace(backward.cotangents["out.0"], strides=(72, 4, 8, 1))}
+
+    bench.run(replace(case, call=replace(case.call, backward=(replace(backward, cotangents=cotangents),))), kernel)
+
+    assert seen == {(72, 4, 8, 1)}
