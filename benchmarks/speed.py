@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import venv
+from functools import partial
 from pathlib import Path
 
 import click
@@ -108,15 +109,16 @@ def peers(runs: int, small: Path, model: Path, peers_env: Path) -> None:
 
 
 def jobs(runs: int) -> None:
-    heading("`opinfo`", "One job", "Two jobs", "Ratio")
-    for work, command in {"Record": ["record", "--suite", "opinfo", "--force", "-o"], "Replay": ["replay"]}.items():
-        one, two = medians(
-            runs,
-            *(
-                lambda count=count, command=command: run(GOLDEN, *command, "opinfo.h5", "--jobs", count)
-                for count in (1, 2)
-            ),
-        )
+    """Every worker imports torch first, so a short job gains less. The last row shows a longer one."""
+    run(GOLDEN, "record", "-o", "calls.h5", WORKLOADS / "many_calls.py", 100_000)
+    works = {
+        "Record `opinfo`": ["record", "--suite", "opinfo", "--force", "-o", "opinfo.h5"],
+        "Replay `opinfo`": ["replay", "opinfo.h5"],
+        "Replay 100,000 small calls": ["replay", "calls.h5"],
+    }
+    heading("Work", "One job", "Two jobs", "Ratio")
+    for work, command in works.items():
+        one, two = medians(runs, *(partial(run, GOLDEN, *command, "--jobs", count) for count in (1, 2)))
         row(work, f"{one:.1f} s", f"{two:.1f} s", f"{one / two:.2f}×")
 
 

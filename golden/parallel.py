@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from golden.store.source import Catalogue
 
 T = TypeVar("T")
-_RUNS_PER_JOB = 16
+_RUNS_PER_JOB = 64  # many, since neighbours can be ten times as costly as the rest
 _LONGEST_RUN = 2000
 
 _work: Callable[[Any], Any]  # in a forked process

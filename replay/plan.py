@@ -1,11 +1,13 @@
 """Shares cases out by what they cost when they were recorded."""
 
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Sequence
 
 import numpy as np
 
 _BATCH_MICROS = 100_000
 _CASE_MICROS = 200  # the cost of any case beyond its kernel
+_TURNS = 8  # that each worker still has after any batch, since costs may be far from what was expected
 
 
 def split(positions: Sequence[int], micros: np.ndarray, count: int) -> list[list[int]]:
@@ -23,14 +25,15 @@ def split(positions: Sequence[int], micros: np.ndarray, count: int) -> list[list
     return runs
 
 
-def batches(positions: Sequence[int], micros: Sequence[int]) -> Iterator[list[int]]:
-    """Runs of neighbours, long enough to hide the cost of asking and short enough to share out evenly."""
-    batch, cost = [], 0
-    for position in positions:
-        batch.append(position)
-        cost += micros[position] + _CASE_MICROS
-        if cost >= _BATCH_MICROS:
-            yield batch
-            batch, cost = [], 0
-    if batch:
-        yield batch
+def worth(positions: Sequence[int], micros: Sequence[int]) -> int:
+    """The most workers that these cases give something to do."""
+    return min(len(positions), 1 + sum(micros[position] + _CASE_MICROS for position in positions) // _BATCH_MICROS)
+
+
+def take_batch(waiting: deque[int], micros: Sequence[int], workers: int) -> list[int]:
+    """Neighbours, enough to hide the cost of asking. Batches shrink near the end, so that workers finish together."""
+    batch, cost, most = list[int](), 0, -(-len(waiting) // (_TURNS * workers))
+    while len(batch) < most and cost < _BATCH_MICROS:
+        batch.append(waiting.popleft())
+        cost += micros[batch[-1]] + _CASE_MICROS
+    return batch

@@ -16,7 +16,7 @@ from golden.model import OUT_OF_MEMORY, Case, Outcome
 from golden.selection import Matcher
 from golden.store.journal import Journal, JournalFull, Journals
 from golden.store.source import Source
-from golden_replay.plan import batches
+from golden_replay.plan import take_batch, worth
 from golden_replay.supervision import Job, Worker
 
 __all__ = ["Job", "Workers"]
@@ -26,7 +26,7 @@ _TICK = 0.1  # seconds between looks at clocks and memory
 # of swapping, or by killing a whole container.
 _GREED = 32
 _FRUITLESS_DEATHS = 3
-_PLANNED_MICROS = 5_000  # a guess, since a planned case has not run yet
+_PLANNED_MICROS = 1_000  # a guess, since a planned case has not run yet
 
 
 class Workers:
@@ -37,7 +37,7 @@ class Workers:
         self._names = itertools.count()
         self._devices = str(job.setup.device).split(",")
         self._workers: list[Worker] = []
-        self._queue: deque[list[int]] = deque()
+        self._queue: deque[int] = deque()
         self._next_look = 0.0
         self._fruitless = 0  # workers in a row that died before they took up a case
         self._most = max(job.setup.jobs, len(self._devices))
@@ -71,9 +71,10 @@ class Workers:
         self, source: Source, positions: Sequence[int], micros: Sequence[int], advance: Callable[[int], None]
     ) -> None:
         """`micros` is each position's expected cost."""
-        self._queue += batches(positions, micros)
+        self._queue += positions
+        most = min(self._most, worth(positions, micros))
         while self._queue or self._busy():
-            advance(self._turn(source.case, micros))
+            advance(self._turn(source.case, micros, most))
 
     def run_plan(self, matches: Matcher, advance: Callable[[int, int], None]) -> list[str]:
         """Run a suite's matching cases, from the moment that they are planned. Returns the ids of all of them.
@@ -86,9 +87,9 @@ class Workers:
             fresh = range(len(micros), len(planner.planned))
             micros += [_PLANNED_MICROS] * len(fresh)
             positions = [position for position in fresh if matches(planner.planned[position])]
-            self._queue += batches(positions, micros)
+            self._queue += positions
             total += len(positions)
-            advance(self._turn(self._planned_case, micros), total)
+            advance(self._turn(self._planned_case, micros, self._most), total)
         return planner.planned
 
     @property
@@ -102,16 +103,16 @@ class Workers:
     def _busy(self) -> int:
         return sum(bool(worker.batch) for worker in self._workers)
 
-    def _turn(self, case_at: Callable[[int], Case], micros: Sequence[int]) -> int:
+    def _turn(self, case_at: Callable[[int], Case], micros: Sequence[int], most: int) -> int:
         """Give idle workers a batch, wait a moment, and return the number of cases that have ended."""
-        self._hire(min(self._most, len(self._queue) + self._busy()))
+        self._hire(min(most, len(self._queue) + self._busy()))
         for worker in self._workers:
             if worker.ready and not worker.batch and self._queue:
-                worker.give(self._queue.popleft())
+                worker.give(take_batch(self._queue, micros, most))
         out = sum(len(worker.batch) for worker in self._workers)
         for worker, reason in self._casualties(micros):
             if rest := self._bury(worker, case_at, reason):
-                self._queue.appendleft(rest)
+                self._queue.extendleft(reversed(rest))
                 out -= len(rest)
         return out - sum(len(worker.batch) for worker in self._workers)
 
