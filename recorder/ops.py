@@ -184,3 +184,11 @@ def resolve(name: str) -> Function:
     if parts[0] != "torch":
         raise LookupError(f"{name} is not known here; name the module that defines it with --import")
     raise LookupError(f"{name} is not a tensor op that torch {torch.__version__} has and golden may run")
+
+
+def is_known(name: str) -> bool:
+    try:
+        resolve(name)
+    except LookupError:
+        return False
+    return True

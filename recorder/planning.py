@@ -54,15 +54,22 @@ def plan(name: str, journal: Journal) -> Iterator[Case]:
             yield _case(planned, Call(_op(planned), source=f"{shown}:{number}", code=code), repeats, journal)
 
 
+def register(op: str, name: str) -> None:
+    """For a process that did not plan the suite: run its `cases` as far as the import that defines this op."""
+    if not ops.is_known(op):
+        with users_code(name):
+            for _ in load_suite(name).cases():
+                if ops.is_known(op):
+                    break
+
+
 def _op(planned: Planned) -> str:
     op = ops.name_of(planned.function) or ""
-    try:
-        ops.resolve(op)
-    except LookupError:
+    if not ops.is_known(op):
         raise GoldenError(
             f"{planned.line[0]}:{planned.line[1]}: {planned.function!r} is not a torch op. "
             "Pass one such as torch.exp or torch.Tensor.exp_, or mark a function of your own with @golden.op."
-        ) from None
+        )
     return op
 
 

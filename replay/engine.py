@@ -52,7 +52,8 @@ class Engine:
         case = self._moved(planned)
         if case.outcome.skipped:
             return case
-        named = device_kind((), (*case.call.args, *case.call.kwargs.values()))
+        given = case.call.args if case.call.op == "torch.Tensor.to" else ()
+        named = device_kind((), (*given, case.call.kwargs.get("device")))
         if named not in ("cpu", "meta", self._runner.device.kind):
             return replace(case, outcome=Outcome(error=f"it names the device {named}; record it with --device {named}"))
         run = self._runner.run(case.call, seed=seed_of(case.id))

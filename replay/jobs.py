@@ -15,7 +15,7 @@ from golden.model import Origin
 from golden.options import Setup
 from golden.progress import progress
 from golden.selection import matcher, nothing_matches
-from golden.store.journal import Journals
+from golden.store.journal import Journals, RunStopped
 from golden.store.reader import Recording
 from golden.store.staging import Staging
 from golden_recorder.suites import BUILT_IN
@@ -81,8 +81,9 @@ def record_suite(suite: str, staging: Staging, selection: str | None, setup: Set
         try:
             with progress("Recording", None) as advance:
                 ids = workers.run_plan(matcher(selection), advance)
-        except GoldenError:
-            if not workers.has_plan:  # a mistake in the suite: the cases before it must not block the next try
+        except GoldenError as error:
+            # After a mistake in the suite, the cases before it must not block the next try.
+            if not workers.has_plan and not isinstance(error, RunStopped):
                 workers.stop()
                 staging.clear()
             raise

@@ -61,8 +61,8 @@ class Worker:
             answer = self.connection.recv()
         except (EOFError, ConnectionError):
             return self._ending()
-        if isinstance(answer, str):
-            raise GoldenError(answer)
+        if isinstance(answer, GoldenError):
+            raise answer
         if answer is not None:
             self.planned += answer
             return None

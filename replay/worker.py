@@ -20,7 +20,7 @@ from golden.store.reader import Recording
 from golden.store.source import Source
 from golden_recorder.devices import device_named, environment_of, open_device
 from golden_recorder.outcomes import DEVICE_ERROR, failure
-from golden_recorder.planning import load_suite, plan
+from golden_recorder.planning import load_suite, plan, register
 from golden_recorder.prepare import prepare
 from golden_replay.checked import against_reference
 from golden_replay.engine import TWIN, Engine
@@ -35,7 +35,7 @@ _TELL_SECONDS = 0.05
 
 
 def main() -> None:
-    """Answers each request with None, or with the text of an error that ends the whole run.
+    """Answers each request with None, or with an error that ends the whole run.
 
     Before its first answer, the worker that plans a suite sends lists of the ids that it has planned.
     """
@@ -49,7 +49,7 @@ def main() -> None:
     except JournalFull as error:
         connection.send(error.stopped_run())
     except GoldenError as error:
-        connection.send(str(error))
+        connection.send(GoldenError(str(error)))
     except (EOFError, ConnectionError):
         pass
     sys.stdout.flush()
@@ -57,6 +57,8 @@ def main() -> None:
 
 
 def _serve(connection: Connection, job: Job, path: Path) -> None:
+    while job.suite and not job.plans and not job.source.exists():
+        time.sleep(0.01)  # the planner loads the suite first, since a first import may fill a cache
     prepare(job.setup)
     assert job.setup.device
     device = open_device(job.setup.device)
@@ -85,6 +87,8 @@ def _serve(connection: Connection, job: Job, path: Path) -> None:
                 source = runner.source = journal.known = Journals([job.source])
             planned = source.case(position)
             journal.announce(position, planned.id)
+            if job.suite:
+                register(planned.call.op, job.suite)
             case = _attempt(run, runner, planned)
             environment = environments["cpu" if planned.outcome.environment in stays_on_cpu else device.kind]
             journal.add(position, replace(case, outcome=replace(case.outcome, environment=environment)))
@@ -110,16 +114,18 @@ def _cpu_keys(source: Source) -> list[str]:
 
 
 def _write_plan(suite: str, path: Path, tell: Callable[[list[str]], None]) -> None:
-    journal, numbers, untold, told_at = Journal(path), itertools.count(), [], time.monotonic()
+    journal, numbers, untold = Journal(path), itertools.count(), []
     cases = plan(suite, journal)
     with lasting_imports():  # a suite may import much before its first case
         first = list(itertools.islice(cases, 1))
+    began = told_at = time.monotonic()
     for case in itertools.chain(first, cases):
         calm = None if case.outcome.skipped else twin(case.call)
         for each in [case, Case(case.id + TWIN, calm)] if calm else [case]:
             journal.add(next(numbers), each)
             untold.append(each.id)
-        if time.monotonic() - told_at > _TELL_SECONDS:
+        # Ever more rarely, since each time the other workers read the plan anew.
+        if time.monotonic() - told_at > max(_TELL_SECONDS, (told_at - began) / 10):
             tell(untold)
             untold, told_at = [], time.monotonic()
     journal.end()

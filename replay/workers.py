@@ -131,8 +131,9 @@ class Workers:
         lost = [(worker, worker.with_last_words(reason)) for worker, reason in reasons.items() if reason]
         for worker, reason in lost:
             if not worker.ready:
+                when = "while it planned the suite" if worker.planned else "before its first case"
                 raise GoldenError(
-                    f"A worker failed before its first case: {reason}\n"
+                    f"A worker failed {when}: {reason}\n"
                     "Check that `import torch`, the device and any suite or --import work here."
                 )
         return lost
@@ -156,7 +157,7 @@ class Workers:
                 if not running:
                     journal.note(f"A worker was lost between two cases, and no case is blamed: {reason}")
             except JournalFull as error:
-                raise GoldenError(error.stopped_run()) from None
+                raise error.stopped_run() from None
             finally:
                 journal.close()
         return [position for position in worker.batch if position not in done and position not in running]

@@ -78,8 +78,9 @@ class Summaries:
         value("trend", x[:, size // 2 :].mean(axis=1) - x[:, : size // 2].mean(axis=1))
         likeness("neighbours", x[:, 1:], x[:, :-1], power)
         repeated = duplicates(draws[:, scattered(size, min(size, GROUP))]).mean(axis=1)
-        # Which of the elements that no draw touches are equal is a matter of rounding.
-        by_rounding = eps**0.5 + 2 / size if eps else 0
+        # Whether two elements that no draw touches are equal is a matter of rounding.
+        has_undrawn = len(draws) >= 8 and np.count_nonzero((draws == draws[0]).all(axis=0) & (draws[0] != 0)) > 1
+        by_rounding = eps**0.5 + 2 / size if eps and has_undrawn else 0
         self.count(f"share of duplicates in each call{of}", repeated, 0.0, max(SHARE_MARGIN, by_rounding))
 
     def count(self, name: str, numbers: np.ndarray, relative: float, absolute: float) -> None:

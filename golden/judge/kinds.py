@@ -71,18 +71,6 @@ _SAVES_ROUNDED = re.compile(
 # Solvers that iterate until their error is a few roundings, as cuSOLVER's do.
 _ITERATIVE = {"svd", "svdvals", "pinv", "pinverse"}
 
-# Accelerators add their terms in whatever order the threads arrive, unless deterministic algorithms are on.
-_UNORDERED = re.compile(
-    r"index_(add|reduce)|.*index_put.*|put|scatter(_add|_reduce)?|bincount|histc|cumsum|cumulative_trapezoid"
-    r"|conv_transpose.*"
-)
-_UNORDERED_OVER_IMAGES = re.compile(r"nll_loss.*|cross_entropy.*")
-_UNORDERED_GRADIENT = re.compile(
-    r"conv(\dd|olution)|.*attention.*|lstm|gru|rnn_.*|.*_pool3d.*|(adaptive|fractional)_.*pool.*|interpolate|upsample.*"
-    r"|(.*_)?pad(\dd)?|grid_sample.*|ctc_loss|gather|index_select|take(_along_dim)?|getitem|repeat_interleave"
-    r"|embedding(_bag)?|cum(max|min)|(nan)?quantile|stft|as_strided.*"
-)
-
 
 @cache
 def plain(name: str) -> str:
@@ -114,14 +102,6 @@ def is_recurrent(name: str) -> bool:
 
 def is_iterative(name: str) -> bool:
     return plain(name) in _ITERATIVE
-
-
-def sums_in_any_order(call: Call, label: str) -> bool:
-    """On an accelerator. Such a kernel can repeat its bits a few times by luck, so no rerun shows that it is stable."""
-    name = plain(call.name)
-    if _UNORDERED_OVER_IMAGES.fullmatch(name):
-        return any(len(tensor.shape) > 2 for tensor in call.tensors)
-    return bool(_UNORDERED.fullmatch(name) or (label.startswith("grad.") and _UNORDERED_GRADIENT.fullmatch(name)))
 
 
 def saves_rounded_results(name: str) -> bool:

@@ -4,8 +4,8 @@ from enum import Enum
 
 from golden.errors import GoldenError
 from golden.judge.finding import Finding
-from golden.judge.kinds import sums_in_any_order
 from golden.judge.tensors import Run, same_values
+from golden.judge.unordered import sums_in_any_order
 from golden.model import Verdict
 
 

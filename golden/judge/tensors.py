@@ -10,6 +10,7 @@ from golden.judge.comparison import Comparison, compare
 from golden.judge.finding import IDENTICAL, Drift, Finding
 from golden.judge.precision import SHORTENED, dtype_eps, shortened
 from golden.judge.tolerance import Tolerance
+from golden.judge.unordered import sums_in_any_order
 from golden.judge.values import Pair, Side
 from golden.model import Call, Environment, Outcome, Tensor, Verdict
 from golden.signature import label_text
@@ -56,7 +57,8 @@ def tolerance_of(recorded: Run, replayed: Run, label: str, drifted: bool) -> Tol
     devices = {recorded.environment.device, replayed.environment.device}
     # CUDA's fused attention builds each float32 product from three in TF32.
     split_products = "cuda" in devices and "attention" in call.name and tensor.dtype == "float32"
-    adds_in_place = devices != {"cpu"} and kinds.sums_in_any_order(call, label) and not kinds.product_kind(call.name)
+    accelerated = devices != {"cpu"}
+    adds_in_place = accelerated and sums_in_any_order(call, label) and not kinds.product_kind(call.name)
     return Tolerance(
         DTYPES[tensor.dtype],
         SHORTENED[mode] if mode else eps,
@@ -65,7 +67,7 @@ def tolerance_of(recorded: Run, replayed: Run, label: str, drifted: bool) -> Tol
         rounds_once=kinds.rounds_once(call) and not gradient,
         gradient=gradient,
         rounds_often=kinds.is_recurrent(call.name) or adds_in_place,
-        approximate=split_products or kinds.is_iterative(call.name),
+        approximate=split_products or (accelerated and kinds.is_iterative(call.name)),
         shares_errors=gradient and kinds.saves_rounded_results(call.name),
         terms=kinds.terms(call, label, tensor.size),
         shortened=mode,

@@ -28,11 +28,17 @@ _OPEN_FILES = 64  # every crash adds a journal, and a process may hold few files
 _BLOB_ROW = struct.Struct("<32sqq")
 
 
+class RunStopped(GoldenError):
+    """Its finished cases are worth keeping."""
+
+
 class JournalFull(GoldenError):
     """The message completes "capture stopped because ..."."""
 
-    def stopped_run(self) -> str:
-        return f"The run stopped because {self}. Free some disk space, then run it again or use `golden recover`."
+    def stopped_run(self) -> RunStopped:
+        return RunStopped(
+            f"The run stopped because {self}. Free some disk space, then run it again or use `golden recover`."
+        )
 
 
 class Journal:

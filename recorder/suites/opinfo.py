@@ -104,10 +104,7 @@ def _spread(samples: list[Any], count: int, turn: int) -> list[Any]:
 
 
 def _is_op(function: Callable[..., Any]) -> bool:
-    try:
-        return bool(ops.resolve(ops.name_of(function) or ""))
-    except LookupError:
-        return False
+    return ops.is_known(ops.name_of(function) or "")
 
 
 class _Found(BaseException):

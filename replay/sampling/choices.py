@@ -33,7 +33,7 @@ def multinomial(out: Tensor, /, input: Tensor, num_samples: int, replacement: bo
     ]
     if replacement:
         # A GPU sums the weights in no fixed order, so a draw near the edge between two picks may give either.
-        return Sampler(rules, derived={"weights of the picks": weight}, discrete=True, slack=1 / 8)
+        return Sampler(rules, derived={"weights of the picks": weight}, discrete=True, slack=categories * 2.0**-23)
     rules.append(Rule("repeats without replacement", _repeats))
     derived = {
         "weights of the first picks": lambda x: weight(x[..., :1]),

@@ -35,7 +35,7 @@ class Sampler:
     computed: bool = False  # see `Fingerprint.computed`
     absolute: float = 0.0  # how far one step of the dtype moves a unit, beyond its share of the value
     overlap: int = 1
-    slack: float = 0.0  # the share of its draws that may move from run to run under one seed
+    slack: float = 0.0  # the share of its draws that may move under one seed, on an accelerator
 
 
 def eps(tensor: Tensor) -> float:

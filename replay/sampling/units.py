@@ -86,7 +86,8 @@ class Units:
         def apart(a: Tensor, b: Tensor) -> int:
             return int(torch.count_nonzero((a != b) & ((a == a) | (b == b))))
 
-        rules = seed_rules(self.probe, seed, self.draw_once, apart, independent=True, slack=self.sampler.slack)
+        slack = 0 if self.probe.device.kind == "cpu" else self.sampler.slack
+        rules = seed_rules(self.probe, seed, self.draw_once, apart, independent=True, slack=slack)
         add_counts(self.rules, rules.items())
 
     def _batches(self, calls: int) -> Iterable[int]:

@@ -74,3 +74,26 @@ def test_a_suite_that_names_another_device_is_told_to_record_there(write):
 
     with golden.open(golden.record_suite("s.h5", write("elsewhere.py", text))) as recording:
         assert recording.case(0).outcome.error == "it names the device cuda; record it with --device cuda"
+
+
+LAZY = """
+import os, time
+from golden.suite import call, uniform
+
+if not os.path.exists("cache"):
+    time.sleep(0.5)
+    os.mkdir("cache")
+
+def cases():
+    from kernels import double
+    for size in range(1, 30):
+        yield call(double, uniform(size), "cuda")
+        time.sleep(0.03)
+"""
+
+
+def test_every_worker_gets_what_a_suite_makes_on_first_import_or_imports_late(write):
+    write("kernels.py", "import golden\n@golden.op\ndef double(x, word): return x * 2")
+
+    with golden.open(golden.record_suite("lazy.h5", write("lazy.py", LAZY), jobs=2)) as recording:
+        assert len(recording) == 29 and all(case.outcome.tensors for case in recording)

@@ -1,5 +1,6 @@
 """Real calls through the engine, with faults planted around torch's own functions."""
 
+import copy
 import itertools
 import tracemalloc
 from contextlib import ExitStack
@@ -312,8 +313,11 @@ def test_a_twin_is_the_same_call_with_its_inner_dropout_off(op, args, kwargs, ca
     assert twin(Call(op, args, kwargs, random=True, stand_in=Call(op))) == expected
 
 
-@pytest.mark.parametrize(("moved", "verdict"), [(1, Verdict.EQUIVALENT), (500, Verdict.DIFFERENT)])
-def test_a_few_picks_may_move_under_one_seed_and_many_may_not(bench, moved, verdict):
+@pytest.mark.parametrize(
+    ("kind", "moved", "verdict"),
+    [("xpu", 10, Verdict.EQUIVALENT), ("xpu", 1000, Verdict.DIFFERENT), ("cpu", 10, Verdict.DIFFERENT)],
+)
+def test_a_few_picks_may_move_under_one_seed_on_an_accelerator(bench, monkeypatch, kind, moved, verdict):
     unseeded = torch.Generator()
 
     def kernel(op, weights, count, replacement):
@@ -321,9 +325,26 @@ def test_a_few_picks_may_move_under_one_seed_and_many_may_not(bench, moved, verd
         picks[..., :moved] = op(weights, moved, replacement, generator=unseeded)
         return picks
 
-    (case,) = bench.plan(call(torch.multinomial, uniform(50, low=0.5), 1000, True))
+    (case,) = bench.plan(call(torch.multinomial, uniform(70001, low=0.5), 70001, True))
+    bench.runner.device = copy.copy(bench.runner.device)
+    bench.runner.device.kind = kind
 
     assert bench.judge(case, kernel).verdict is verdict
+
+
+@pytest.mark.parametrize(("dtype", "copies"), [(torch.float32, 1), (torch.bfloat16, 4)])
+def test_lanes_that_share_a_draw_in_a_whole_call_are_different(bench, dtype, copies):
+    def kernel(count):
+        def draw(op, x, scale):
+            out = torch.randn_like(x)
+            out[40 : 40 + count] = out[10 : 10 + count]
+            return out
+
+        return draw
+
+    (case,) = bench.plan(call(torch.ops.random_tests.dropout, uniform(64, dtype), 1.0))
+
+    assert "duplicates" in bench.judge(case, kernel(copies), kernel(0), draws=1 << 22).reason
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])

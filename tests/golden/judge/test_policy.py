@@ -3,7 +3,8 @@ import pytest
 from golden.judge.finding import Finding
 from golden.judge.policy import Policy
 from golden.judge.tensors import Run
-from golden.model import Call, Environment, Modes, Outcome, Tensor, Verdict
+from golden.judge.unordered import sums_in_any_order
+from golden.model import Call, Environment, Group, Modes, Outcome, Ref, Tensor, Verdict
 
 
 @pytest.mark.parametrize(
@@ -29,3 +30,21 @@ def test_on_one_chip_only_sums_in_no_fixed_order_may_round_another_way(op, chang
 
     assert Policy.DEFAULT.fails(rounding, *runs) == fails
     assert Policy.EXACT.fails(rounding, *runs) and Policy.DEFAULT.fails(Finding(Verdict.DIFFERENT), *runs)
+
+
+SLICE = Group("slice", (1, None, None))
+
+
+@pytest.mark.parametrize(
+    ("name", "copying", "summing"),
+    [
+        ("pad", ((1, 1), "constant"), ((1, 1), "reflect")),
+        ("__getitem__", (Group("tuple", (SLICE, 0)),), (Group("tuple", (SLICE, Ref(1))),)),
+        ("index_put_", (Ref(1), Ref(2)), (Ref(1), Ref(2), True)),
+        ("put", (Ref(1), Ref(2), False), (Ref(1), Ref(2), True)),
+    ],
+)
+def test_a_form_that_only_copies_is_no_sum(name, copying, summing):
+    calls = [Call(f"torch.Tensor.{name}", (Ref(0), *args)) for args in (copying, summing)]
+
+    assert [sums_in_any_order(call, "grad.0.0") for call in calls] == [False, True]
