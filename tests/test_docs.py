@@ -36,7 +36,8 @@ def pages_with(text):
 @pages_with("```console")
 def test_the_commands_of_a_page_run(page, tmp_path):
     (tmp_path / "data").mkdir()
-    (tmp_path / "data" / "core.h5").symlink_to(ROOT / "data" / "core.h5")
+    for shipped in (ROOT / "data").glob("*.h5"):
+        (tmp_path / "data" / shipped.name).symlink_to(shipped)
     environment = os.environ | {
         "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
     }

@@ -5,6 +5,7 @@ from golden.store.journal import Journal
 from golden_recorder.planning import plan
 
 SHIPPED = Path(__file__).parents[3] / "data" / "core.h5"
+FROM_A_GPU = SHIPPED.with_name("core.h100.h5")
 
 # Faults of the kinds that real backends have had, each in a kernel that is otherwise right.
 FAULTS = """
@@ -47,3 +48,12 @@ def test_faults_past_16_bits_of_index_are_caught_in_every_dtype(write):
     caught = {(result.op, result.id.partition("float")[2][:2], "bfloat" in result.id) for result in report.failures}
 
     assert len(caught) == 6 and {result.verdict for result in report.failures} == {"different"}
+
+
+def test_a_real_gpu_differs_only_where_it_distorts_16_bit_weights():
+    report = golden.diff(FROM_A_GPU, SHIPPED)
+
+    assert [(result.id, result.verdict) for result in report.results if result.failed] == [
+        (f"multinomial/{dtype}-4099/4099/True", "different") for dtype in ("float16", "bfloat16")
+    ]
+    assert report.counts["equivalent"] > 200 and report.counts["skipped"] == 4
