@@ -3,6 +3,7 @@
 python benchmarks/speed.py [peers] [jobs] [scale] [surface]
 """
 
+import compileall
 import os
 import site
 import subprocess
@@ -208,6 +209,9 @@ FILE = click.Path(exists=True, resolve_path=True, path_type=Path)
     "--gigabytes", default=10.0, show_default=True, help="Of each large recording; it needs three times that on disk."
 )
 def main(parts: tuple[str, ...], runs: int, small: Path, model: Path, peers_env: Path, gigabytes: float) -> None:
+    # pip compiles the peers' modules as it installs them, and not those of an editable install.
+    for package in ("golden", "recorder", "replay"):
+        compileall.compile_dir(HERE.parent / package, quiet=1)
     work = {
         "peers": lambda: peers(runs, small, model, peers_env),
         "jobs": lambda: jobs(runs),
