@@ -50,6 +50,12 @@ def current_modes(kind: str) -> Modes:
     )
 
 
+def _set_flags(values: dict[str, Any], kind: str) -> None:
+    for name, flag in flags_of(kind).items():
+        if name in values and flag.get() != values[name]:
+            flag.set(values[name])
+
+
 @contextmanager
 def applied(modes: Modes, kind: str) -> Iterator[None]:
     """A flag that the program left alone keeps this process's value, so a changed default shows in the results.
@@ -70,12 +76,11 @@ def applied(modes: Modes, kind: str) -> Iterator[None]:
             stack.enter_context(torch.device(modes.default_device))
         for device_kind, dtype in modes.autocast.items():
             stack.enter_context(torch.autocast(device_kind, TORCH_DTYPES[dtype]))
-        # One flag can move another, so all are read before any is set.
-        moved = [(flag, flag.get(), modes.flags[name]) for name, flag in flags_of(kind).items() if name in modes.flags]
-        for flag, before, value in moved:
-            if value != before:
-                stack.callback(flag.set, before)
-                flag.set(value)
+        if modes.flags:
+            # One flag can move another, so all are read before any is set, and all are put back.
+            before = {name: flag.get() for name, flag in flags_of(kind).items()}
+            stack.callback(_set_flags, before, kind)
+            _set_flags({name: value for name, value in modes.flags.items() if value != before.get(name)}, kind)
         yield
 
 

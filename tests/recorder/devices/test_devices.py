@@ -2,7 +2,9 @@ import pytest
 import torch
 
 from golden.errors import GoldenError
+from golden.model import Modes
 from golden_recorder.devices import device_named, open_device
+from golden_recorder.modes import applied, flags_of
 
 
 @pytest.mark.parametrize("name", ["cuda:99", "npu:99", "abacus", "meta"])
@@ -21,6 +23,20 @@ def test_switches_start_at_their_defaults_and_round_trip(kind):
             flag.set(flag.default)
 
             assert (moved, flag.get()) == (not flag.default, flag.default), name
+
+
+@pytest.mark.parametrize(
+    "moved", [{"matmul_precision": "high"}, {"matmul_precision": "medium"}, {"cuda.matmul.tf32": True}]
+)
+def test_a_flag_that_moves_others_leaves_none_moved_for_the_next_case(moved):
+    def flags():
+        return {name: flag.get() for name, flag in flags_of("cuda").items()}
+
+    before = flags()
+    with applied(Modes(flags=moved), "cuda"):
+        assert flags().items() >= moved.items()
+
+    assert flags() == before
 
 
 def test_seeding_and_restoring_repeat_a_draw():
