@@ -201,10 +201,11 @@ def test_a_symbol_that_is_no_constant_never_becomes_code():
 
 def test_every_op_and_flag_that_can_be_recorded_can_be_written():
     assert [name for name in ops._functions() if not is_torch_op(name)] == []
-    for name, flag in device_named("cpu").flags().items():
-        before = flag.get()
-        exec(FLAGS[name].format(repr(before)))
-        assert flag.get() == before
+    flags = device_named("cpu").flags()
+    before = {name: flag.get() for name, flag in flags.items()}  # all first, since one flag can move another
+    for name, value in before.items():
+        exec(FLAGS[name].format(repr(value)))
+    assert {name: flag.get() for name, flag in flags.items()} == before
 
 
 def test_what_ran_on_the_cpu_beside_an_accelerator_stays_there():
