@@ -1,4 +1,4 @@
-"""NVIDIA GPUs. This follows torch's documented interface, and has not run on one."""
+"""NVIDIA GPUs."""
 
 from typing import Any
 
