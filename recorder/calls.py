@@ -45,10 +45,8 @@ class Pending:
         call, args, name, blank = self.call, self._args, self.call.name, False
         if call.op.startswith("torch.distributed."):
             raise Unsupported("a collective needs its process group")
-        try:
-            ops.resolve(call.op)
-        except LookupError:
-            raise Unsupported(f"{call.op} cannot be replayed from a file") from None
+        if not ops.is_known(call.op):
+            raise Unsupported(f"{call.op} cannot be replayed from a file")
         if args and regions.is_large(args[0]) and not args[0].is_meta:
             check_storable(args[0])
             args, blank = regions.narrowed(name, args), not regions.values_matter(call, args)

@@ -49,7 +49,7 @@ class _Tee:
     def rounded(self, wide: Tensor, like: Tensor) -> Tensor:
         values = np.frombuffer(bytes.fromhex(wide.fill) if wide.fill else self._blobs[wide.digest], wide.dtype)
         with np.errstate(over="ignore"):
-            raw = values.astype(DTYPES[like.dtype].numpy).tobytes()
+            raw = DTYPES[like.dtype].rounded(values).tobytes()
         return (
             Tensor(like.dtype, like.shape, fill=raw.hex())
             if wide.fill

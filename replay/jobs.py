@@ -14,7 +14,7 @@ from golden.errors import GoldenError
 from golden.model import Origin
 from golden.options import Setup
 from golden.progress import progress
-from golden.selection import matcher, nothing_matches
+from golden.selection import matcher, select
 from golden.store.journal import Journals, RunStopped
 from golden.store.reader import Recording
 from golden.store.staging import Staging
@@ -89,7 +89,6 @@ def record_suite(suite: str, staging: Staging, selection: str | None, setup: Set
             raise
     if not ids:
         raise GoldenError(f"{suite} yields no calls. Yield `golden.suite.call(op, ...)` from `cases`.")
-    if not any(map(matcher(selection), ids)):
-        raise nothing_matches(selection, ids, suite)
+    select(ids, selection, suite)  # refuses a selection that matched nothing
     with Journals([staging.plan]) as plan, Journals(staging.journal_paths()) as journals:
         return staging.publish(staging.header(journals), journals, [journals, plan])

@@ -136,8 +136,10 @@ def _allow_hidden_choices(
     findings: dict[str, Finding], freedom: Freedom, recorded: Run, replayed: Run
 ) -> dict[str, Finding]:
     assert freedom.hidden
+    if not _is_checkable(findings, recorded, replayed):
+        return findings
     allowed = {}
-    for label, finding in findings.items() if _is_checkable(findings, recorded, replayed) else ():
+    for label, finding in findings.items():
         if label.startswith("grad.") and finding.verdict is Verdict.DIFFERENT:
             with suppress(Broken, ValueError):
                 freedom.hidden(Answer(recorded, replayed), label)

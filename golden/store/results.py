@@ -15,10 +15,12 @@ from golden.store.writer import storable
 class Results(Catalogue):
     """`positions` are those in the golden, which holds the tensors that the replay had no need to write again."""
 
+    fallback: Catalogue
+
     def __init__(
         self, journals: Journals, golden: Catalogue, positions: Sequence[int], header: Header, name: str
     ) -> None:
-        self._journals, self._golden, self._numbers = journals, golden, positions
+        self._journals, self._numbers = journals, positions
         self.name, self.blobs, self.fallback = name, journals.blobs, golden
         self.ids = [golden.ids[position] for position in positions]
         # A device that ran none of these cases is left out of the file, and so of the report.
@@ -31,8 +33,7 @@ class Results(Catalogue):
 
     def reopened(self) -> "Results":
         other = copy.copy(self)
-        other._journals = self._journals.reopened()
-        other.fallback = other._golden = self._golden.reopened()
+        other._journals, other.fallback = self._journals.reopened(), self.fallback.reopened()
         return other
 
     def case(self, position: int) -> Case:

@@ -140,19 +140,17 @@ class Staging:
             notes=tuple(dict.fromkeys([*header.notes, *map(scrub, journals.notes)])),
         )
 
-    def _build(self, header: Header, cases: Iterable[Case], sources: Sequence[Source]) -> Path:
-        from golden.store.writer import write  # h5py is slow to import, and a recorded program need not wait for it
-
-        try:
-            self._sealed.unlink(missing_ok=True)
-            write(self._sealed, header, cases, sources)
-        except (OSError, RuntimeError) as error:
-            raise self._cannot_write(error) from None
-        return self._sealed
-
     def publish(self, header: Header, cases: Iterable[Case], sources: Sequence[Source]) -> Path:
         """Write the recording at its `target`, and return that path."""
-        sealed, destination = self._build(header, cases, sources), self.target(header)
+        from golden.store.writer import write  # h5py is slow to import, and a recorded program need not wait for it
+
+        sealed = self._sealed
+        try:
+            sealed.unlink(missing_ok=True)
+            write(sealed, header, cases, sources)
+        except (OSError, RuntimeError) as error:
+            raise self._cannot_write(error) from None
+        destination = self.target(header)
         try:
             if destination.exists():
                 with sealed.open("rb+") as file:

@@ -317,7 +317,7 @@ def test_a_twin_is_the_same_call_with_its_inner_dropout_off(op, args, kwargs, ca
     ("kind", "moved", "verdict"),
     [("xpu", 10, Verdict.EQUIVALENT), ("xpu", 1000, Verdict.DIFFERENT), ("cpu", 10, Verdict.DIFFERENT)],
 )
-def test_a_few_picks_may_move_under_one_seed_on_an_accelerator(bench, monkeypatch, kind, moved, verdict):
+def test_a_few_picks_may_move_under_one_seed_on_an_accelerator(bench, kind, moved, verdict):
     unseeded = torch.Generator()
 
     def kernel(op, weights, count, replacement):
