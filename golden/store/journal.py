@@ -63,6 +63,8 @@ class Journal:
         if key in self._seen or (self.known is not None and self.known.blobs.find(digest)):
             return digest
         with self._lock:
+            if key in self._seen:  # another thread stored it while this one waited
+                return digest
             runs = list(nonzero_runs(np.frombuffer(raw, np.uint8))) if len(raw) >= LARGE else None
             self._charge(len(raw) if runs is None else sum(stop - start for start, stop in runs))
             head = frame(Frame.BLOB, 0, digest.encode(), len(raw))

@@ -164,9 +164,10 @@ class _Blobs:
         }
 
     def slots(self, annexed: list[tuple[str, int, int]]) -> list[adoption.Slot]:
-        """Empty unless all of the annex is needed, and it outweighs the cost of copying the pool twice."""
+        """Empty unless each blob of the annex is needed once, and it outweighs the cost of copying the pool twice."""
         is_most = 2 * sum(length for *_, length in annexed) > self.rows["length"][self._small].sum()
-        if not is_most or not all(digest in self._large for digest, *_ in annexed):
+        needed = {digest for digest, *_ in annexed if digest in self._large}
+        if not is_most or len(needed) < len(annexed):
             return []
         return [(*self._large[digest][:2], offset, length) for digest, offset, length in annexed]
 

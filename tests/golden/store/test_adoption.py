@@ -2,6 +2,8 @@
 
 import os
 import shutil
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import h5py
 import numpy as np
@@ -66,3 +68,30 @@ def test_a_seal_that_is_cut_off_can_be_recovered(tmp_path, monkeypatch, step):
         record(tmp_path / "r.h5")
 
     assert check(golden.recover(tmp_path / "r.h5"), outputs) == {True, False}
+
+
+def test_threads_that_store_one_tensor_at_once_store_it_once(tmp_path):
+    raw, barrier = np.random.default_rng(0).bytes(1 << 23), threading.Barrier(4)
+    written = journal.Journal(tmp_path / "a.journal", with_annex=True)
+
+    def store():
+        barrier.wait()
+        written.put(raw)
+
+    with ThreadPoolExecutor(4) as pool:
+        for stored in [pool.submit(store) for _ in range(4)]:
+            stored.result()
+    written.end()
+
+    assert written.size == len(raw)
+
+
+def test_an_annex_that_holds_a_tensor_twice_still_seals(tmp_path, monkeypatch):
+    put = journal.Journal.put
+
+    def forgetful(self, *args):
+        self._seen.clear()
+        return put(self, *args)
+
+    monkeypatch.setattr(journal.Journal, "put", forgetful)
+    check(tmp_path / "r.h5", record(tmp_path / "r.h5"))
