@@ -17,6 +17,7 @@ from torch.overrides import _get_current_function_mode_stack, _pop_mode, _push_m
 from golden_recorder.capture import RUNNING, Capture
 from golden_recorder.fast_path import answering_transformers
 from golden_recorder.gradients import SAVING_HOOKS
+from golden_recorder.helpers import is_helper
 
 _COMPILED = "Ops inside torch.compile were not recorded. Run with TORCHDYNAMO_DISABLE=1 to record them one by one."
 _SCRIPTED = "Ops inside TorchScript were not recorded."
@@ -115,7 +116,7 @@ def capturing(capture: Capture, children_record: bool = False) -> Iterator[None]
             return original(*args, **kwargs)
 
         def popen(original: Callable[..., Any], self: Any, /, args: Any, *rest: Any, **kwargs: Any) -> None:
-            if isinstance(args, list | tuple) and sys.executable in args[:1] and "_inductor" not in str(args):
+            if isinstance(args, list | tuple) and sys.executable in args[:1] and not is_helper(args):
                 capture.note(_CHILDREN)
             original(self, args, *rest, **kwargs)
 

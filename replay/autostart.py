@@ -11,10 +11,8 @@ from types import ModuleType
 from typing import Any
 
 import golden  # noqa: F401 (now, before the program's folder is on the path and can shadow it)
-from golden_replay.lifetime import die_with, lasting_imports
-
-VARIABLE = "GOLDEN_RECORDING"
-_NOT_THE_PROGRAM = ("golden_replay", "_inductor", "multiprocessing.resource_tracker")
+from golden_recorder.helpers import is_helper
+from golden_replay.lifetime import RECORDING_VARIABLE, die_with, lasting_imports
 
 
 class _AfterTorch:
@@ -40,11 +38,11 @@ class _AfterTorch:
 
 
 def arm() -> None:
-    launch = json.loads(os.environ.get(VARIABLE, "null"))
+    launch = json.loads(os.environ.get(RECORDING_VARIABLE, "null"))
     if not launch or not os.path.isdir(launch["folder"]):
         return
     is_main = os.getppid() == launch["parent"]
-    if not is_main and any(word in argument for argument in sys.orig_argv[1:4] for word in _NOT_THE_PROGRAM):
+    if not is_main and is_helper(sys.orig_argv):
         return
     sys.meta_path.insert(0, _AfterTorch(lambda: import_module("golden_replay.session").record_process(is_main)))
     setup = launch["setup"]

@@ -8,6 +8,8 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+RECORDING_VARIABLE = "GOLDEN_RECORDING"  # set in the processes of a recorded program
+
 
 def die_with(parent: int) -> None:
     if sys.platform == "linux":

@@ -8,6 +8,7 @@ from typing import Any
 
 from golden.backends import child_environment
 from golden.options import Setup
+from golden_replay.lifetime import RECORDING_VARIABLE
 
 
 def start(module: str, args: list[str], setup: Setup, **options: Any) -> subprocess.Popen[bytes]:
@@ -20,6 +21,7 @@ def start(module: str, args: list[str], setup: Setup, **options: Any) -> subproc
     )
     # With one hash seed, a suite that walks a set of strings yields the same cases every time, as OpInfo's must.
     environment = {"PYTHONHASHSEED": "0"} | os.environ | child_environment(emulated=bool(setup.emulated_chip))
+    environment.pop(RECORDING_VARIABLE, None)  # where a recorded program starts a replay, its workers are not recorded
     return subprocess.Popen([sys.executable, "-c", code, *args], env=environment, **options)
 
 

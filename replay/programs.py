@@ -23,8 +23,8 @@ from golden.store.journal import Journals
 from golden.store.sets import member_path
 from golden.store.staging import Staging
 from golden_replay import processes, startup
-from golden_replay.autostart import VARIABLE
 from golden_replay.launch import PROBLEM, Launch, member_names
+from golden_replay.lifetime import RECORDING_VARIABLE
 
 
 def command_for(program: Sequence[str]) -> list[str]:
@@ -41,7 +41,9 @@ def run_program(command: Sequence[str], staging: Staging, filters: Filters, setu
     """Leave the program's journals in the staging folder, and return its status as `subprocess` gives it."""
     launch = msgspec.json.encode(Launch(str(staging.folder), os.getpid(), filters, setup)).decode()
     path = os.pathsep.join(filter(None, [os.path.dirname(startup.__file__), os.environ.get("PYTHONPATH")]))
-    environment = os.environ | child_environment(bool(setup.emulated_chip)) | {VARIABLE: launch, "PYTHONPATH": path}
+    environment = (
+        os.environ | child_environment(bool(setup.emulated_chip)) | {RECORDING_VARIABLE: launch, "PYTHONPATH": path}
+    )
     program = subprocess.Popen(command, env=environment, close_fds=False)
 
     def forward(number: int, frame: object) -> None:

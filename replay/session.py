@@ -20,8 +20,8 @@ from golden.store.journal import Journal, JournalFull
 from golden_recorder.capture import Capture
 from golden_recorder.hooks import capturing, current_capture
 from golden_recorder.prepare import prepare
-from golden_replay.autostart import VARIABLE
 from golden_replay.launch import PROBLEM, Launch, journal_name
+from golden_replay.lifetime import RECORDING_VARIABLE
 
 
 @contextmanager
@@ -57,7 +57,7 @@ def _end(capture: Capture, setup: Setup) -> None:
 
 
 def record_process(is_main: bool) -> None:
-    launch = msgspec.json.decode(os.environ[VARIABLE], type=Launch)
+    launch = msgspec.json.decode(os.environ[RECORDING_VARIABLE], type=Launch)
     folder, stack, exit_now = Path(launch.folder), ExitStack(), os._exit
     try:
         prepare(launch.setup)

@@ -210,3 +210,13 @@ def test_a_worker_that_is_terminated_while_it_leaves_still_finishes(write, golde
 
     with golden.open("r.h5") as recording:
         assert recording.case(0).outcome.fingerprint
+
+
+@pytest.mark.parametrize("child", ["train_inductor.py", "golden_replay/check.py"])
+def test_a_child_is_recorded_whatever_its_name(write, golden_cli, child):
+    write(child, "import torch; torch.zeros(2)")
+    write("main.py", f"import subprocess, sys, torch; torch.ones(2); subprocess.run([sys.executable, {child!r}])")
+
+    golden_cli("record", "-o", "r.h5", "main.py", status=0)
+
+    assert ops_of("r.process0.h5") == ["zeros"]
