@@ -44,7 +44,7 @@ class Capture(TorchFunctionMode):
         self.journal = journal
         self.active = True
         self.owns_journal = True
-        self.stopped: str | None = None  # why capture ended before the program did
+        self.stopped: str | None = None  # why the recording is incomplete
         self.rerun: set[int] = set()  # cases that the engine completes afterwards
         self.threaded: list[int] = []  # cases whose order can change from run to run
         self._numbers = itertools.count()
@@ -106,8 +106,10 @@ class Capture(TorchFunctionMode):
             if largest := ", ".join(f"{op} ({size / 1e6:,.0f} MB)" for op, size in self._bytes.most_common(3)):
                 self.stopped += f". The largest calls are {largest}; "
                 self.stopped += "record less with --skip-op, --steps or --max-per-signature"
-        except Exception as error:
+        except Unsupported as error:
             self.note(f"Some calls or gradients were not recorded: {_reason(error)}.")
+        except Exception as error:  # what was lost is unknown, so the recording must not pass for a whole one
+            self.stopped = self.stopped or scrub(f"capture failed on torch {torch.__version__} ({error!r:.200})")
         return None
 
     def note(self, text: str) -> None:

@@ -220,3 +220,18 @@ def test_a_child_is_recorded_whatever_its_name(write, golden_cli, child):
     golden_cli("record", "-o", "r.h5", "main.py", status=0)
 
     assert ops_of("r.process0.h5") == ["zeros"]
+
+
+def test_an_unexpected_error_in_capture_makes_the_recording_incomplete(write, golden_cli):
+    write(
+        "main.py",
+        """
+        import torch
+        total = torch.ones(3, requires_grad=True).tanh().sum()
+        torch._C._current_graph_task_id = None
+        total.backward()
+        """,
+    )
+
+    assert "capture failed" in golden_cli("record", "-o", "r.h5", "main.py", status=1).stderr
+    assert "is incomplete" in golden_cli("replay", "r.h5", status=1).stdout
