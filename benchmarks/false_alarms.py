@@ -15,16 +15,16 @@ import torch
 from numpy_backend import NumPyBackend
 
 from golden.fingerprint.format import decode, encode
-from golden.judge.distribution import judge_fingerprints
-from golden.model import Call, Case, Verdict
+from golden.judge.random import judge_fingerprints
+from golden.model.records import Call, Case, Verdict
 from golden.store.journal import Journal, Journals
-from golden_recorder.devices import device_named
-from golden_recorder.planning import plan
-from golden_replay.draws import DRAWS, draw
-from golden_replay.execute import Runner
-from golden_replay.random_calls import probe_of
-from golden_replay.samplers import SAMPLERS, row_of
+from golden_recorder.suites.plan import plan
+from golden_replay.devices import device_named
+from golden_replay.execute.runner import Runner
+from golden_replay.sampling.cases import probe_of
+from golden_replay.sampling.draws import DRAWS, draw
 from golden_replay.sampling.probe import Probe
+from golden_replay.sampling.samplers.table import SAMPLERS, row_of
 
 
 def on_numpy(probe: Probe) -> Probe:

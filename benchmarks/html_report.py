@@ -14,7 +14,7 @@ import numpy as np
 from playwright.sync_api import Browser, sync_playwright
 
 import golden
-from golden.model import Call, Case, Environment, Header, Outcome, Ref, Tensor
+from golden.model.records import Call, Case, Environment, Header, Outcome, Ref, Tensor
 from golden.store.journal import Journal, Journals
 from golden.store.writer import write
 

@@ -10,10 +10,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from golden.fingerprint.format import Fingerprint, decode, encode
-from golden_recorder.devices import device_named
-from golden_replay.draws import draw_units
-from golden_replay.samplers import SAMPLERS
+from golden_replay.devices import device_named
+from golden_replay.sampling.draws import draw_units
 from golden_replay.sampling.probe import Probe
+from golden_replay.sampling.samplers.table import SAMPLERS
 
 SHAPE = (301, 437)
 Op = Callable[..., Tensor]

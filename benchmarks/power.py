@@ -17,10 +17,10 @@ from planted import FAULTS, SUBJECTS, Op, Subject
 from torch.utils._pytree import tree_map_only
 
 from golden.fingerprint.format import Fingerprint
-from golden.judge.distribution import judge_fingerprints
-from golden.model import Verdict
-from golden_replay.draws import DRAWS, SUITE_DRAWS
-from golden_replay.samplers import SAMPLERS
+from golden.judge.random import judge_fingerprints
+from golden.model.records import Verdict
+from golden_replay.sampling.draws import DRAWS, SUITE_DRAWS
+from golden_replay.sampling.samplers.table import SAMPLERS
 
 T = TypeVar("T")
 ALPHA = 1e-6 / 100  # one case's share in a run of 100

@@ -20,17 +20,17 @@ import torch
 from msgspec.structs import replace
 
 import golden
-from golden.judge.outcomes import judge
-from golden.judge.pairing import run_of
-from golden.judge.tensors import same_values
-from golden.model import Verdict
+from golden.judge.case import judge
+from golden.judge.recordings import run_of
+from golden.judge.tensor import same_values
+from golden.model.records import Verdict
 from golden.store.blobs import digest_of
 from golden.store.source import Source
-from golden_recorder.devices import device_named
-from golden_recorder.devices.emulated.testcase import TestCase
-from golden_recorder.rebuild import rebuild
-from golden_recorder.tensors import describe
-from golden_replay.execute import Runner
+from golden_replay.bridge.rebuild import rebuild
+from golden_replay.bridge.snapshot import describe
+from golden_replay.devices import device_named
+from golden_replay.emulator.testcase import TestCase
+from golden_replay.execute.runner import Runner
 
 CPU = device_named("cpu")
 

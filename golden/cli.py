@@ -43,7 +43,7 @@ class _Commands(click.Group):
 
 
 def _say(lines: Iterable[str], err: bool = False) -> None:
-    from golden.report.text import printable
+    from golden.support.wording import printable
 
     stream: Any = sys.stderr if err else sys.stdout
     stream.reconfigure(errors="backslashreplace")
@@ -207,7 +207,7 @@ def record(
 
 
 def _summarize(path: Path, jobs: int = 1, err: bool = False) -> bool:
-    from golden.report.written import recorded_summary
+    from golden.describe.summaries import recorded_summary
 
     lines, is_well = recorded_summary(path, jobs)
     _say(lines, err)
@@ -243,7 +243,7 @@ def diff(recorded: str, replayed: str, exact: bool, tolerant: bool, **options: A
 @click.option("--text", is_flag=True, help="Every case with its values in brief, in a stable form for git diff.")
 def show(file: str, case: str | None, select: str | None, text: bool) -> None:
     """List a recording's cases, or inspect one."""
-    from golden.report.show import inspection, listing
+    from golden.describe.cases import inspection, listing
 
     with golden.open(file) as recording:
         _say(inspection(recording, recording[case]) if case else listing(recording, select, text))
@@ -257,7 +257,7 @@ def show(file: str, case: str | None, select: str | None, text: bool) -> None:
 @_rules
 def accept(file: str, new: str, cases: tuple[str, ...], **options: Any) -> None:
     """Take changed and new cases into a golden."""
-    from golden.report.written import accepted_summary
+    from golden.describe.summaries import accepted_summary
 
     done = golden.accept(file, new, cases, **options)
     _say(accepted_summary(done.taken, done.dropped, done.refused, file))

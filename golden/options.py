@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from golden.errors import GoldenError
-from golden.model import Record
+from golden.model.records import Record
 
 DEFAULT_CHIP = "Ascend910B3"
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from golden.errors import GoldenError
-from golden.geometry import Shape, contiguous_strides
+from golden.model.geometry import Shape, contiguous_strides
 
 
 def _permuted(shape: Shape, order: Sequence[int]) -> Shape:

@@ -1,1 +1,1 @@
-"""Turns torch calls into stored calls. Installed as `golden_recorder`."""
+"""Makes recordings, from programs and from suites. Installed as `golden_recorder`."""

@@ -1,1 +1,1 @@
-"""Turns stored calls into outcomes. Installed as `golden_replay`."""
+"""Runs stored calls. Installed as `golden_replay`."""

@@ -5,18 +5,18 @@ import numpy as np
 from msgspec.structs import replace
 
 from golden.errors import Unsupported
-from golden.judge.values import Side
-from golden.model import MISSING_KERNEL, Call, Case, Outcome
-from golden.recipes import seed_of
-from golden_recorder.calls import device_kind
-from golden_recorder.ops import REGISTERED
-from golden_recorder.outcomes import DEVICE_ERROR
-from golden_replay.execute import Runner
-from golden_replay.names import runnable
-from golden_replay.random_calls import RandomCalls
-from golden_replay.reference import references
-from golden_replay.retarget import retarget
-from golden_replay.signs import signed_outputs
+from golden.judge.numerics.blocks import Side
+from golden.model.recipes import seed_of
+from golden.model.records import MISSING_KERNEL, Call, Case, Outcome
+from golden_recorder.capture.call import device_kind
+from golden_replay.bridge.functions import REGISTERED
+from golden_replay.bridge.observe import DEVICE_ERROR
+from golden_replay.execute.named_dims import runnable
+from golden_replay.execute.retarget import retarget
+from golden_replay.execute.runner import Runner
+from golden_replay.execute.signs import signed_outputs
+from golden_replay.reference.float64 import references
+from golden_replay.sampling.cases import RandomCalls
 
 TWIN = "/no-dropout"  # ends the id of a case's twin
 _RERUNS = 2

@@ -15,7 +15,7 @@ import click
 import pytest
 
 from golden.cli import main
-from golden.rules import find_rules
+from golden.judge.rules.load import find_rules
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "data" / "README.md", *sorted(ROOT.glob("docs/*.md"))]

@@ -26,23 +26,23 @@ if guided := any(word.startswith("--seconds") for word in sys.argv):
 with atheris.instrument_imports(["golden", "golden_recorder"]) if guided else contextlib.nullcontext():
     import forge
 
+    from golden.describe.cases import inspection
     from golden.errors import GoldenError, Unsupported
     from golden.fingerprint import format as fingerprints
-    from golden.geometry import span
-    from golden.judge.distribution import judge_fingerprints
-    from golden.judge.outcomes import inputs_differ, judge
-    from golden.judge.pairing import run_of
-    from golden.model import Backward, Case, Header
-    from golden.report.show import inspection
+    from golden.judge.case import inputs_differ, judge
+    from golden.judge.random import judge_fingerprints
+    from golden.judge.recordings import run_of
+    from golden.model.geometry import span
+    from golden.model.records import Backward, Case, Header
     from golden.store.frames import frame, frames
     from golden.store.journal import Journal, Journals
     from golden.store.layout import INDEX, check_index
     from golden.store.reader import Recording
     from golden.store.validation import Invalid, check_case, check_header
     from golden.store.verify import Checker
-    from golden_recorder import ops, tensors, values
-    from golden_recorder.devices import device_named
-    from golden_recorder.rebuild import rebuild
+    from golden_replay.bridge import functions, snapshot, values
+    from golden_replay.bridge.rebuild import rebuild
+    from golden_replay.devices import device_named
 
 SAMPLES = Path(__file__).parents[2] / "tests/golden/store/format1"
 RECORDINGS = [Recording(path) for path in sorted(SAMPLES.glob("*.h5"))]
@@ -102,11 +102,11 @@ def _rebuild(file, case, original):
     ):
         live = rebuild(case.call.tensors, file, device_named("cpu"))
         for tensor in live:
-            reach = span(tensors.describe(tensor, None, blank=True)) + tensor.storage_offset() * tensor.element_size()
+            reach = span(snapshot.describe(tensor, None, blank=True)) + tensor.storage_offset() * tensor.element_size()
             assert not tensor.numel() or reach <= tensor.untyped_storage().nbytes()
         for value in (*case.call.args, *case.call.kwargs.values()):
             values.decode(value, live, [])
-        ops.resolve(case.call.op)
+        functions.resolve(case.call.op)
 
 
 def case_tree(which, data):

@@ -7,13 +7,13 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from golden_recorder.capture import Capture
+    from golden_recorder.capture.mode import Capture
 
 
 def _capture() -> Capture | None:
-    if "golden_replay.autostart" in sys.modules:
+    if "golden_recorder.program.autostart" in sys.modules:
         import torch  # noqa: F401 (under `golden record`, capture begins with this import)
-    hooks = sys.modules.get("golden_recorder.hooks")
+    hooks = sys.modules.get("golden_recorder.capture.patches")
     return hooks.current_capture() if hooks else None
 
 
@@ -42,6 +42,6 @@ def op(
     Given `reference`, a plain torch function with the same arguments, outputs and gradients are also judged against
     what that gives in float64.
     """
-    from golden_recorder.functions import register
+    from golden_recorder.capture.user_ops import register
 
     return register(function, reference, name) if function else lambda later: register(later, reference, name)

@@ -10,8 +10,8 @@ from golden.api import StrPath
 from golden.api.judging import judging_from, open_set
 from golden.api.paths import check_output, for_chip_of
 from golden.errors import GoldenError
-from golden.judge.pairing import Judging, compare
-from golden.model import Verdict
+from golden.judge.recordings import Judging, compare
+from golden.model.records import Verdict
 from golden.options import options_from
 from golden.store.reader import Recording
 from golden.store.sets import member_path
@@ -128,7 +128,7 @@ def verify(path: StrPath) -> list[tuple[str, str]]:
 
 def repro(path: StrPath, case: str, *, against: StrPath | None = None, folder: StrPath = ".") -> Path:
     """Write a script and its inputs that show one case with only torch and NumPy. Returns the script."""
-    from golden.report.repro import write_repro
+    from golden.reproducer.script import write_repro
 
     with Recording(for_chip_of(path, against) if against else path) as recording, ExitStack() as stack:
         return write_repro(recording, case, Path(folder), stack.enter_context(Recording(against)) if against else None)

@@ -12,15 +12,15 @@ from msgspec.structs import replace
 from golden.api import StrPath, require_torch
 from golden.api.paths import check_output, for_chip_of, for_this_chip, may_replace
 from golden.errors import GoldenError
-from golden.judge.pairing import FALSE_ALARM_BUDGET, Judging, compare
 from golden.judge.policy import Policy
-from golden.model import Origin, Verdict
+from golden.judge.recordings import FALSE_ALARM_BUDGET, Judging, compare
+from golden.judge.rules.load import find_rules
+from golden.model.records import Origin, Verdict
 from golden.options import Setup, options_from
 from golden.report.model import Report
-from golden.rules import find_rules
-from golden.selection import matcher, nothing_matches
 from golden.store.reader import Recording
 from golden.store.sets import member_path, member_paths
+from golden.support.selection import matcher, nothing_matches
 
 if TYPE_CHECKING:
     from golden.store.staging import Staging
@@ -108,7 +108,7 @@ def replaying(
     """A function that replays the cases at some positions, and diffs their results with the golden."""
     from golden.store.journal import Journals
     from golden.store.results import Results
-    from golden_replay import jobs
+    from golden_replay.pool import jobs
 
     def run_and_judge(positions: Sequence[int]) -> Report:
         run(positions)
@@ -155,7 +155,7 @@ def _report_files(options: dict[str, Any]) -> dict[str, Path]:
 def _choose(
     goldens: dict[str, Recording], selection: str | None, shard: tuple[int, int] | None
 ) -> dict[str, list[int]]:
-    from golden_replay.plan import split
+    from golden_replay.pool.shards import split
 
     matches, chosen = matcher(selection), {}
     if shard and not (len(shard) == 2 and all(isinstance(number, int) for number in shard)):
@@ -229,7 +229,7 @@ def _conclude(
         else Report.combined({member: found for member, found in reports.items() if found.results or not found.ok})
     )
     for kind, path in files.items():
-        from golden.report.files import WRITERS
+        from golden.report.formats.files import WRITERS
 
         path.parent.mkdir(parents=True, exist_ok=True)
         WRITERS[kind](report, path)

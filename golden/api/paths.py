@@ -20,7 +20,7 @@ def for_this_chip(path: StrPath, setup: Setup) -> Path:
     """The chip is that of the chosen device; without one, this machine's accelerator, or else its CPU."""
     if PLACEHOLDER not in str(path):
         return Path(path)
-    from golden_replay.jobs import hardware
+    from golden_replay.pool.jobs import hardware
 
     require_torch()
     return for_chip(path, hardware(setup))

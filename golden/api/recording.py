@@ -13,10 +13,10 @@ from xxhash import xxh3_128_hexdigest as digest_of
 from golden.api import StrPath, require_torch
 from golden.api.paths import for_this_chip
 from golden.errors import GoldenError
-from golden.model import Header
+from golden.model.records import Header
 from golden.options import Filters, Setup, options_from
-from golden.privacy import scrub
 from golden.store.sets import member_path, members_on_disk
+from golden.support.privacy import scrub
 
 if TYPE_CHECKING:
     from golden.store.staging import Staging
@@ -29,10 +29,10 @@ def record(path: StrPath, *, force: bool = False, title: str | None = None, **op
     header = _program_header(title or Path(sys.argv[0]).name, filters)
     with _staging(path, force, setup, header) as staging:
         from golden.store.reader import Recording
-        from golden_recorder.prepare import prepare
-        from golden_replay.launch import journal_name
-        from golden_replay.programs import seal
-        from golden_replay.session import recording
+        from golden_recorder.program.launch import journal_name
+        from golden_recorder.program.session import recording
+        from golden_recorder.program.supervisor import seal
+        from golden_replay.bridge.prepare import prepare
 
         prepare(setup)
         try:
@@ -55,25 +55,26 @@ def record_program(
 
     Returns the file written and the program's exit status.
     """
-    from golden_replay import processes, programs
+    from golden_recorder.program import supervisor
+    from golden_replay.pool import spawn
 
     filters, setup = _program_options(options)
     words = [str(word) for word in program]
     if words in ([], ["-m"]):
         raise GoldenError("There is no program to record. Name a script, or -m and a module.")
-    command = programs.command_for(words)
+    command = supervisor.command_for(words)
     with _staging(path, force, setup, _program_header(Path(words[words[0] == "-m"]).name, filters)) as staging:
-        ended = programs.run_program(command, staging, filters, setup)
+        ended = supervisor.run_program(command, staging, filters, setup)
         status = 128 - ended if ended < 0 else ended
-        return programs.seal(staging, f"the program {processes.ending(ended)}", status), status
+        return supervisor.seal(staging, f"the program {spawn.ending(ended)}", status), status
 
 
 def record_suite(
     path: StrPath, suite: StrPath, *, select: str | None = None, force: bool = False, **options: Any
 ) -> Path:
     """Record a built-in suite or a suite file. The options are the fields of `Setup`."""
-    from golden.selection import matcher
-    from golden_replay import jobs
+    from golden.support.selection import matcher
+    from golden_replay.pool import jobs
 
     (setup,) = options_from(options, Setup)
     matcher(select)  # refuse a bad expression before the work
@@ -87,7 +88,7 @@ def record_suite(
 
 def recover(path: StrPath) -> Path:
     """Turn what an interrupted run left beside `path` into a recording that is marked incomplete."""
-    from golden_replay import recovery
+    from golden_recorder.program import recovery
 
     return recovery.recover(Path(path))
 

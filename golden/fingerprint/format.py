@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from golden.errors import DamagedError
 from golden.fingerprint.histogram import KEY_TYPES, Histogram, Kind
-from golden.model import Record
+from golden.model.records import Record
 
 MAX_BYTES = 8000
 MAX_JSON_BYTES = 1 << 18

@@ -1,4 +1,4 @@
-from golden.model import Record, Verdict
+from golden.model.records import Record, Verdict
 
 
 class Drift(Record, frozen=True):

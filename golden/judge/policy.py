@@ -4,9 +4,9 @@ from enum import Enum
 
 from golden.errors import GoldenError
 from golden.judge.finding import Finding
-from golden.judge.tensors import Run, same_values
-from golden.judge.unordered import sums_in_any_order
-from golden.model import Verdict
+from golden.judge.tensor import Run, same_values
+from golden.model.records import Verdict
+from golden.ops.unordered import sums_in_any_order
 
 
 class Policy(str, Enum):

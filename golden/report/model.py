@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from golden.judge.case import badness
 from golden.judge.finding import Finding
-from golden.judge.outcomes import badness
 from golden.judge.policy import Policy
-from golden.model import Call, Environment, Header, Record, Verdict
-from golden.report.text import one_line
-from golden.signature import call_text
+from golden.model.records import Call, Environment, Header, Record, Verdict
+from golden.model.text import call_text
+from golden.support.wording import one_line
 
 
 class Kind(NamedTuple):
@@ -215,7 +215,7 @@ class Report:
         return next((result for result in parted if not result.excuse), None)
 
     def __str__(self) -> str:
-        from golden.report.terminal import render
+        from golden.report.formats.terminal import render
 
         return render(self)
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from golden.errors import GoldenError
-from golden.model import Case, Environment, Header
+from golden.model.records import Case, Environment, Header
 from golden.store.reader import Recording
 from golden.store.source import Catalogue
 

@@ -15,7 +15,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from golden.errors import DamagedError, GoldenError
-from golden.model import Backward, Call, Case, Environment, Outcome, Tensor
+from golden.model.records import Backward, Call, Case, Environment, Outcome, Tensor
 from golden.store.blobs import ANNEX_START, BLOB_ROW, LARGE, BlobTable, Bytes, digest_of, nonzero_runs
 from golden.store.frames import DIGEST_LENGTH, HEAD, Frame, frame, frames, payload_at
 from golden.store.limits import MAX_CASES

@@ -12,7 +12,7 @@ import msgspec
 import numpy as np
 
 from golden.errors import DamagedError, GoldenError
-from golden.model import FORMAT_VERSION, Case, Header
+from golden.model.records import FORMAT_VERSION, Case, Header
 from golden.store import hdf5, limits
 from golden.store.blobs import LARGE, BlobTable, digest_of
 from golden.store.layout import INDEX, MAGIC, check_index, index_digest

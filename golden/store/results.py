@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from msgspec.structs import replace
 
-from golden.model import Case, Header
+from golden.model.records import Case, Header
 from golden.store.journal import Journals
 from golden.store.source import Catalogue
 from golden.store.writer import storable

@@ -9,13 +9,13 @@ from pathlib import Path
 import numpy as np
 import xxhash
 
-from golden import memory
-from golden.dtypes import DTYPES
 from golden.errors import DamagedError, GoldenError
-from golden.geometry import arrange, stored_count
-from golden.model import Case, Header, Tensor
-from golden.recipes import generate
+from golden.model.dtypes import DTYPES
+from golden.model.geometry import arrange, stored_count
+from golden.model.recipes import generate
+from golden.model.records import Case, Header, Tensor
 from golden.store.blobs import PIECE, BlobTable, digest_of
+from golden.support import free_memory
 
 _WORTH_ASKING = 1 << 28
 
@@ -75,7 +75,7 @@ class Source(ABC):
 
     def _room_for(self, size: int) -> None:
         """Linux grants more memory than it has, and then kills the process that uses it."""
-        if size >= _WORTH_ASKING and size > (free := memory.available()):
+        if size >= _WORTH_ASKING and size > (free := free_memory.available()):
             raise MemoryError(f"{self.name} has a tensor of {size / 1e9:.1f} GB, and {free / 1e9:.1f} GB are free")
 
     def _check(self, found: str, digest: str) -> None:

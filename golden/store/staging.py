@@ -16,11 +16,11 @@ import msgspec
 from msgspec.structs import replace
 
 from golden.errors import GoldenError
-from golden.model import Case, Header, Record
-from golden.privacy import scrub
+from golden.model.records import Case, Header, Record
 from golden.store.frames import Frame, frames
 from golden.store.journal import Journals
 from golden.store.source import Source
+from golden.support.privacy import scrub
 
 
 class Run(Record, frozen=True):

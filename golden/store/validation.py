@@ -8,9 +8,9 @@ import re
 from collections.abc import Iterable
 from functools import lru_cache
 
-from golden.dtypes import DTYPES
-from golden.geometry import Shape, contiguous_strides, extent, stored_layout
-from golden.model import Call, Case, Group, Header, Modes, Outcome, Recipe, Ref, Symbol, Tensor, Value
+from golden.model.dtypes import DTYPES
+from golden.model.geometry import Shape, contiguous_strides, extent, stored_layout
+from golden.model.records import Call, Case, Group, Header, Modes, Outcome, Recipe, Ref, Symbol, Tensor, Value
 from golden.store import limits
 
 _DEVICE_KIND = "[a-z][a-z0-9_]{0,31}"

@@ -6,10 +6,10 @@ from functools import partial
 
 from golden.errors import DamagedError
 from golden.fingerprint.format import decode
-from golden.model import Case
-from golden.progress import progress
+from golden.model.records import Case
 from golden.store.reader import Recording
 from golden.store.source import Source
+from golden.support.progress import progress
 
 _LARGE_ENOUGH_TO_REMEMBER = 4096  # bytes; remembering millions of smaller blobs would cost more than reading them
 

@@ -11,10 +11,10 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from golden.dtypes import DTYPES
 from golden.errors import DamagedError
-from golden.model import FORMAT_VERSION, Call, Case, Header, Outcome
-from golden.store import adoption, limits
+from golden.model.dtypes import DTYPES
+from golden.model.records import FORMAT_VERSION, Call, Case, Header, Outcome
+from golden.store import limits, zero_copy
 from golden.store.blobs import BLOB_ROW, BLOCK, LARGE, PIECE, digest_of, nonzero_runs
 from golden.store.layout import BLOCK_ROW, CASE_COLUMNS, MAGIC, index_digest
 from golden.store.source import Source
@@ -48,18 +48,18 @@ def write(path: Path, header: Header, cases: Iterable[Case], sources: Sequence[S
 
     annex = sources[0].annex() if sources else None
     slots = blobs.slots(annex[1]) if annex else []
-    is_linked = bool(annex and slots and adoption.link(annex[0], path))
+    is_linked = bool(annex and slots and zero_copy.link(annex[0], path))
     frame = path.with_suffix(".frame") if is_linked else path
     with _create(frame) as file:
         tensors = file.create_group("tensors")
-        is_adopted = is_linked and adoption.reserve(tensors, slots)
+        is_adopted = is_linked and zero_copy.reserve(tensors, slots)
         blobs.write(file, tensors)
         for name, table in tables.items():
             file[name] = table
         # Fixed-length strings: the heap behind variable ones has no checksum, and damage there can hang HDF5.
         file.attrs.update(format=np.bytes_(MAGIC), version=FORMAT_VERSION, digest=np.bytes_(index_digest(tables)))
     if is_adopted:
-        adoption.wrap(path, frame, sum(slots[-1][2:]))
+        zero_copy.wrap(path, frame, sum(slots[-1][2:]))
         frame.unlink()
     else:
         frame.replace(path)
@@ -163,7 +163,7 @@ class _Blobs:
             for number, row in enumerate(np.flatnonzero(~small))
         }
 
-    def slots(self, annexed: list[tuple[str, int, int]]) -> list[adoption.Slot]:
+    def slots(self, annexed: list[tuple[str, int, int]]) -> list[zero_copy.Slot]:
         """Empty unless each blob of the annex is needed once, and it outweighs the cost of copying the pool twice."""
         is_most = 2 * sum(length for *_, length in annexed) > self.rows["length"][self._small].sum()
         needed = {digest for digest, *_ in annexed if digest in self._large}

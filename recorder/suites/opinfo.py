@@ -13,11 +13,11 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
 from golden.errors import GoldenError, Unsupported
-from golden.recipes import seed_of
+from golden.model.recipes import seed_of
 from golden.suite import Planned, call
-from golden_recorder import ops
-from golden_recorder.calls import device_kind
-from golden_recorder.values import Encoder
+from golden_recorder.capture.call import device_kind
+from golden_replay.bridge import functions
+from golden_replay.bridge.values import Encoder
 
 FLOATS = (torch.float32, torch.float16, torch.bfloat16)
 _OTHERWISE = (torch.int64, torch.complex64)  # for ops that take no floats
@@ -104,7 +104,7 @@ def _spread(samples: list[Any], count: int, turn: int) -> list[Any]:
 
 
 def _is_op(function: Callable[..., Any]) -> bool:
-    return ops.is_known(ops.name_of(function) or "")
+    return functions.is_known(functions.name_of(function) or "")
 
 
 class _Found(BaseException):
@@ -120,7 +120,7 @@ class _Finder(TorchFunctionMode):
         self.made: Made | None = None
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if _is_op(func) and str(ops.name_of(func)).rpartition(".")[2].startswith(self.name):
+        if _is_op(func) and str(functions.name_of(func)).rpartition(".")[2].startswith(self.name):
             self.made = func, args, kwargs or {}
             raise _Found
         return func(*args, **(kwargs or {}))

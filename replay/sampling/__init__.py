@@ -1,1 +1,1 @@
-"""What the rows of `golden_replay.samplers` are made of, and how a live call is drawn from."""
+"""What the rows of `golden_replay.sampling.samplers.table` are made of, and how a live call is drawn from."""

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
 from golden.fingerprint.format import Rate
-from golden_recorder.devices.base import Device
+from golden_replay.devices.base import Device
 
 # Two calls that differ in this many independent units had less than one chance in 1e18 of being equal.
 MANY = 128

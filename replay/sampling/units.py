@@ -12,10 +12,10 @@ from torch.utils._pytree import tree_map_only
 
 from golden.fingerprint.format import MAX_BINS, Rate, Series
 from golden.fingerprint.views import Tally
-from golden_replay.samplers import Row
 from golden_replay.sampling import resize
 from golden_replay.sampling.probe import Probe, seed_rules, tensors_in
-from golden_replay.sampling.sampler import eps, widened
+from golden_replay.sampling.samplers.base import eps, widened
+from golden_replay.sampling.samplers.table import Row
 
 BATCH = 1 << 19  # elements; a batch then stays in a CPU's cache
 PIECE = 1 << 22

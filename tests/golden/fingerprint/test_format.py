@@ -10,8 +10,8 @@ from golden.errors import DamagedError
 from golden.fingerprint.format import MAX_BYTES, Fingerprint, Series, Textbook, decode, encode, view_of
 from golden.fingerprint.histogram import Histogram
 from golden.fingerprint.views import Tally
-from golden.judge.distribution import judge_fingerprints
-from golden.model import Verdict
+from golden.judge.random import judge_fingerprints
+from golden.model.records import Verdict
 
 VIEW = {"kind": "float32", "shift": 20, "steps": [1016, 1, 2], "counts": [5000, 3000, 2000], "relative": 1e-7}
 

@@ -11,8 +11,8 @@ from golden.fingerprint.format import Fingerprint
 from golden.fingerprint.significance import log_fisher
 from golden.fingerprint.summaries import Summaries
 from golden.fingerprint.views import Tally
-from golden.judge.distribution import judge_fingerprints
-from golden.model import Verdict
+from golden.judge.random import judge_fingerprints
+from golden.model.records import Verdict
 
 BFLOAT16 = 2.0**-7
 

@@ -2,9 +2,9 @@ import pytest
 
 from golden.judge.finding import Finding
 from golden.judge.policy import Policy
-from golden.judge.tensors import Run
-from golden.judge.unordered import sums_in_any_order
-from golden.model import Call, Environment, Group, Modes, Outcome, Ref, Tensor, Verdict
+from golden.judge.tensor import Run
+from golden.model.records import Call, Environment, Group, Modes, Outcome, Ref, Tensor, Verdict
+from golden.ops.unordered import sums_in_any_order
 
 
 @pytest.mark.parametrize(

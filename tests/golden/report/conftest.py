@@ -5,8 +5,8 @@ import pytest
 from msgspec.structs import replace
 
 import golden
-from golden.geometry import stored_layout
-from golden.model import Call, Case, Environment, Header, Outcome, Raised, Ref, Tensor
+from golden.model.geometry import stored_layout
+from golden.model.records import Call, Case, Environment, Header, Outcome, Raised, Ref, Tensor
 from golden.store.journal import Journal, Journals
 from golden.store.writer import write
 

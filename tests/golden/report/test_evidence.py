@@ -4,8 +4,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from golden.model import Call, Ref, Symbol
-from golden.report import pictures, traits
+from golden.model.records import Call, Ref, Symbol
+from golden.report.analysis import pictures, traits
 
 X = np.linspace(1, 2, 12, dtype=np.float32)
 

@@ -14,9 +14,9 @@ from msgspec.structs import replace
 
 import golden
 from golden.errors import GoldenError
-from golden.model import Outcome
-from golden.report.commands import commands, quoted
-from golden.report.files import WRITERS
+from golden.model.records import Outcome
+from golden.report.formats.commands import commands, quoted
+from golden.report.formats.files import WRITERS
 from golden.report.model import Report
 
 X = np.linspace(1, 2, 12, dtype=np.float32)

@@ -10,12 +10,12 @@ import torch
 
 import golden
 from golden.errors import GoldenError
-from golden.model import Call, Modes, Outcome, Raised, Ref, Symbol, Tensor
-from golden.report.repro import write_repro
-from golden.report.repro.calls import FLAGS, Writer
-from golden.report.repro.literals import Literals, is_torch_op
-from golden_recorder import ops
-from golden_recorder.devices import device_named
+from golden.model.records import Call, Modes, Outcome, Raised, Ref, Symbol, Tensor
+from golden.reproducer.inputs import FLAGS, Writer
+from golden.reproducer.literals import Literals, is_torch_op
+from golden.reproducer.script import write_repro
+from golden_replay.bridge import functions
+from golden_replay.devices import device_named
 
 SAMPLES = Path(__file__).parent / "samples"
 X = np.linspace(1, 2, 12, dtype=np.float32)
@@ -101,9 +101,9 @@ def test_a_script_runs_on_the_emulated_npu_in_the_recorded_format(write, golden_
     """
     setup = """
         import torch
-        from golden_recorder.devices import emulated
+        from golden_replay import emulator
 
-        emulated.install()
+        emulator.install()
         import torch_npu
         exp, torch.exp = torch.exp, lambda x: print("format", int(torch_npu.get_npu_format(x))) or exp(x)
     """
@@ -200,7 +200,7 @@ def test_a_symbol_that_is_no_constant_never_becomes_code():
 
 
 def test_every_op_and_flag_that_can_be_recorded_can_be_written():
-    assert [name for name in ops._functions() if not is_torch_op(name)] == []
+    assert [name for name in functions._functions() if not is_torch_op(name)] == []
     flags = device_named("cpu").flags()
     before = {name: flag.get() for name, flag in flags.items()}  # all first, since one flag can move another
     for name, value in before.items():

@@ -4,7 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from golden.model import Call, Case, Environment, Header, Outcome, Ref, Tensor
+from golden.model.records import Call, Case, Environment, Header, Outcome, Ref, Tensor
 from golden.store.journal import Journal, Journals
 from golden.store.staging import Staging
 

@@ -6,8 +6,7 @@ from pathlib import Path
 import pytest
 
 import golden
-from golden import model
-from golden.dtypes import DTYPES
+from golden.model.dtypes import DTYPES
 
 FOLDER = Path(__file__).with_name("format1")
 PINNED = json.loads((FOLDER / "pinned.json").read_text())
@@ -46,6 +45,6 @@ def test_the_manual_reads_a_file_with_plain_h5py(name):
 
 def test_the_manual_describes_every_field():
     manual = (FOLDER.parents[3] / "docs/format.md").read_text()
-    records = [kind for kind in vars(model).values() if hasattr(kind, "__struct_fields__")]
+    kinds = [kind for kind in vars(records).values() if hasattr(kind, "__struct_fields__")]
 
-    assert [field for kind in records for field in kind.__struct_fields__ if f"`{field}`" not in manual] == []
+    assert [field for kind in kinds for field in kind.__struct_fields__ if f"`{field}`" not in manual] == []

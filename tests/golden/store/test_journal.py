@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from golden.errors import DamagedError
-from golden.model import Call
+from golden.model.records import Call
 from golden.store.journal import Journal, JournalFull, Journals
 
 ARRAYS = [np.arange(size, dtype=np.int16) for size in (3, 4, 5)]

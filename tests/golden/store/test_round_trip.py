@@ -10,15 +10,15 @@ import torch
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from golden.model import Call, Case, Header
-from golden.privacy import holds_path
+from golden.model.records import Call, Case, Header
 from golden.store.journal import Journal, Journals
 from golden.store.reader import Recording
 from golden.store.writer import write
-from golden_recorder.devices import device_named
-from golden_recorder.rebuild import rebuild
-from golden_recorder.tensors import TORCH_DTYPES, describe_arguments
-from golden_recorder.values import Encoder, decode
+from golden.support.privacy import holds_path
+from golden_replay.bridge.rebuild import rebuild
+from golden_replay.bridge.snapshot import TORCH_DTYPES, describe_arguments
+from golden_replay.bridge.values import Encoder, decode
+from golden_replay.devices import device_named
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 STORAGE = 4096  # bytes, which the largest view below fits

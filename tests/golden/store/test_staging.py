@@ -10,10 +10,10 @@ import torch
 
 import golden
 from golden.errors import GoldenError
-from golden.model import Call, Header, Origin
+from golden.model.records import Call, Header, Origin
 from golden.store.journal import Journals
 from golden.store.staging import Staging
-from golden_replay.launch import journal_name
+from golden_recorder.program.launch import journal_name
 
 ARRAYS = [np.arange(size, dtype=np.float32) for size in (6, 5, 1 << 18)]
 NOBODY = 65534

@@ -8,11 +8,11 @@ import pytest
 from msgspec.structs import replace
 
 import golden
-from golden import memory
 from golden.errors import DamagedError, GoldenError
-from golden.model import Call, Case, Group, Header, Outcome, Recipe, Tensor
+from golden.model.records import Call, Case, Group, Header, Outcome, Recipe, Tensor
 from golden.store import limits
 from golden.store.writer import write
+from golden.support import free_memory
 
 
 def read_all(path):
@@ -244,7 +244,7 @@ def test_verify_names_every_case_of_a_damaged_block(small):
 
 
 def test_a_tensor_larger_than_free_memory_is_not_attempted(small, monkeypatch):
-    monkeypatch.setattr(memory, "available", lambda: 1e9)
+    monkeypatch.setattr(free_memory, "available", lambda: 1e9)
     seeded = Tensor("float32", (1 << 33,), "0" * 32, recipe=Recipe("uniform", 0, 0, 1), kept=False)
 
     with golden.open(small) as recording, pytest.raises(MemoryError, match=r"34\.4 GB"):

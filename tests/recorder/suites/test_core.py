@@ -2,7 +2,7 @@ from pathlib import Path
 
 import golden
 from golden.store.journal import Journal
-from golden_recorder.planning import plan
+from golden_recorder.suites.plan import plan
 
 SHIPPED = Path(__file__).parents[3] / "data" / "core.h5"
 FROM_A_GPU = SHIPPED.with_name("core.h100.h5")

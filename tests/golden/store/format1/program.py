@@ -6,7 +6,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from golden.dtypes import DTYPES
+from golden.model.dtypes import DTYPES
 
 torch.manual_seed(0)
 x = torch.linspace(-2, 2, 12).reshape(3, 4)

@@ -1,0 +1,1 @@
+"""Text about one recording, for `show`, `record` and `accept`."""

@@ -1,0 +1,1 @@
+"""Ops that have more than one right answer."""

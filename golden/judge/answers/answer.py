@@ -1,0 +1,59 @@
+"""A case's arguments and results as arrays, for the checks in `golden.judge.answers.check`."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from golden.judge.numerics.blocks import Side
+from golden.judge.tensor import Run, tolerance_of
+from golden.model.records import Call, Ref
+from golden.ops.kinds import argument
+
+
+class Broken(Exception):
+    """Names what should hold and does not."""
+
+
+def require(holds: object, otherwise: str) -> None:
+    if not holds:
+        raise Broken(otherwise)
+
+
+@dataclass
+class Answer:
+    recorded: Run
+    replayed: Run
+
+    @property
+    def call(self) -> Call:
+        return self.replayed.call
+
+    @cached_property
+    def input(self) -> np.ndarray:
+        first = argument(self.call, 0, "input", "self", "A")
+        assert isinstance(first, Ref)
+        return Side(self.replayed.source, self.call.tensors[first.index]).array()
+
+    def old(self, output: int) -> np.ndarray:
+        return self.recorded.side(f"out.{output}").array()
+
+    def new(self, output: int) -> np.ndarray:
+        return self.replayed.side(f"out.{output}").array()
+
+    def steps(self, label: str = "out.0") -> float:
+        """The relative rounding that is allowed in this result."""
+        tolerance = tolerance_of(self.recorded, self.replayed, label, False)
+        return tolerance.steps * tolerance.eps
+
+    def cotangent(self, label: str) -> np.ndarray:
+        """That of output 0, in the backward pass that gave this gradient."""
+        return Side(self.replayed.source, self.call.backward[int(label.split(".")[1])].cotangents["out.0"]).array()
+
+    @property
+    def cotangents_differ(self) -> bool:
+        old, new = (
+            [tensor.contents for backward in run.call.backward for tensor in backward.cotangents.values()]
+            for run in (self.recorded, self.replayed)
+        )
+        return old != new

@@ -1,0 +1,118 @@
+"""What must hold of indices that may choose among equal elements."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from golden.judge.answers.answer import Answer, require
+from golden.model.records import Group, Value
+from golden.ops.kinds import argument
+
+
+def _equal(one: np.ndarray, other: np.ndarray) -> bool:
+    return np.array_equal(one, other, equal_nan=one.dtype.kind == "f")
+
+
+def _pick(rows: np.ndarray, indices: np.ndarray) -> np.ndarray:
+    require(((indices >= 0) & (indices < rows.shape[-1])).all(), "an index is out of range")
+    return np.take_along_axis(rows, indices, -1)
+
+
+def _scatter(shape: tuple[int, ...], indices: np.ndarray, values: np.ndarray) -> np.ndarray:
+    rows = np.zeros(shape)
+    np.add.at(rows, (*np.indices(indices.shape, sparse=True)[:-1], indices), values)
+    return rows
+
+
+@dataclass(frozen=True)
+class Picks:
+    """An op that returns indices along one dimension, after their values if it returns those."""
+
+    position: int  # of its `dim` argument
+    default: int | None = -1  # None runs over all elements
+    indices: int = 1  # the output
+    running: bool = False  # whether each index comes from the elements up to its own place
+
+    def _dim(self, answer: Answer) -> int | None:
+        dim = argument(answer.call, self.position, "dim", "axis", default=self.default)
+        if isinstance(dim, str):
+            names = answer.call.tensors[0].names or ()
+            return names.index(dim) if dim in names else None
+        return dim if isinstance(dim, int) else None
+
+    def _rows(self, answer: Answer, values: np.ndarray) -> np.ndarray:
+        """With the dimension last, whether or not the op kept it."""
+        dim, rank = self._dim(answer), answer.input.ndim
+        if dim is None or not rank:
+            return values.reshape(-1)
+        return np.moveaxis(values, dim, -1) if values.ndim == rank else values[..., None]
+
+    def check(self, answer: Answer) -> None:
+        require(f"out.{self.indices}" in answer.replayed.outcome.tensors, "this form of the op returns no indices")
+        rows = self._rows(answer, answer.input)
+        old, new = (self._rows(answer, side(self.indices)) for side in (answer.old, answer.new))
+        before, after = _pick(rows, old), _pick(rows, new)
+        if self.indices:
+            require(_equal(after, self._rows(answer, answer.new(0))), "its indices do not point at its values")
+        if answer.call.name == "topk" and argument(answer.call, 4, "sorted") is False:
+            before, after = np.sort(before), np.sort(after)
+        require(_equal(before, after), "it picks elements of other values")
+        if self.running:
+            require((new <= np.arange(new.shape[-1])).all(), "an index points ahead")
+        else:
+            require(np.diff(np.sort(new)).all(), "it picks an element twice")
+
+    def gradient(self, answer: Answer, cotangent: np.ndarray) -> np.ndarray:
+        shape, dim = self._rows(answer, answer.input).shape, self._dim(answer)
+        rows = _scatter(shape, self._rows(answer, answer.new(self.indices)), self._rows(answer, cotangent))
+        return rows.reshape(answer.input.shape) if dim is None or not answer.input.ndim else np.moveaxis(rows, -1, dim)
+
+
+def check_sorted_gradient(answer: Answer, label: str) -> None:
+    """For a sort along the first dimension that returns no indices: equal inputs may swap their gradients."""
+    inputs = np.atleast_1d(answer.input)
+    sides = (np.atleast_1d(run.side(label).array()) for run in (answer.recorded, answer.replayed))
+    old, new = (np.take_along_axis(side, np.lexsort((side, inputs), axis=0), 0) for side in sides)
+    require(_equal(old, new), "its values differ, and not only their places among equal inputs")
+
+
+def _rank(answer: Answer) -> int:
+    return int(answer.call.name.partition("pool")[2][0])
+
+
+def _planes(answer: Answer, values: np.ndarray) -> np.ndarray:
+    rank = _rank(answer)
+    return values.reshape(*values.shape[:-rank], math.prod(values.shape[-rank:]))
+
+
+def check_pooled(answer: Answer) -> None:
+    planes, indices, rank = _planes(answer, answer.input), answer.new(1), _rank(answer)
+    picked = _pick(planes, _planes(answer, indices))
+    require(_equal(picked, _planes(answer, answer.new(0))), "its indices do not point at its values")
+    sizes, counts = answer.input.shape[-rank:], indices.shape[-rank:]
+    places = np.indices(counts, sparse=True)
+    for axis, found in enumerate(np.unravel_index(indices.ravel(), sizes)):
+        start, stop, step = _window(answer, axis, places[axis], sizes[axis], counts[axis])
+        at = found.reshape(indices.shape)
+        require(((start <= at) & (at < stop) & ((at - start) % step == 0)).all(), "an index lies outside its window")
+
+
+def _window(answer: Answer, axis: int, place: np.ndarray, size: int, count: int) -> tuple[np.ndarray, np.ndarray, int]:
+    if answer.call.name.startswith("adaptive"):
+        return place * size // count, -(-(place + 1) * size // count), 1
+
+    def setting(position: int, name: str, default: int) -> int:
+        value: Value = argument(answer.call, position, name)
+        if isinstance(value, Group):
+            value = value.items[axis % len(value.items)] if value.items else None
+        return value if isinstance(value, int) else default
+
+    kernel, step = setting(1, "kernel_size", 1), setting(4, "dilation", 1)
+    start = place * setting(2, "stride", kernel) - setting(3, "padding", 0)
+    return start, start + (kernel - 1) * step + 1, step
+
+
+def pooled_gradient(answer: Answer, cotangent: np.ndarray) -> np.ndarray:
+    shape = _planes(answer, answer.input).shape
+    return _scatter(shape, _planes(answer, answer.new(1)), _planes(answer, cotangent)).reshape(answer.input.shape)

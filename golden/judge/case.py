@@ -1,0 +1,195 @@
+"""The finding for one case."""
+
+import dataclasses
+import math
+
+import msgspec
+import numpy as np
+from msgspec.structs import replace
+
+from golden.judge.finding import IDENTICAL, Finding
+from golden.judge.tensor import Run, judge_form, judge_tensor, same_values
+from golden.model.dtypes import DTYPES
+from golden.model.records import MISSING_KERNEL, Call, Raised, Ref, Value, Verdict
+from golden.model.text import label_text, tensor_text, value_text
+from golden.ops.kinds import argument
+
+_RANKS = {verdict: rank for rank, verdict in enumerate(Verdict)}
+_IN_PLACE_OPERATORS = {"__setitem__", *(f"__i{name}__" for name in ("add", "sub", "mul", "div", "truediv", "pow"))}
+
+
+def badness(finding: Finding) -> tuple[int, float]:
+    """Sorts the worst first."""
+    return _RANKS[finding.verdict], -finding.severity
+
+
+def inputs_differ(one: Call, other: Call) -> bool:
+    """For two independent recordings, in which an early difference reaches every later call."""
+    ours, theirs = list(one.all_tensors()), list(other.all_tensors())
+    if len(ours) != len(theirs) or not all(a.blank or same_values(a, b) for a, b in zip(ours, theirs, strict=True)):
+        return True
+    return [value for value in (*one.args, *one.kwargs.values()) if type(value) in (int, float)] != [
+        value for value in (*other.args, *other.kwargs.values()) if type(value) in (int, float)
+    ]
+
+
+def judge(recorded: Run, replayed: Run, alpha: float, drifted: bool) -> Finding:
+    """A kernel that disagrees with itself is judged on its worst run."""
+    finding = _judge_once(recorded, replayed, alpha, drifted)
+    for rerun in replayed.outcome.reruns:
+        again = dataclasses.replace(replayed, outcome=replace(rerun, references=replayed.outcome.references))
+        finding = min(finding, _judge_once(recorded, again, alpha, drifted), key=badness)
+    if replayed.outcome.reruns and recorded.outcome.stable and finding.verdict is Verdict.EQUIVALENT:
+        return replace(finding, reason=f"{finding.reason}; it now disagrees with itself from run to run")
+    return finding
+
+
+def _judge_once(recorded: Run, replayed: Run, alpha: float, drifted: bool) -> Finding:
+    before, after = recorded.outcome, replayed.outcome
+    if after.error:
+        reason, *details = after.error.splitlines()
+        symptom = "unimplemented" if reason.startswith(MISSING_KERNEL) else "error"
+        return Finding(Verdict.ERROR, reason, tuple(details), symptom=symptom)
+    if skipped := before.skipped or after.skipped:
+        return Finding(Verdict.SKIPPED, skipped)
+    if before.error:
+        return Finding(Verdict.NEW, f"it runs now, but has no recorded result: {before.error.splitlines()[0]}")
+    findings = [_judge_exceptions(before.raised, after.raised)]
+    if findings[0].verdict in (Verdict.ERROR, Verdict.DIFFERENT):
+        return findings[0]
+    if msgspec.json.encode(before.returned) != msgspec.json.encode(after.returned):  # Python has 1 == 1.0 == True
+        findings.append(_judge_returned(recorded, replayed, drifted))
+        if findings[-1].verdict is Verdict.DIFFERENT:
+            return findings[-1]
+    if recorded.call.random or replayed.call.random:
+        return min(*findings, _judge_random(recorded, replayed, alpha), key=badness)
+    if before.tensors == after.tensors:  # as in nearly every case of a passing run
+        return min(findings, key=badness)
+    from golden.judge.answers.check import allow_other_answers
+
+    by_label = {label: _judge_label(recorded, replayed, label, drifted) for label in _labels(recorded, replayed)}
+    findings += allow_other_answers(by_label, recorded, replayed).values()
+    worst, drifts = min(findings, key=badness), tuple(drift for finding in findings for drift in finding.drifts)
+    return worst if drifts == worst.drifts else replace(worst, drifts=drifts)
+
+
+def _labels(recorded: Run, replayed: Run) -> list[str]:
+    """An in-place op returns its argument, which is judged once."""
+    ours, theirs = recorded.outcome.tensors, replayed.outcome.tensors
+    returned = [(ours.get(label), theirs.get(label)) for label in ("out.0", "out.1", "out.2") if label in ours]
+    return [
+        label
+        for label in ours | theirs
+        if not label.startswith("arg.") or (ours.get(label), theirs.get(label)) not in returned
+    ]
+
+
+def _exception_text(raised: Raised) -> str:
+    return f"{raised.type}: {raised.message.partition(chr(10))[0][:300]}"
+
+
+def _judge_exceptions(before: Raised | None, after: Raised | None) -> Finding:
+    if before == after:
+        return IDENTICAL
+    if before is None:
+        assert after
+        return Finding(Verdict.ERROR, f"it now raises {_exception_text(after)}", symptom="exception")
+    if after is None:
+        reason = f"it now returns, and used to raise {_exception_text(before)}"
+        return Finding(Verdict.DIFFERENT, reason, severity=math.inf, symptom="exception")
+    details = f"recorded: {_exception_text(before)}", f"replayed: {_exception_text(after)}"
+    if before.type == after.type and before.message.startswith("in backward") == after.message.startswith(
+        "in backward"
+    ):
+        return Finding(Verdict.EQUIVALENT, f"it raises {after.type} in other words", details, symptom="wording")
+    return Finding(
+        Verdict.DIFFERENT, f"it raised {before.type} and now raises {after.type}", details, math.inf, "exception"
+    )
+
+
+def _judge_returned(recorded: Run, replayed: Run, drifted: bool) -> Finding:
+    before, after = recorded.outcome.returned, replayed.outcome.returned
+    if drifted and isinstance(before, float) and isinstance(after, float) and recorded.call.tensors:
+        # `item` hands on a rounding difference that an earlier call made.
+        allowed = 64 * DTYPES[recorded.call.tensors[0].dtype].eps
+        if math.isclose(before, after, rel_tol=allowed):
+            return Finding(Verdict.EQUIVALENT, f"it returned {before} and now returns {after}", symptom="rounding")
+    texts = [
+        value_text(run.outcome.returned, list(run.outcome.tensors.values()), tensor_text)
+        for run in (recorded, replayed)
+    ]
+    return Finding(
+        Verdict.DIFFERENT, "it returned {} and now returns {}".format(*texts), severity=math.inf, symptom="values"
+    )
+
+
+def _judge_label(recorded: Run, replayed: Run, label: str, drifted: bool) -> Finding:
+    in_before, in_after = label in recorded.outcome.tensors, label in replayed.outcome.tensors
+    if in_before and in_after:
+        return judge_tensor(recorded, replayed, label, drifted)
+    if not label.startswith("arg.") or int(label[4:]) >= min(len(recorded.call.tensors), len(replayed.call.tensors)):
+        reason = f"{label_text(label)} {'is no longer' if in_before else 'is now'} produced"
+        return Finding(Verdict.DIFFERENT, reason, severity=math.inf, symptom="side-effect", label=label)
+    finding = judge_tensor(recorded, replayed, label, drifted)
+    if finding.verdict is Verdict.IDENTICAL:
+        return finding  # only a NaN's payload moved, as it may in a transfer
+    if (in_before or _may_write(recorded.call, label)) and finding.verdict is not Verdict.DIFFERENT:
+        return finding  # an update so small that one side rounded it away
+    reason = f"it {'no longer changes' if in_before else 'now changes'} tensor argument {label[4:]}"
+    details = (finding.reason, *finding.details) if finding.reason else ()
+    return replace(
+        finding,
+        verdict=Verdict.DIFFERENT,
+        reason=reason,
+        details=details,
+        severity=math.inf,
+        symptom="side-effect",
+        label=label,
+    )
+
+
+def _may_write(call: Call, label: str) -> bool:
+    """Whether the call is meant to write this argument."""
+    name, index = call.name, int(label[4:])
+    if name.startswith(("_foreach_", "_fused_")):
+        return name.endswith("_")
+    if name.endswith(("batch_norm", "instance_norm")):
+        return Ref(index) in _updated_statistics(call)
+    in_place = (
+        (name[-1] == "_" and name[-2] != "_") or name in _IN_PLACE_OPERATORS or call.kwargs.get("inplace") is True
+    )
+    return (in_place and index == 0) or call.kwargs.get("out") == Ref(index)
+
+
+def _updated_statistics(call: Call) -> list[Value]:
+    if argument(call, 5, "training", "use_input_stats", default=call.name == "instance_norm") is not True:
+        return []
+    first = 1 if call.op.startswith("torch.nn.") else 3
+    return [argument(call, first, "running_mean"), argument(call, first + 1, "running_var")]
+
+
+def _judge_random(recorded: Run, replayed: Run, alpha: float) -> Finding:
+    from golden.judge.random import judge_draws
+
+    before, after = recorded.outcome, replayed.outcome
+    if recorded.call.random != replayed.call.random:
+        reason = "it no longer draws random numbers" if recorded.call.random else "it now draws random numbers"
+        return Finding(Verdict.DIFFERENT, reason, severity=math.inf, symptom="distribution")
+    for label in before.tensors.keys() & after.tensors.keys():
+        if changed := judge_form(
+            before.tensors[label], after.tensors[label], label_text(label, list(before.tensors)), label
+        ):
+            return changed
+    for label in before.tensors.keys() ^ after.tensors.keys():
+        # A draw can leave an in-place op's own argument as it was by chance, and no other.
+        if not (label.startswith("arg.") and _may_write(recorded.call, label)):
+            reason = (
+                f"{label_text(label)} {'is no longer' if label in before.tensors else 'is now'} produced or changed"
+            )
+            return Finding(Verdict.DIFFERENT, reason, severity=math.inf, symptom="side-effect", label=label)
+
+    def read(digest: str) -> np.ndarray:
+        return (recorded if digest == before.fingerprint else replayed).source.read(digest)
+
+    same_kind = recorded.environment.device == replayed.environment.device
+    return judge_draws(before, after, read, alpha=alpha, same_kind=same_kind)

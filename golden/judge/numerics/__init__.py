@@ -1,0 +1,1 @@
+"""How far two tensors lie apart, and how far they may."""

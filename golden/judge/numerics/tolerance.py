@@ -1,0 +1,126 @@
+"""How far two results of one call may lie apart, element by element. `docs/tolerance.md` gives the reasons."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from golden.model.dtypes import DTYPES, DType
+
+_FLOAT32_EPS = DTYPES["float32"].eps
+_WIDE_STEPS = 8
+_PLAIN_WIDENING = 4  # stands in for the sensitivity, where there is no float64 result
+_ORDINARY = 8.0  # formulas such as gelu's cancel among numbers up to this size, however small their results are
+
+
+def sum_of_products(one: np.ndarray, other: np.ndarray) -> float:
+    """Without BLAS, whose threads cost more than they save on a block."""
+    total = float(np.einsum("i,i->", one, other))
+    if one.dtype == np.float32 and not 1e-25 < abs(total) < math.inf:
+        return float(np.einsum("i,i->", one, other, dtype=np.float64))
+    return total
+
+
+def _rms(sizes: np.ndarray) -> float:
+    """Of the finite values."""
+    rms = math.sqrt(sum_of_products(sizes, sizes) / max(len(sizes), 1))
+    if math.isfinite(rms):
+        return rms
+    sizes = sizes[np.isfinite(sizes)]
+    peak = float(sizes.max(initial=0))
+    return peak and peak * _rms(sizes / peak)
+
+
+def _unmasked(scale: float, sizes: np.ndarray) -> float:
+    """Masks such as -1e9 would lift a tensor's scale until nothing could fail, so its smaller values cap it."""
+    if scale <= _ORDINARY:
+        return scale
+    few = sizes[:: len(sizes) // 512 | 1]
+    few = few[few > 0]
+    return (
+        min(scale, max(_ORDINARY, 64 * float(np.partition(few, len(few) // 4)[len(few) // 4]))) if len(few) else scale
+    )
+
+
+@dataclass
+class Tolerance:
+    """For one tensor, which it sees in blocks."""
+
+    dtype: DType
+    eps: float  # of the coarsest arithmetic on the way to the result
+    exact: bool = False
+    cancels: bool = True
+    rounds_once: bool = False
+    gradient: bool = False
+    rounds_often: bool = False  # whether a narrow type holds a state or a running sum, and not only the result
+    approximate: bool = False  # whether a kernel for a wide type gives up its last two bits
+    shares_errors: bool = False  # whether many elements inherit one rounding, so that their errors do not average out
+    terms: int = 1
+    shortened: str | None = None  # TF32 or its like, where that set `eps`
+    _floor: float = 0.0
+
+    @property
+    def narrow(self) -> bool:
+        return self.eps > _FLOAT32_EPS
+
+    @property
+    def bounds_the_mean(self) -> bool:
+        """In a wide type, a narrower one inside the kernel is beyond each element's own tolerance."""
+        return self.narrow and not self.shares_errors
+
+    @property
+    def steps(self) -> int:
+        """K: narrow types are computed in float32 and rounded once. A gradient rounds twice."""
+        steps = (2 if self.rounds_often else 1) if self.narrow else _WIDE_STEPS * (4 if self.approximate else 1)
+        return steps * (2 if self.gradient else 1)
+
+    @property
+    def _tiny(self) -> float:
+        """Accelerators flush subnormals, except in types so narrow that they matter."""
+        return self.dtype.tiny * (self.dtype.eps if self.dtype.tiny > 2.0**-20 else 1)
+
+    @property
+    def _accumulation(self) -> float:
+        """Long sums in another order. They are kept in float32 at least."""
+        return min(self.eps, _FLOAT32_EPS) * math.sqrt(self.terms) / 4
+
+    def plain(self, size: np.ndarray) -> np.ndarray:
+        """From the recorded magnitudes alone."""
+        if self.exact:
+            return np.full(len(size), self.dtype.tiny if self.dtype.tiny < 2.0**-20 else 0)
+        relative = _PLAIN_WIDENING * (self.steps * self.eps + self._accumulation)
+        floor = self._carried(_unmasked(_rms(size), size), len(size)) if self.cancels else 0
+        allowed = size * relative
+        allowed += floor * relative + self.steps * self._tiny
+        return allowed
+
+    def referenced(self, size: np.ndarray, sensitivity: np.ndarray) -> np.ndarray:
+        """From the float64 magnitudes, and how far each moves per unit of relative change in the inputs."""
+        # An infinite sensitivity is past the range of float32, in which it is stored.
+        swing = np.where(np.isfinite(sensitivity), sensitivity, size)
+        reach = size + swing
+        allowed = self.steps * (self.eps * reach + self._tiny) + self._accumulation * reach
+        if self.rounds_once and self.narrow:
+            allowed = np.minimum(allowed, 2 * (self.eps * size + self._tiny) + _WIDE_STEPS * _FLOAT32_EPS * reach)
+        if self.cancels:
+            finite = reach[np.isfinite(reach)]
+            middle = _unmasked(float(np.median(finite)), finite) if len(finite) else 0
+            floor = max(1, self.steps / 2) * self.eps * _unmasked(_rms(size), size)
+            floor += 4 * min(self.eps, _FLOAT32_EPS) * middle
+            allowed += self._carried(floor, len(size))
+        return allowed
+
+    def everywhere(self, size: np.ndarray) -> np.ndarray:
+        """What a correct kernel may be off by in all elements at once: K whole steps, and the drift of a long sum."""
+        step = np.ldexp(self.eps, np.frexp(size)[1] - 1)
+        return self.steps * (step + self._tiny) + self._accumulation * size
+
+    def _carried(self, floor: float, count: int) -> float:
+        """A block of a few elements says little about the tensor's scale, so it inherits the floor before it."""
+        self._floor = max(floor, self._floor) if count < 4096 else floor
+        return self._floor
+
+
+def mean_limit(count: int) -> float:
+    """The share of their tolerance that elements may use on average, beyond `Tolerance.everywhere`."""
+    return 0.05 + 0.5 / math.sqrt(count)

@@ -1,0 +1,125 @@
+"""What one walk over a pair of tensors adds up to."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from golden.judge.numerics.blocks import Block, Pair, distance_from
+from golden.judge.numerics.tolerance import mean_limit, sum_of_products
+
+Number = bool | int | float | complex
+
+
+@dataclass
+class Worst:
+    position: int  # in the walk
+    recorded: Number
+    replayed: Number
+    exact: Number | None
+    distance: float
+    allowed: float
+    ratio: float
+
+
+@dataclass
+class Comparison:
+    size: int
+    changed: bool = False  # whether any bits differ, with all NaNs alike
+    off: int = 0  # elements beyond their tolerance
+    nonfinite: int = 0  # those of them where NaN or inf does not match
+    recorded_closer: int = 0  # of those off, to float64
+    replayed_closer: int = 0
+    worst: Worst | None = None
+    largest: float = 0.0
+    # The rest are sums over the finite elements.
+    magnitude: float = 0.0
+    shift: float = 0.0
+    growth: float = 0.0  # the shift away from zero
+    squares: float = 0.0
+    recorded_error: float = 0.0  # from here on, only where there is a reference
+    replayed_error: float = 0.0
+    nonzero: int = 0
+    overuse: float = 0.0  # the shares of their tolerance that elements use, beyond what all may use at once
+
+    @property
+    def mean_ratio(self) -> float:
+        """Over 1 where errors that pass one by one are too many: the sign of a narrower type inside the kernel."""
+        return self.overuse / self.nonzero / mean_limit(self.nonzero) if self.nonzero else 0
+
+    def add(self, block: Block, pair: Pair) -> None:
+        if block.largest:
+            self.changed, self.largest = True, max(self.largest, block.largest)
+            self._add_worst(block, pair)
+        if pair.tolerance.dtype.eps:
+            self.changed = self.changed or _signs_differ(block.recorded, block.replayed)
+            self._add_drift(block)
+        if block.exact is not None:
+            self._add_errors(block, block.exact, pair)
+
+    def _add_drift(self, block: Block) -> None:
+        self.magnitude += _total(block.size)
+        if block.largest:
+            change = block.change.real
+            self.shift += _total(change)
+            self.growth += sum_of_products(change, np.copysign(change.dtype.type(1), block.recorded.real))
+            self.squares += sum_of_products(change, change)
+
+    def _add_worst(self, block: Block, pair: Pair) -> None:
+        ratios = block.distance / block.allowed
+        at = int(ratios.argmax())
+        if not np.isfinite(ratios[at]):  # where nothing is allowed, the distance itself ranks the elements
+            ratios = np.where(
+                block.allowed > 0, ratios, block.distance.astype(np.float64) * 1e30 + 2 * (block.distance > 0)
+            )
+            at = int(ratios.argmax())
+        if self.worst is None or ratios[at] > self.worst.ratio:
+            exact = None if block.exact is None else block.exact.item(at)
+            sides = block.recorded.item(at), block.replayed.item(at), exact
+            self.worst = Worst(
+                block.start + at, *sides, block.distance.item(at), block.allowed.item(at), ratios.item(at)
+            )
+        if ratios[at] > 1:
+            off = ratios > 1
+            self.off += int(np.count_nonzero(off))
+            self.nonfinite += int(np.count_nonzero(np.isinf(block.distance)))
+            if block.exact is not None:
+                before, after = (
+                    distance_from(side[off], block.exact[off], pair.tolerance.dtype.largest)
+                    for side in (block.recorded, block.replayed)
+                )
+                self.recorded_closer += int(np.count_nonzero(before < after))
+                self.replayed_closer += int(np.count_nonzero(after < before))
+
+    def _add_errors(self, block: Block, exact: np.ndarray, pair: Pair) -> None:
+        before, after = np.abs(block.recorded - exact), np.abs(block.replayed - exact)
+        finite = np.isfinite(before + after)
+        self.recorded_error += float(before.sum(where=finite))
+        self.replayed_error += float(after.sum(where=finite))
+        if not pair.tolerance.bounds_the_mean:
+            return
+        counted = finite & (exact != 0) & (block.allowed > 0)
+        free = pair.tolerance.everywhere(np.fmax(block.size, np.abs(block.replayed)))
+        self.nonzero += int(np.count_nonzero(counted))
+        self.overuse += float(((block.distance - free) / block.allowed).clip(0, 1).sum(where=counted))
+
+
+def compare(pair: Pair) -> Comparison:
+    found = Comparison(pair.recorded.tensor.size)
+    with np.errstate(all="ignore"):
+        for block in pair.blocks():
+            found.add(block, pair)
+    for total in ("size", "off", "nonfinite", "magnitude", "shift", "growth"):
+        setattr(found, total, getattr(found, total) * pair.repeats)
+    found.squares *= pair.repeats**2  # repeated changes have one sign
+    return found
+
+
+def _total(values: np.ndarray) -> float:
+    total = float(np.einsum("i->", values))
+    return total if np.isfinite(total) else float(values.sum(dtype=np.float64))
+
+
+def _signs_differ(one: np.ndarray, other: np.ndarray) -> bool:
+    """Zero and minus zero are equal values with other bits."""
+    parts = [(one.real, other.real), (one.imag, other.imag)] if np.iscomplexobj(one) else [(one, other)]
+    return any(((np.signbit(left) != np.signbit(right)) & (left == 0)).any() for left, right in parts)

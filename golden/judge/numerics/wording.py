@@ -1,0 +1,78 @@
+"""A comparison of two tensors in words."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from golden.judge.numerics.blocks import Pair, distance_from
+from golden.judge.numerics.totals import Comparison, Number, Worst
+
+PLAIN_BOUND = "There is no float64 result for this call, so the bound comes from the values alone."
+
+
+def has_wider(pair: Pair) -> bool:
+    """The reference of a float64 result is only one more result, so it cannot say which side is closer."""
+    return pair.reference is not None and pair.tolerance.dtype.eps > 1e-10
+
+
+def _is_plain(pair: Pair) -> bool:
+    return not pair.reference and not pair.tolerance.exact and pair.tolerance.dtype.eps > 0
+
+
+def sample(pair: Pair) -> str:
+    return f"a sample of {pair.recorded.tensor.size * pair.repeats:,} of its {pair.whole.size:,} elements"
+
+
+def reason(found: Comparison, pair: Pair, what: str) -> str:
+    if found.off:
+        share = f" ({found.off / found.size:.0%})" if found.off * 100 >= found.size else ""
+        text = f"{found.off:,} of {found.size:,} elements of {what} {'is' if found.off == 1 else 'are'} off{share}"
+        text += f"; NaN or inf does not match in {found.nonfinite:,}" if found.nonfinite else ""
+    elif found.mean_ratio > 1:
+        text = f"{what} is off by a little throughout: {found.mean_ratio:.1f} times the bound on its mean error"
+    elif found.worst:
+        bound = "a plain bound" if _is_plain(pair) else "its tolerance"
+        text = f"{what} has other bits, off by at most {found.largest:.3g} ({found.worst.ratio:.0%} of {bound})"
+    else:
+        text = f"{what} has other bits, only in the sign of zero"
+    if pair.tolerance.shortened:
+        text += f"; the tolerance is that of {pair.tolerance.shortened}, which was switched on"
+    return text + (f"; judged on {sample(pair)}" if pair.whole.sample else "")
+
+
+def details(found: Comparison, pair: Pair, recorded_on: str, replayed_on: str) -> Iterator[str]:
+    worst = found.worst
+    assert worst
+    yield f"worst at {list(pair.index(worst.position))}: off by {worst.distance:.4g}, allowed {worst.allowed:.3g}"
+    yield from ("", *_table(worst, pair, recorded_on, replayed_on), "")
+    closer, side = max((found.recorded_closer, "recorded"), (found.replayed_closer, "replayed"))
+    if has_wider(pair) and closer:
+        share = f"all {closer:,}" if closer == found.off else f"{closer:,} of the {found.off:,}"
+        yield f"The {side} side is closer to float64{f' in {share}' if found.off > 1 else ''}."
+    elif has_wider(pair) and not found.off:
+        (less, side), (more, _) = sorted([(found.recorded_error, "recorded"), (found.replayed_error, "replayed")])
+        means = f"{less / found.size:.3g} against {more / found.size:.3g}"
+        yield f"The {side} side is closer to float64: {means} on average."
+    if _is_plain(pair):
+        yield PLAIN_BOUND
+
+
+def _table(worst: Worst, pair: Pair, recorded_on: str, replayed_on: str) -> list[str]:
+    dtype, exact = pair.tolerance.dtype, worst.exact if has_wider(pair) else None
+
+    def row(name: str, value: Number) -> tuple[str, str, str]:
+        text = f"{value:.{2 - math.floor(math.log10(dtype.eps))}g}" if dtype.eps else str(value)
+        if exact is None or name == "float64":
+            return name, text, ""
+        with np.errstate(all="ignore"):
+            return name, text, f"{distance_from(np.array(value), np.array(exact), dtype.largest):.3g}"
+
+    rows = [
+        ("", "value", "" if exact is None else "distance from float64"),
+        row(f"recorded ({recorded_on})", worst.recorded),
+        row(f"replayed ({replayed_on})", worst.replayed),
+        *([] if exact is None else [row("float64", exact)]),
+    ]
+    widths = [max(len(cells[column]) for cells in rows) for column in (0, 1)]
+    return [f"  {name:<{widths[0]}}    {value:>{widths[1]}}    {away}".rstrip() for name, value, away in rows]

@@ -1,0 +1,142 @@
+"""Pairs the cases of two recordings by id and judges each pair. A replay's report comes from here too."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+from golden.judge.accuracy import off_its_reference
+from golden.judge.case import badness, inputs_differ, judge
+from golden.judge.finding import Finding
+from golden.judge.policy import Policy
+from golden.judge.rules.apply import Excuses
+from golden.judge.rules.load import Rule, Rules
+from golden.judge.tensor import Run
+from golden.model.records import Case, Environment, Verdict
+from golden.report.model import Report, Result, Side
+from golden.store.reader import Recording
+from golden.store.source import Catalogue
+from golden.support.parallel import in_runs
+from golden.support.progress import progress
+from golden.support.selection import matcher
+
+FALSE_ALARM_BUDGET = 1e-6
+_UNKNOWN = Environment("unknown", "unknown")
+
+Pairing = tuple[str, int | None, int | None]  # an id, and its position on either side
+
+
+@dataclass(frozen=True)
+class Judging:
+    selection: str | None = None
+    policy: Policy = Policy.DEFAULT
+    rules: Rules = field(default_factory=Rules)
+    budget: float = FALSE_ALARM_BUDGET
+    jobs: int = 1
+    pictures: bool = False
+
+
+@dataclass
+class _Batch:
+    """The results for a run of pairs, with what they add to the report as a whole."""
+
+    results: list[Result] = field(default_factory=list)
+    notes: dict[str, tuple[str, int]] = field(default_factory=dict)  # each with its first case and its count
+    covered: set[Rule] = field(default_factory=set)
+    needed: set[Rule] = field(default_factory=set)
+
+    def note(self, text: str, case_id: str, count: int = 1) -> None:
+        first, before = self.notes.get(text, (case_id, 0))
+        self.notes[text] = first, before + count
+
+    def absorb(self, other: "_Batch") -> None:
+        self.results += other.results
+        self.covered |= other.covered
+        self.needed |= other.needed
+        for text, (case_id, count) in other.notes.items():
+            self.note(text, case_id, count)
+
+
+def run_of(recording: Catalogue, case: Case) -> Run:
+    return Run(
+        recording, case.call, case.outcome, recording.header.environments.get(case.outcome.environment, _UNKNOWN)
+    )
+
+
+def _pairs(ours: Sequence[str], theirs: Sequence[str]) -> Iterator[Pairing]:
+    if ours == theirs:
+        yield from ((case_id, position, position) for position, case_id in enumerate(ours))
+        return
+    unpaired = {case_id: position for position, case_id in enumerate(theirs)}
+    yield from ((case_id, position, unpaired.pop(case_id, None)) for position, case_id in enumerate(ours))
+    yield from ((case_id, None, position) for case_id, position in unpaired.items())
+
+
+def is_replay_of(recorded: Recording, replayed: Catalogue) -> bool:
+    origin = replayed.header.origin
+    return origin is not None and origin.digest in (recorded.digest, *recorded.header.ancestors)
+
+
+def compare(recorded: Recording, replayed: Catalogue, judging: Judging, among: Sequence[int] | None = None) -> Report:
+    """`among` are the positions that a replay ran, where its shard or its caller left others out."""
+    from golden.report.build import gather
+
+    matches, whole = matcher(judging.selection), _Batch()
+    if among is None:
+        pairs = (pair for pair in _pairs(recorded.ids, replayed.ids) if matches(pair[0]))
+    else:
+        chosen = _pairs([recorded.ids[position] for position in among], replayed.ids)
+        pairs = ((case_id, None if ours is None else among[ours], theirs) for case_id, ours, theirs in chosen)
+    total = len(recorded) if among is None else len(among)
+    with progress("Comparing", total) as advance:
+        for batch in in_runs(partial(_judge_pairs, judging), [recorded, replayed], pairs, total, judging.jobs):
+            whole.absorb(batch)
+            advance(len(batch.results))
+    remarks = [
+        f"{text} ({first}{f' and {count - 1:,} more' * (count > 1)})" for text, (first, count) in whole.notes.items()
+    ]
+    sides = Side(recorded.name, recorded.header), Side(replayed.name, replayed.header)
+    report = Report(*sides, whole.results, judging.policy, judging.selection, is_replay_of(recorded, replayed), remarks)
+    report.stale_rules = [str(rule) for rule in judging.rules.known if rule in whole.covered - whole.needed]
+    gather(report, recorded, replayed, judging.pictures)
+    return report
+
+
+def _judge_pairs(judging: Judging, recorded: Recording, replayed: Catalogue, pairs: list[Pairing]) -> _Batch:
+    # Shared among all of the golden's random cases, so that no selection changes a verdict.
+    alpha = judging.budget / max(recorded.header.random_cases, 1)
+    excuses, is_replay = Excuses(judging.rules, alpha), is_replay_of(recorded, replayed)
+    batch = _Batch(covered=excuses.covered, needed=excuses.needed)
+    for case_id, ours, theirs in pairs:
+        if ours is None or theirs is None:
+            holder, position = (replayed, theirs) if ours is None else (recorded, ours)
+            assert position is not None
+            finding = Finding(Verdict.NEW if ours is None else Verdict.MISSING, f"it is only in {holder.name}")
+            batch.results.append(Result.of(case_id, holder.case(position).call, finding, failed=True))
+            continue
+        before, after = run_of(recorded, recorded.case(ours)), run_of(replayed, replayed.case(theirs))
+        same = (before.outcome.tensors, before.outcome.returned) == (after.outcome.tensors, after.outcome.returned)
+        drifted = not is_replay and not same and inputs_differ(before.call, after.call)
+        finding = judge(before, after, alpha, drifted)
+        if off := off_its_reference(after):
+            finding = min(off, finding, key=badness)
+        failed, excuse = judging.policy.fails(finding, before, after), ""
+        if not off:
+            finding, failed, excuse = excuses.apply(
+                case_id, finding, failed, before, after, judging.policy is Policy.EXACT
+            )
+        batch.results.append(Result.of(case_id, before.call, finding, failed, drifted, excuse))
+        for note in _notes(before, after):
+            batch.note(note, case_id)
+    return batch
+
+
+def _notes(before: Run, after: Run) -> list[str]:
+    notes = [f"In the second recording, {note}" for note in after.outcome.notes]
+    if before.outcome.fingerprint:
+        from golden.judge.random import broken_rules
+
+        notes += [
+            f"The first recording itself breaks a rule: {rule}"
+            for rule in broken_rules(before.outcome, before.source.read)
+        ]
+    return notes

@@ -1,0 +1,1 @@
+"""Users' exceptions to the verdicts."""

@@ -1,0 +1,153 @@
+"""Applies users' rules to a finding."""
+
+import dataclasses
+from collections.abc import Iterator
+
+import numpy as np
+from msgspec.structs import replace
+
+from golden.judge.case import judge
+from golden.judge.finding import Finding
+from golden.judge.numerics.blocks import Block
+from golden.judge.rules.load import KnownDifference, Rule, Rules, ToleranceRule
+from golden.judge.tensor import Run, pair_of, same_values
+from golden.model.dtypes import DTYPES
+from golden.model.records import Outcome, Verdict
+
+_ABOUT_VALUES = ("values", "rounding")
+_ABOUT_FORM = ("shape", "dtype", "side-effect")
+
+
+class Excuses:
+    def __init__(self, rules: Rules, alpha: float) -> None:
+        self._rules, self._alpha = rules, alpha
+        self.covered: set[Rule] = set()  # known differences that covered a case
+        self.needed: set[Rule] = set()  # those of them that covered a failing one
+
+    def apply(
+        self, case_id: str, finding: Finding, failed: bool, before: Run, after: Run, exact: bool
+    ) -> tuple[Finding, bool, str]:
+        """The finding, whether it still fails, and the reason of the rule that let it pass."""
+        if not self._rules.tolerance and not self._rules.known:
+            return finding, failed, ""
+        dtypes = {tensor.dtype for tensor in (*before.call.tensors, *before.outcome.tensors.values())}
+        subject = case_id, before.call, dtypes, after.environment.device, after.environment.hardware
+        excuse = ""
+        tolerances = [rule for rule in self._rules.tolerance if rule.covers(*subject)]
+        if tolerances and finding.symptom in _ABOUT_VALUES and _has_elements(finding, before, after):
+            rule, was_failing = tolerances[-1], failed
+            finding = _by_tolerance(rule, finding, before, after)
+            failed = exact or finding.verdict is Verdict.DIFFERENT
+            excuse = rule.reason if was_failing and not failed else ""
+        known = [rule for rule in self._rules.known if rule.covers(*subject)]
+        self.covered.update(known)
+        if failed:
+            self.needed.update(known)
+            if match := self._known(known, finding, before, after):
+                return finding, False, match.reason
+        return finding, failed, excuse
+
+    def _known(self, rules: list[KnownDifference], finding: Finding, before: Run, after: Run) -> KnownDifference | None:
+        match = next((rule for rule in rules if _is_known(rule, finding, before, after)), None)
+        if not match or finding.symptom not in _ABOUT_FORM:
+            return match
+        # A change of form outranks all else in its case, so what remains without it is judged in turn.
+        rest = _without(str(finding.label), before, after)
+        if rest.outcome == after.outcome:
+            return None
+        remaining = judge(before, rest, self._alpha, False)
+        holds = remaining.verdict in (Verdict.IDENTICAL, Verdict.EQUIVALENT)
+        return match if holds or self._known(rules, remaining, before, rest) else None
+
+
+def _without(label: str, before: Run, after: Run) -> Run:
+    """The second side as it would be if this result had not changed."""
+
+    def undone(outcome: Outcome) -> Outcome:
+        tensors = {key: tensor for key, tensor in outcome.tensors.items() if key != label}
+        recorded = {label: before.outcome.tensors[label]} if label in before.outcome.tensors else {}
+        return replace(outcome, tensors=tensors | recorded, reruns=tuple(map(undone, outcome.reruns)))
+
+    return dataclasses.replace(after, outcome=undone(after.outcome))
+
+
+def _keeps_its_values(label: str, before: Run, after: Run, max_error: float | None) -> bool:
+    """For a result in another dtype or shape, where both hold as many values."""
+    sides = before.side(label), after.side(label)
+    if sides[0].tensor.size != sides[1].tensor.size or not all(
+        side.tensor.kept and not side.tensor.blank for side in sides
+    ):
+        return True
+    ours, theirs = (side.array().reshape(-1) + 0.0 for side in sides)
+    steps = 8 * max(DTYPES[side.tensor.dtype].eps for side in sides)
+    return bool(np.allclose(theirs, ours, rtol=steps, atol=max_error or 0, equal_nan=True))
+
+
+def _blocks(before: Run, after: Run) -> Iterator[tuple[bool, Block]]:
+    """Every block of every tensor that changed, in every run, and whether its dtype rounds."""
+    for outcome in (after.outcome, *after.outcome.reruns):
+        run = dataclasses.replace(after, outcome=replace(outcome, references=after.outcome.references))
+        for label in before.outcome.tensors | outcome.tensors:
+            tensor = before.side(label).tensor
+            if not same_values(tensor, run.side(label).tensor):
+                with np.errstate(all="ignore"):
+                    yield from (
+                        (DTYPES[tensor.dtype].eps > 0, block) for block in pair_of(before, run, label, False).blocks()
+                    )
+
+
+def _by_tolerance(rule: ToleranceRule, finding: Finding, before: Run, after: Run) -> Finding:
+    """Integers stay exact."""
+    off = 0
+    for rounds, block in _blocks(before, after):
+        allowed = rule.atol + rule.rtol * np.nan_to_num(np.abs(block.recorded), posinf=0) if rounds else 0
+        off += int(np.count_nonzero(block.distance > allowed))
+    bounds = f"a rule's rtol {rule.rtol:g} and atol {rule.atol:g}"
+    if off:
+        reason = f"{off:,} elements are beyond {bounds}"
+        return replace(
+            finding,
+            verdict=Verdict.DIFFERENT,
+            reason=reason,
+            details=(finding.reason, *finding.details),
+            symptom="values",
+        )
+    return replace(
+        finding,
+        verdict=Verdict.EQUIVALENT,
+        reason=f"it has other bits, within {bounds}",
+        details=(),
+        symptom="rounding",
+    )
+
+
+def _is_known(rule: KnownDifference, finding: Finding, before: Run, after: Run) -> bool:
+    symptom = "skipped" if finding.verdict is Verdict.SKIPPED else finding.symptom
+    symptom = "distribution" if before.call.random and finding.verdict is Verdict.DIFFERENT and not symptom else symptom
+    if rule.symptom != symptom and (rule.symptom, symptom) != ("values", "rounding"):
+        return False
+    if rule.message and rule.message not in finding.reason:
+        return False
+    if symptom in ("shape", "dtype"):
+        return _keeps_its_values(str(finding.label), before, after, rule.max_error)
+    if symptom not in (*_ABOUT_VALUES, "nonfinite"):
+        return True
+    if not _has_elements(finding, before, after):
+        return False
+    # The rule names one difference. Any other element of any result must still hold.
+    return all(
+        (
+            (block.distance <= np.maximum(block.allowed, rule.max_error or 0))
+            | (np.isinf(block.distance) & (symptom == "nonfinite"))
+        ).all()
+        for _, block in _blocks(before, after)
+    )
+
+
+def _has_elements(finding: Finding, before: Run, after: Run) -> bool:
+    """Whether the two sides can be compared element by element."""
+    forms = [
+        {label: (tensor.dtype, tensor.shape) for label, tensor in run.outcome.tensors.items()}
+        for run in (before, after)
+    ]
+    return bool(finding.label) and not before.call.random and forms[0] == forms[1]

@@ -1,0 +1,148 @@
+"""The finding for one tensor of a case."""
+
+import math
+from dataclasses import dataclass
+
+from golden.judge.finding import IDENTICAL, Drift, Finding
+from golden.judge.numerics import wording
+from golden.judge.numerics.blocks import Pair, Side
+from golden.judge.numerics.precision import SHORTENED, dtype_eps, shortened
+from golden.judge.numerics.tolerance import Tolerance
+from golden.judge.numerics.totals import Comparison, compare
+from golden.model.dtypes import DTYPES
+from golden.model.geometry import stored_layout, strides_of
+from golden.model.records import Call, Environment, Outcome, Tensor, Verdict
+from golden.model.text import label_text
+from golden.ops import kinds
+from golden.ops.unordered import sums_in_any_order
+from golden.store.source import Source
+
+
+@dataclass
+class Run:
+    """One side of a comparison."""
+
+    source: Source
+    call: Call
+    outcome: Outcome
+    environment: Environment
+
+    def side(self, label: str) -> Side:
+        """An argument that this run left alone still has its value from before the call."""
+        return Side(self.source, self.outcome.tensors.get(label) or self.call.tensors[int(label[4:])])
+
+
+def same_values(one: Tensor, other: Tensor) -> bool:
+    if one.contents != other.contents:
+        return False
+    if one.blank:
+        steps = zip(one.shape, strides_of(one), strides_of(other), strict=True)
+        return one.offset == other.offset and all(size == 1 or left == right for size, left, right in steps)
+    return one.strides == other.strides or not one.digest or _walk(one) == _walk(other)
+
+
+def _walk(tensor: Tensor) -> list[tuple[int, int]]:
+    return [
+        (dim, size)
+        for dim, size in zip(*stored_layout(tensor.shape, tensor.strides), strict=True)
+        if tensor.shape[dim] > 1
+    ]
+
+
+def tolerance_of(recorded: Run, replayed: Run, label: str, drifted: bool) -> Tolerance:
+    """Where the inputs had already drifted apart, no op is exact or free of cancellation."""
+    call, tensor = recorded.call, recorded.side(label).tensor
+    eps, gradient = dtype_eps(call, recorded.outcome, label, tensor.dtype), label.startswith("grad.")
+    modes = [shortened(run.call, run.environment, label) for run in (recorded, replayed)]
+    mode = max(filter(None, modes), key=SHORTENED.__getitem__, default=None) if eps == DTYPES["float32"].eps else None
+    devices = {recorded.environment.device, replayed.environment.device}
+    # CUDA's fused attention builds each float32 product from three in TF32.
+    split_products = "cuda" in devices and "attention" in call.name and tensor.dtype == "float32"
+    accelerated = devices != {"cpu"}
+    adds_in_place = accelerated and sums_in_any_order(call, label) and not kinds.product_kind(call.name)
+    return Tolerance(
+        DTYPES[tensor.dtype],
+        SHORTENED[mode] if mode else eps,
+        exact=kinds.is_exact(call.name, label) and not drifted,
+        cancels=kinds.cancels(call.name, label) or drifted,
+        rounds_once=kinds.rounds_once(call) and not gradient,
+        gradient=gradient,
+        rounds_often=kinds.is_recurrent(call.name) or adds_in_place,
+        approximate=split_products or (accelerated and kinds.is_iterative(call.name)),
+        shares_errors=gradient and kinds.saves_rounded_results(call.name),
+        terms=kinds.terms(call, label, tensor.size),
+        shortened=mode,
+    )
+
+
+def pair_of(recorded: Run, replayed: Run, label: str, drifted: bool) -> Pair:
+    """Where the inputs had already drifted apart, a reference holds for neither side."""
+    before, tolerance = recorded.side(label), tolerance_of(recorded, replayed, label, drifted)
+    shape = (before.tensor.sample or before.tensor).shape
+    references = [
+        (run.source, reference)
+        for run in (recorded, replayed)
+        if (reference := run.outcome.references.get(label)) and reference.value.shape == shape
+    ]
+    usable = references and not drifted and not tolerance.exact
+    return Pair(before, replayed.side(label), tolerance, references[0] if usable else None)
+
+
+def judge_form(before: Tensor, after: Tensor, what: str, label: str) -> Finding | None:
+    if before.dtype != after.dtype:
+        reason, symptom = f"{what} was {before.dtype} and is now {after.dtype}", "dtype"
+    elif before.shape != after.shape:
+        reason, symptom = f"{what} had shape {list(before.shape)} and now has {list(after.shape)}", "shape"
+    elif before.names and after.names and before.names != after.names:
+        reason, symptom = f"{what} had dimensions {list(before.names)} and now has {list(after.names)}", "shape"
+    else:
+        return None
+    return Finding(Verdict.DIFFERENT, reason, severity=math.inf, symptom=symptom, label=label)
+
+
+def judge_tensor(recorded: Run, replayed: Run, label: str, drifted: bool) -> Finding:
+    before, after = recorded.side(label).tensor, replayed.side(label).tensor
+    if same_values(before, after) and not (before.names and after.names):
+        return IDENTICAL
+    what = label_text(label, list(recorded.outcome.tensors))
+    if changed := judge_form(before, after, what, label):
+        return changed
+    if same_values(before, after):
+        return IDENTICAL
+    if before.blank or after.blank:
+        reason = f"{what} views other elements of its base"
+        return Finding(Verdict.DIFFERENT, reason, severity=math.inf, symptom="shape", label=label)
+    if (before.sample and before.sample.shape) != (after.sample and after.sample.shape):
+        reason = f"{what} has other bits, and the two recordings do not hold the same sample of it"
+        return Finding(Verdict.SKIPPED, reason, label=label)
+    pair = pair_of(recorded, replayed, label, drifted)
+    found = compare(pair)
+    if found.changed:
+        return _finding(found, pair, what, label, (recorded.environment.device, replayed.environment.device))
+    if not before.sample:
+        return IDENTICAL
+    if _walk(before) == _walk(after):  # rounding would show in the sample too, so this may be a local fault
+        return Finding(Verdict.SKIPPED, f"{what} has other bits, but only outside {wording.sample(pair)}", label=label)
+    reason = f"{what} has another layout, and the same bits in {wording.sample(pair)}"
+    return Finding(Verdict.EQUIVALENT, reason, symptom="rounding", label=label)
+
+
+def _finding(found: Comparison, pair: Pair, what: str, label: str, devices: tuple[str, str]) -> Finding:
+    different = found.off > 0 or found.mean_ratio > 1
+    scale = found.magnitude if 0 < found.magnitude < math.inf else math.inf
+    errors = (found.recorded_error / scale, found.replayed_error / scale) if wording.has_wider(pair) else None
+    drift = Drift(
+        label, found.size, found.shift / scale, found.growth / scale, math.sqrt(found.squares) / scale, errors
+    )
+    return Finding(
+        Verdict.DIFFERENT if different else Verdict.EQUIVALENT,
+        wording.reason(found, pair, what),
+        tuple(wording.details(found, pair, *devices)) if different else (),
+        max(found.worst.ratio if found.worst else 0, found.mean_ratio),
+        "nonfinite" if found.nonfinite else "values" if different else "rounding",
+        label,
+        found.largest,
+        drift.bias,
+        errors,
+        (drift,) if not different and math.isfinite(scale + drift.noise) else (),
+    )

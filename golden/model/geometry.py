@@ -1,0 +1,58 @@
+"""The order in which a tensor's elements are stored.
+
+Dimensions go from the largest stride to the smallest, and an expanded one is stored once. So a dense tensor is
+stored as it lies in memory: it is hashed without a copy, and a weight and its transpose share their bytes.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import lru_cache
+
+import numpy as np
+
+from golden.model.dtypes import DTYPES
+from golden.model.records import Tensor
+
+Shape = tuple[int, ...]
+
+
+@lru_cache(maxsize=4096)
+def contiguous_strides(shape: Shape) -> Shape:
+    strides, step = [], 1
+    for size in reversed(shape):
+        strides.append(step)
+        step *= max(size, 1)
+    return tuple(reversed(strides))
+
+
+def strides_of(tensor: Tensor) -> Shape:
+    return contiguous_strides(tensor.shape) if tensor.strides is None else tensor.strides
+
+
+def extent(shape: Sequence[int], strides: Sequence[int]) -> int:
+    """How many elements lie from the first to the last, gaps included."""
+    return 0 if 0 in shape else 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
+
+
+@lru_cache(maxsize=4096)
+def stored_layout(shape: Shape, strides: Shape | None) -> tuple[Shape, Shape]:
+    """The dimensions in stored order, and the size that each is stored with."""
+    if strides is None:
+        return tuple(range(len(shape))), shape
+    order = tuple(sorted(range(len(shape)), key=lambda dim: -strides[dim]))
+    return order, tuple(shape[dim] if strides[dim] else min(shape[dim], 1) for dim in order)
+
+
+def arrange(flat: np.ndarray, tensor: Tensor) -> np.ndarray:
+    """Stored elements as a read-only array of the tensor's own shape."""
+    order, sizes = stored_layout(tensor.shape, tensor.strides)
+    return np.broadcast_to(flat.reshape(sizes).transpose(np.argsort(order)), tensor.shape)
+
+
+def stored_count(tensor: Tensor) -> int:
+    return math.prod(stored_layout(tensor.shape, tensor.strides)[1])
+
+
+def span(tensor: Tensor) -> int:
+    """The bytes from a tensor's first element to the end of its last."""
+    return extent(tensor.shape, strides_of(tensor)) * DTYPES[tensor.dtype].itemsize

@@ -1,0 +1,243 @@
+"""What a recording holds. These records are also its JSON, so a change here is a change of format."""
+
+import math
+from collections.abc import Iterator
+from enum import Enum
+from typing import Literal, Union
+
+from msgspec import Struct
+
+FORMAT_VERSION = 1
+MISSING_KERNEL = "not implemented here"  # starts `Outcome.error` where the device lacks the op
+OUT_OF_MEMORY = "out of memory"  # likewise, where memory ran out
+INTERRUPTED = "it was interrupted"  # starts `Header.incomplete`
+
+
+class Record(Struct, frozen=True, omit_defaults=True, gc=False):
+    pass
+
+
+class Ref(Record, frozen=True, tag="tensor"):
+    """Stands for `Call.tensors[index]` among arguments, and for the output `out.<index>` in a return value."""
+
+    index: int
+
+
+class Symbol(Record, frozen=True, tag="symbol"):
+    """A value that JSON lacks and a name identifies: a dtype, a device, a generator, NaN."""
+
+    kind: str
+    name: str = ""
+
+
+class Group(Record, frozen=True, tag="group"):
+    """A value made of others: a tuple, list, slice, dict, complex number or nested tensor."""
+
+    kind: str
+    items: "tuple[Value, ...]" = ()
+
+
+Value = Union[None, bool, int, float, str, Ref, Symbol, Group]  # noqa: UP007 (mypy needs Union in a recursive alias)
+
+
+class Recipe(Record, frozen=True):
+    """Seeded values that every version and platform generates alike. See `golden.model.recipes`."""
+
+    kind: Literal["uniform", "bell"]
+    seed: int
+    low: float
+    high: float
+
+
+class Tensor(Record, frozen=True):
+    """A tensor's geometry and its values: a digest, one repeated `fill`, or neither where no value matters."""
+
+    dtype: str
+    shape: tuple[int, ...]
+    digest: str | None = None  # of the elements in stored order, see `golden.model.geometry`
+    fill: str | None = None  # the bytes of one element, in hex
+    strides: tuple[int, ...] | None = None  # None is contiguous
+    offset: int = 0  # bytes past a 64-byte boundary, which tensors of one `storage` share
+    storage: int | None = None  # the same number marks arguments that overlap in memory
+    device: str = "cpu"
+    grad: Literal["leaf", "inner"] | None = None  # set where the tensor requires a gradient
+    conj: bool = False
+    neg: bool = False
+    npu_format: int | None = None  # asked for
+    actual_format: int | None = None  # given by the device
+    names: tuple[str | None, ...] | None = None
+    recipe: Recipe | None = None
+    kept: bool = True  # False where the file has the digest and not the bytes
+    sample: "Tensor | None" = None  # of an output that is not kept, at `golden.model.recipes.sample_positions`
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def contents(self) -> tuple[object, ...]:
+        """Equal for two tensors of one layout exactly when they hold the same bits."""
+        return self.dtype, self.shape, self.digest, self.fill
+
+    @property
+    def blank(self) -> bool:
+        """A large argument of a view op, or such a view: only its geometry is recorded."""
+        return self.digest is None and self.fill is None and self.size > 0
+
+
+class Modes(Record, frozen=True):
+    """The state around a call that affects its result."""
+
+    grad: bool = True
+    inference: bool = False
+    threads: int = 1
+    default_dtype: str = "float32"
+    default_device: str | None = None
+    autocast: dict[str, str] = {}  # device kind to dtype
+    flags: dict[str, bool | int | str] = {}  # only those that the program moved off their defaults
+
+
+class Backward(Record, frozen=True):
+    """One backward pass through a call. A suite leaves it empty, and the engine fills it in."""
+
+    cotangents: dict[str, Tensor] = {}  # by result label
+    wanted: tuple[int, ...] = ()  # indices into `Call.tensors`
+    modes: Modes | None = None  # None where they are the call's
+
+
+class Call(Record, frozen=True):
+    op: str
+    args: tuple[Value, ...] = ()
+    kwargs: dict[str, Value] = {}
+    tensors: tuple[Tensor, ...] = ()
+    modes: Modes = Modes()
+    backward: tuple[Backward, ...] = ()
+    random: bool = False
+    stand_in: "Call | None" = None  # the earlier call whose fingerprint this random call shares
+    raises: bool | None = None  # what a suite expects; None is either
+    draws: int | None = None  # set where a random case states its own number
+    sampled: bool = False  # whether a huge output is stored as its digest and a sample
+    source: str = ""  # file:line
+    code: str = ""
+    module: str = ""
+
+    @property
+    def name(self) -> str:
+        """The op without its namespace or overload: `exp_` for `torch.Tensor.exp_`.
+
+        A user's op keeps its namespace, so that no table of torch's ops takes it for one of them.
+        """
+        match self.op.split("."):
+            case ["torch", "ops", library, name, *_]:
+                return name if library in ("aten", "prims", "npu") else f"{library}.{name}"
+            case ["torch", *_, name]:
+                return name
+        return self.op
+
+    def all_tensors(self) -> Iterator[Tensor]:
+        yield from self.tensors
+        for backward in self.backward:
+            yield from backward.cotangents.values()
+        if self.stand_in:
+            yield from self.stand_in.all_tensors()
+
+
+class Raised(Record, frozen=True):
+    type: str
+    message: str
+
+
+class Reference(Record, frozen=True):
+    """The float64 result for one label, from which `golden.judge.numerics.tolerance` derives what may differ."""
+
+    value: Tensor
+    sensitivity: Tensor  # how far each value moves per unit of relative change in the inputs
+
+
+class Outcome(Record, frozen=True):
+    """What a call did.
+
+    Tensors go by label: `out.N` is the Nth tensor returned, `arg.N` is `Call.tensors[N]` where the call changed
+    it, and `grad.P.N` is its gradient in backward pass P.
+    """
+
+    returned: Value = None
+    tensors: dict[str, Tensor] = {}
+    raised: Raised | None = None
+    error: str | None = None  # a crash, a hang, or a device, memory or missing-kernel error
+    skipped: str | None = None
+    stable: bool | None = None  # whether it agrees with itself; None where it ran once
+    reruns: "tuple[Outcome, ...]" = ()  # further runs that gave other bits
+    references: dict[str, Reference] = {}
+    expected: dict[str, Tensor] = {}  # what a user's reference function gives, rounded to each result's dtype
+    fingerprint: str | None = None  # the digest of a blob
+    broken: tuple[str, ...] = ()  # exact rules that this run of a random call broke
+    notes: tuple[str, ...] = ()
+    environment: str = ""  # a key of `Header.environments`
+    micros: int = 0
+
+    def all_tensors(self) -> Iterator[Tensor]:
+        yield from (tensor.sample or tensor for tensor in self.tensors.values())
+        yield from self.expected.values()
+        for reference in self.references.values():
+            yield reference.value
+            yield reference.sensitivity
+        for rerun in self.reruns:
+            yield from rerun.all_tensors()
+
+
+class Case(Record, frozen=True):
+    id: str
+    call: Call
+    outcome: Outcome = Outcome()
+
+    def blobs(self) -> Iterator[tuple[str, str]]:
+        """The digest and dtype of each blob that a file holding this case needs."""
+        for tensor in (*self.call.all_tensors(), *self.outcome.all_tensors()):
+            if tensor.digest and tensor.kept:
+                yield tensor.digest, tensor.dtype
+        if self.outcome.fingerprint:
+            yield self.outcome.fingerprint, "uint8"
+
+
+class Environment(Record, frozen=True):
+    device: str  # the kind: cpu, cuda, npu
+    hardware: str  # equal where bits should hold: the chip model, or a CPU's model and vector level
+    facts: dict[str, str] = {}  # versions, threads and flags
+
+
+class Origin(Record, frozen=True):
+    """What a replay's result was made from."""
+
+    digest: str
+    name: str
+    selection: str | None = None
+    shard: tuple[int, int] | None = None
+
+
+class Header(Record, frozen=True):
+    kind: Literal["program", "suite"]
+    title: str = ""
+    device: str = "cpu"  # the kind of the main device
+    environments: dict[str, Environment] = {}
+    incomplete: str | None = None  # why, where the recording stopped early
+    status: int = 0  # the program's exit status
+    notes: tuple[str, ...] = ()  # what went unrecorded
+    partial: str | None = None  # the selection or filters that it was recorded with
+    members: tuple[str, ...] = ()  # the other processes of the program, each in a file beside this one
+    run: str = ""  # the same in every file of a set
+    origin: Origin | None = None
+    ancestors: tuple[str, ...] = ()  # the digests that this golden had before cases were accepted into it
+    random_cases: int = 0  # they share the false-alarm budget
+
+
+class Verdict(str, Enum):
+    """Worst first, which is the order of reports."""
+
+    ERROR = "error"
+    DIFFERENT = "different"
+    MISSING = "missing"
+    NEW = "new"
+    SKIPPED = "skipped"
+    EQUIVALENT = "equivalent"
+    IDENTICAL = "identical"

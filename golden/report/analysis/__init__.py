@@ -1,0 +1,1 @@
+"""What a report adds to the verdicts by reading the recordings again."""

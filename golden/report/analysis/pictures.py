@@ -1,0 +1,160 @@
+"""The numbers behind a failing case's three pictures, small enough to put thousands into one page."""
+
+import dataclasses
+import math
+from collections.abc import Iterator
+from itertools import islice, zip_longest
+
+import numpy as np
+from msgspec.structs import replace
+
+from golden.judge.accuracy import off_its_reference
+from golden.judge.numerics.blocks import Block, Pair
+from golden.judge.recordings import run_of
+from golden.judge.tensor import Run, judge_form, pair_of
+from golden.model.recipes import sample_positions
+from golden.model.text import label_text
+from golden.report.analysis.histograms import Picture, Spread, overlay, overlay_of_draws
+from golden.report.model import Report, Result
+from golden.store.source import Catalogue
+
+MOST_CASES = 2000
+MOST_ELEMENTS = 1 << 27  # in all, beyond the first tensor
+ROWS, COLUMNS = 32, 64
+STEPS = 4  # bins of the error histogram to a decade
+_DECADES = 45  # on either side of the tolerance
+# A cell of the map is "." for no element, 0 for the same values, 1 within tolerance, then these, and last NaN or inf.
+_LEVELS = np.array([0, 1, 10, 1000, np.finfo(np.float64).max])
+_NOTHING = ord(".") - ord("0")
+
+
+def pictures_of(report: Report, recorded: Catalogue, replayed: Catalogue) -> dict[str, Picture]:
+    found: dict[str, Picture] = {}
+    room = MOST_ELEMENTS
+    for result in islice(_in_turns(report), MOST_CASES):
+        before, after = run_of(recorded, recorded[result.id]), run_of(replayed, replayed[result.id])
+        if (off := off_its_reference(after)) and off.reason == result.reason:
+            before = dataclasses.replace(after, outcome=replace(after.outcome, tensors=after.outcome.expected))
+        with np.errstate(all="ignore"):
+            if before.call.random:
+                found[result.id] = overlay_of_draws(before, after)
+            elif (pair := _pair(before, after, result)) and (size := pair.recorded.tensor.size):
+                if found and size > room:
+                    continue
+                room -= size if found else 0
+                what = label_text(str(result.finding.label), list(before.outcome.tensors))
+                found[result.id] = {"what": "a sample of " * bool(pair.whole.sample) + what, **_tensor(pair)}
+    return found
+
+
+def _in_turns(report: Report) -> Iterator[Result]:
+    """Every group's worst case, then every group's second, so that one large group does not use up the budget."""
+    groups = [group.results for group in report.groups]
+    return (result for turn in zip_longest(*groups) for result in turn if result and is_drawn(result))
+
+
+def is_drawn(result: Result) -> bool:
+    """Whether it fails by its values, and not by an exception, a shape or the like."""
+    return result.failed and (result.finding.largest is not None or result.finding.symptom == "distribution")
+
+
+def _pair(before: Run, after: Run, result: Result) -> Pair | None:
+    """None where the two sides cannot be laid over each other."""
+    label = result.finding.label
+    if label is None or result.finding.largest is None:
+        return None
+    ours, theirs = before.side(label).tensor, after.side(label).tensor
+    comparable = not (ours.blank or theirs.blank or judge_form(ours, theirs, "", label))
+    return pair_of(before, after, label, result.drifted) if comparable else None
+
+
+def _tensor(pair: Pair) -> Picture:
+    exact = pair.tolerance.exact or not pair.tolerance.dtype.eps  # then errors are drawn in the values' own unit
+    errors, grid, sides = _Errors(pair.repeats), _Map(pair), (Spread(pair.repeats), Spread(pair.repeats))
+    for block in pair.blocks():
+        places = np.flatnonzero(block.distance)
+        ratios = _ratios(block, places, exact)
+        errors.add(ratios, len(block.distance))
+        off = block.distance[places] > block.allowed[places]
+        grid.add(block.start + places, np.where(off, np.searchsorted(_LEVELS, ratios).clip(min=2), 1))
+        sides[0].add(block.recorded)
+        sides[1].add(block.replayed)
+    unit = "magnitude" if pair.tolerance.dtype.is_complex else "value"
+    return {"errors": errors.picture(exact), "map": grid.picture(), "values": overlay(*sides, unit)}
+
+
+def _ratios(block: Block, places: np.ndarray, exact: bool) -> np.ndarray:
+    """Infinite exactly where NaN or inf does not match."""
+    distance = block.distance[places].astype(np.float64)
+    ratios = distance if exact else distance / block.allowed[places]
+    return np.where(np.isinf(distance), np.inf, ratios.clip(10.0**-_DECADES, 10.0**_DECADES))
+
+
+class _Errors:
+    """Bin `n` holds the errors above 10**((n - 1) / STEPS) up to 10**(n / STEPS), so bin 0 ends at the tolerance."""
+
+    def __init__(self, repeats: int) -> None:
+        self.repeats = repeats
+        self.counts, self.same, self.nonfinite = np.zeros(2 * _DECADES * STEPS + 2, np.int64), 0, 0
+
+    def add(self, ratios: np.ndarray, size: int) -> None:
+        finite = ratios[np.isfinite(ratios)]
+        self.same += size - len(ratios)
+        self.nonfinite += len(ratios) - len(finite)
+        bins = np.ceil(np.log10(finite) * STEPS).astype(np.int64) + _DECADES * STEPS
+        self.counts += np.bincount(bins.clip(min=0), minlength=len(self.counts))
+
+    def picture(self, exact: bool) -> Picture:
+        used = np.flatnonzero(self.counts)
+        first, last = (int(used[0]), int(used[-1])) if len(used) else (_DECADES * STEPS, -1)
+        return {
+            "first": first - _DECADES * STEPS,
+            "steps": STEPS,
+            "counts": (self.counts[first : last + 1] * self.repeats).tolist(),
+            "same": self.same * self.repeats,
+            "nonfinite": self.nonfinite * self.repeats,
+            "exact": exact,
+        }
+
+
+class _Map:
+    """The tensor as a table, with its last dimension across. Each cell shows the worst element that it covers."""
+
+    def __init__(self, pair: Pair) -> None:
+        # Where both sides only repeat along a dimension, the pair walks one slice, and the map shows that.
+        self.repeats = 1 if pair.whole.sample else pair.repeats
+        tensor = pair.whole if pair.whole.sample else pair.recorded.tensor
+        self.shape, self.order, size = tensor.shape, pair.order, tensor.size
+        self.sampled = sample_positions(size, pair.whole.sample.size) if pair.whole.sample else None
+        long = [length for length in self.shape if length > 1]
+        self.wrapped = len(long) < 2
+        self.width = long[-1] if not self.wrapped else min(size, COLUMNS * math.ceil(size / (ROWS * COLUMNS)))
+        self.height = math.ceil(size / self.width)
+        self.down, self.across = math.ceil(self.height / ROWS), math.ceil(self.width / COLUMNS)
+        self.cells = np.zeros((math.ceil(self.height / self.down), math.ceil(self.width / self.across)), np.int8)
+        if self.wrapped:
+            self.cells.flat[math.ceil(size / self.across) :] = _NOTHING
+        if self.sampled is not None:
+            self.cells[...] = _NOTHING
+            self.add(np.arange(len(self.sampled)), np.zeros(len(self.sampled)))
+
+    def add(self, walked: np.ndarray, levels: np.ndarray) -> None:
+        """`walked` counts elements in the order of their memory."""
+        flat = walked if self.sampled is None else self.sampled[walked].astype(np.int64)
+        if self.order != tuple(sorted(self.order)):
+            indices = np.unravel_index(walked, [self.shape[dim] for dim in self.order])
+            flat = np.ravel_multi_index([indices[self.order.index(dim)] for dim in range(len(self.shape))], self.shape)
+        row, column = np.divmod(flat, self.width)
+        cells = row // self.down * self.cells.shape[1] + column // self.across
+        np.maximum.at(self.cells.reshape(-1), cells, levels.astype(np.int8))
+
+    def picture(self) -> Picture:
+        return {
+            "shape": self.shape,
+            "repeats": self.repeats,
+            "wrapped": self.wrapped,
+            "width": self.width,
+            "cell": (self.down, self.across),
+            "columns": self.cells.shape[1],
+            "levels": (self.cells + ord("0")).tobytes().decode(),
+        }

@@ -1,0 +1,154 @@
+"""Finds what the failures of a group have in common that the op's passing cases lack."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from functools import cache, partial
+from typing import NamedTuple
+
+from golden.model.geometry import stored_count
+from golden.model.records import Call, Ref, Symbol, Tensor, Verdict
+from golden.model.text import layout_of, value_text
+from golden.report.analysis.nonfinite import Values
+from golden.report.model import Group, Kind, Report, Result
+from golden.store.source import Catalogue
+from golden.support.wording import clipped
+
+SAMPLE = 300  # of a group's failures, and of its op's passing cases
+MOST_GROUPS = 60
+MOST_TRAITS = 3
+_LARGE = 64  # elements, which is more than any vector register holds
+_SMALL = 1 << 14  # elements; the values of larger inputs are not searched for NaN
+# Twenty or so facets are tried on each group, so one in twenty groups could still show a coincidence.
+_CHANCE = 0.0025
+
+
+class Traits(NamedTuple):
+    size: int  # of the largest tensor
+    facets: dict[str, str]  # the plainest first. A case without a facet is unremarkable in it
+
+
+class Candidate(NamedTuple):
+    text: str
+    alike: frozenset[int]  # the passing cases that it also describes
+
+
+def what_sets_apart(report: Report, recorded: Catalogue, replayed: Catalogue) -> dict[Kind, tuple[str, ...]]:
+    groups = report.groups[:MOST_GROUPS]
+    passing: dict[str, list[Result]] = {group.kind.op: [] for group in groups}
+    totals = Counter(result.op for result in report.results)
+    for result in report.results:
+        if result.op in passing and not (result.failed or result.excuse or result.verdict is Verdict.SKIPPED):
+            passing[result.op].append(result)
+    values = Values(recorded, budget=1 << 26)
+
+    @cache
+    def traits(case_id: str) -> Traits:
+        call = recorded[case_id].call
+        facets = dict(_facets(call, recorded.header.kind == "program"))
+        if "npu" not in (recorded.header.device, replayed.header.device):
+            facets.pop("format", None)
+        if any(values.kinds(tensor) for tensor in call.tensors if stored_count(tensor) <= _SMALL):
+            facets["special"] = "inputs that hold NaN or inf"
+        return Traits(max((tensor.size for tensor in call.tensors), default=0), facets)
+
+    for group in groups:
+        others = passing[group.kind.op]
+        found = ["every case of this op"] * (1 < len(group.results) == totals[group.kind.op])
+        if others and group.kind.verdict not in (Verdict.NEW, Verdict.MISSING):
+            ours, theirs = ([traits(result.id) for result in _sample(side)] for side in (group.results, others))
+            sampled = f" in a sample of {SAMPLE}" * (len(group.results) > SAMPLE)
+            found = [text + sampled for text in _explain(ours, theirs)]
+        group.apart = tuple(found or _by_label(group))
+    return {group.kind: group.apart for group in groups}
+
+
+def _sample(results: list[Result]) -> list[Result]:
+    """Spread by the golden ratio, since a fixed step could fall in with a suite's grid."""
+    if len(results) <= SAMPLE:
+        return results
+    return [results[int(index * 0.6180339887498949 % 1 * len(results))] for index in range(SAMPLE)]
+
+
+def _by_label(group: Group) -> list[str]:
+    """A finding names its worst tensor, so this does not say that the outputs are right."""
+    gradients = all((result.finding.label or "").startswith("grad.") for result in group.results)
+    return ["worst in the gradients"] * (gradients and len(group.results) > 1)
+
+
+def _facets(call: Call, in_program: bool) -> Iterator[tuple[str, str]]:
+    out = call.kwargs.get("out")
+    inputs = [tensor for index, tensor in enumerate(call.tensors) if out != Ref(index)]
+    yield "dtype", _dtype(call, inputs)
+    yield from (("autocast", f"under {dtype} autocast") for dtype in call.modes.autocast.values())
+    layouts = {layout_of(tensor) for tensor in inputs} - {""}
+    if layouts - {"unaligned"}:
+        yield "contiguity", "non-contiguous inputs"
+    else:
+        yield "contiguity", "contiguous inputs"
+    if layouts:
+        yield "layout", f"{'/'.join(sorted(layouts))} inputs"
+    if out is not None:
+        yield "out", "with out="
+        if any(layout_of(tensor) for index, tensor in enumerate(call.tensors) if out == Ref(index)):
+            yield "out layout", "with a non-contiguous or unaligned out="
+    if call.backward:
+        yield "backward", "with a backward pass"
+    if any(tensor.storage is not None for tensor in call.tensors):
+        yield "overlap", "arguments that overlap"
+    if any(not tensor.size for tensor in inputs):
+        yield "empty", "empty inputs"
+    if formats := sorted({str(tensor.npu_format) for tensor in call.tensors if tensor.npu_format is not None}):
+        yield "format", f"NPU format {'/'.join(formats)}"
+    if call.modes.threads > 1:
+        yield "threads", "on several threads"
+    yield from ((f"flag {name}", f"with {name}={value}") for name, value in call.modes.flags.items())
+    text = partial(value_text, tensors=call.tensors, show=lambda tensor: "a tensor")
+    yield from ((f"{name}=", f"with {name}={clipped(text(value), 40)}") for name, value in call.kwargs.items())
+    yield from ((f"{at}=", f"where argument {at} is {clipped(text(value), 40)}") for at, value in enumerate(call.args))
+    if inputs:
+        yield "rank", f"{len(inputs[0].shape)}-d inputs"
+    if in_program:
+        yield "source", call.source and f"at {call.source}"
+        yield "module", call.module and f"in {call.module}"
+
+
+def _dtype(call: Call, inputs: Sequence[Tensor]) -> str:
+    asked = call.kwargs.get("dtype")
+    floating = [tensor for tensor in inputs if "float" in tensor.dtype or "complex" in tensor.dtype]
+    return (floating or inputs)[0].dtype if inputs else asked.name if isinstance(asked, Symbol) else ""
+
+
+def _candidates(ours: list[Traits], theirs: list[Traits]) -> Iterator[Candidate]:
+    """Every description that fits all of ours."""
+    for facet in ours[0].facets:
+        seen = {traits.facets.get(facet, "") for traits in ours}
+        if "" not in seen and len(seen) <= (2 if facet in ("dtype", "layout") and len(ours) > 3 else 1):
+            alike = frozenset(index for index, traits in enumerate(theirs) if traits.facets.get(facet) in seen)
+            yield Candidate("only " + " and ".join(sorted(seen)).replace(" inputs and", " and"), alike)
+    dtypes = {traits.facets["dtype"] for traits in ours}
+    spared = {traits.facets["dtype"] for traits in theirs} - dtypes - {""}
+    if len(dtypes) > 2 and 0 < len(spared) <= 2:
+        alike = frozenset(index for index, traits in enumerate(theirs) if traits.facets["dtype"] not in spared)
+        yield Candidate("never " + " or ".join(sorted(spared)), alike)
+    least = min(traits.size for traits in ours)
+    alike = frozenset(index for index, traits in enumerate(theirs) if traits.size >= least)
+    # Some size is always the least, so it says something only where most cases of that size fail.
+    if len(ours) > max(3, len(alike)) and least >= _LARGE:
+        yield Candidate(f"only tensors of {least:,} elements or more", alike)
+
+
+def _explain(ours: list[Traits], theirs: list[Traits]) -> Iterator[str]:
+    """Greedily, the description that leaves the fewest passing cases, while it is more than chance."""
+    candidates, left = list(_candidates(ours, theirs)), frozenset(range(len(theirs)))
+    for _ in range(MOST_TRAITS):
+        best = min(candidates, key=lambda candidate: len(candidate.alike & left), default=None)
+        if best is None or left <= best.alike:
+            return
+        alike = best.alike & left
+        # The chance that so many failures, placed at random, all fit the description.
+        chance = math.comb(len(ours) + len(alike), len(ours)) / math.comb(len(ours) + len(left), len(ours))
+        if alike and chance > _CHANCE:
+            return
+        yield best.text
+        left = alike

@@ -1,0 +1,116 @@
+"""What a report says beyond its cases, worded once for every rendering."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from golden.model.records import Verdict
+from golden.report.formats.commands import accept_all
+from golden.report.model import Group, Report
+from golden.support.wording import counted, one_line, tally
+
+_MOST_LINES = 20
+_SYMPTOMS = {
+    "values": "values changed",
+    "nonfinite": "NaN or inf changed",
+    "rounding": "other bits within rounding",
+    "shape": "shape changed",
+    "dtype": "dtype changed",
+    "exception": "exception changed",
+    "wording": "exception reworded",
+    "side-effect": "side effect changed",
+    "distribution": "distribution changed",
+    "error": "it no longer runs",
+    "unimplemented": "not implemented here",
+    "answer": "another valid answer",
+}
+
+
+class Section(NamedTuple):
+    title: str
+    lines: list[str]
+    case: str = ""  # the title of the case that it points to
+    is_commands: bool = False
+
+
+def symptom_text(group: Group) -> str:
+    kind = group.kind
+    same_distribution = kind.symptom == "distribution" and kind.verdict is Verdict.EQUIVALENT
+    words = "other draws" if same_distribution else _SYMPTOMS.get(kind.symptom, kind.symptom or kind.verdict.value)
+    return words + ", on inputs that already differed" * kind.drifted
+
+
+def ending(report: Report) -> str:
+    outcome = "passed" if report.ok else f"failed ({len(report.failures):,})" if report.failures else "failed"
+    return f"{tally(report.counts)}; {outcome}"
+
+
+def leads(report: Report) -> Iterator[Section]:
+    """Where to look first."""
+    for found in report.first_nonfinite[:_MOST_LINES]:
+        title = one_line(f"{found.member}: {found.id}" if found.member else found.id)
+        lines = [title, one_line(f"{found.source}  {found.code}".strip()), f"{found.what}, in {found.where}"]
+        yield Section("The first call that made a NaN or inf", list(filter(None, lines)), title)
+    if first := report.first_divergence:
+        lines = [
+            first.title,
+            one_line(f"{first.source}  {first.code}".strip()),
+            "Two recordings of a program drift apart from there. `golden replay` gives each call its recorded inputs.",
+        ]
+        yield Section("The first call beyond tolerance", list(filter(None, lines)), first.title)
+
+
+def remarks(report: Report) -> Iterator[Section]:
+    """What could not run or be judged, and what passed with a reservation."""
+    excuses = Counter(result.excuse for result in report.results if result.excuse)
+    skips = Counter(result.reason for result in report.results if result.finding.verdict is Verdict.SKIPPED)
+    lacking = Counter(result.op for result in report.failures if result.finding.symptom == "unimplemented")
+    sections = {
+        "Not implemented here": _tallied(lacking),
+        "Known differences": _tallied(excuses),
+        "Known differences that now pass; remove their rules": report.stale_rules,
+        "Skipped": _tallied(skips),
+        "Notes": report.notes,
+    }
+    yield from (Section(title, _few(lines)) for title, lines in sections.items() if lines)
+    if report.counts[Verdict.EQUIVALENT.value]:
+        yield from _bias(report)
+
+
+def _bias(report: Report) -> list[Section]:
+    from golden.report.analysis.bias import bias_lines
+
+    found: list[Section] = []
+    for line in bias_lines(report):
+        if line.startswith(" "):
+            found[-1].lines.append(one_line(line[2:]))
+        else:
+            found.append(Section(line.removesuffix(":"), []))
+    return found
+
+
+def environment(report: Report) -> Iterator[Section]:
+    if changes := report.environment_changes:
+        width = max(map(len, changes))
+        yield Section("Environment", [one_line(f"{name:<{width}}  {a} -> {b}") for name, (a, b) in changes.items()])
+
+
+def next_steps(report: Report) -> Iterator[Section]:
+    if lines := accept_all(report):
+        yield Section("If all changes are intended", lines, is_commands=True)
+    refusals = dict.fromkeys(part.accept_refusal for part in report.parts if part.accept_refusal and part.failures)
+    if refusals:
+        yield Section("These results cannot be accepted", _few(list(refusals)))
+
+
+def sections(report: Report) -> list[Section]:
+    return [*leads(report), *remarks(report), *environment(report), *next_steps(report)]
+
+
+def _tallied(counts: Counter[str]) -> list[str]:
+    return [f"{counted(count, 'case')}: {text}" for text, count in counts.most_common()]
+
+
+def _few(lines: list[str]) -> list[str]:
+    more = len(lines) - _MOST_LINES
+    return [*map(one_line, lines[:_MOST_LINES]), *[f"and {more:,} more"] * (more > 0)]

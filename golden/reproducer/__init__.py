@@ -1,0 +1,1 @@
+"""Writes a script that shows one case with only torch and NumPy."""

@@ -1,0 +1,184 @@
+"""The source that rebuilds a call's tensors and modes, and the arrays that it loads."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from golden.model.dtypes import DTYPES
+from golden.model.geometry import arrange, span, strides_of
+from golden.model.records import Call, Modes, Tensor
+from golden.reproducer.literals import Literals, constant
+from golden.store.source import Source
+
+_PRECISION = "torch.backends.mkldnn.{}.fp32_precision = {{}}"
+# How a program sets each flag. Those of an accelerator start with its kind.
+FLAGS = {
+    "deterministic": "torch.set_deterministic_debug_mode({})",
+    "flush_denormal": "torch.set_flush_denormal({})",
+    "matmul_precision": "torch.set_float32_matmul_precision({})",
+    "mkldnn": "torch.backends.mkldnn.enabled = {}",
+    **{f"mkldnn.{op}_precision": _PRECISION.format(op) for op in ("matmul", "conv", "rnn")},
+    "attention.flash": "torch.backends.cuda.enable_flash_sdp({})",
+    "attention.math": "torch.backends.cuda.enable_math_sdp({})",
+    "attention.efficient": "torch.backends.cuda.enable_mem_efficient_sdp({})",
+    "attention.math_in_half": "torch.backends.cuda.allow_fp16_bf16_reduction_math_sdp({})",
+    "cuda.matmul.tf32": "torch.backends.cuda.matmul.allow_tf32 = {}",
+    "cuda.conv.tf32": "torch.backends.cudnn.allow_tf32 = {}",
+    "cuda.matmul.sums_in_float16": "torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = {}",
+    "cuda.matmul.sums_in_bfloat16": "torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = {}",
+    "cuda.cudnn": "torch.backends.cudnn.enabled = {}",
+    "cuda.cudnn.benchmark": "torch.backends.cudnn.benchmark = {}",
+    "cuda.cudnn.deterministic": "torch.backends.cudnn.deterministic = {}",
+    "cuda.cudnn.attention": "torch.backends.cuda.enable_cudnn_sdp({})",
+    "npu.conv.hf32": "torch.npu.conv.allow_hf32 = {}",
+    "npu.matmul.hf32": "torch.npu.matmul.allow_hf32 = {}",
+    "npu.jit_compile": "torch.npu.set_compile_mode(jit_compile={})",
+    "npu.internal_formats": "torch.npu.config.allow_internal_format = {}",
+    "npu.compatible_kernels": "torch.npu.use_compatible_impl({})",
+    "npu.cube_math_type": 'torch.npu.set_option({{"CUBE_MATH_TYPE": {}}})',
+}
+_BASE_FORMATS = (0, 1, 2, 30)
+
+
+def indented(lines: Sequence[str]) -> list[str]:
+    return [f"    {line}" for line in lines]
+
+
+def _on(kind: str, lines: Sequence[str]) -> list[str]:
+    return [f"if device.type == {kind!r}:", *indented(lines)]
+
+
+class Writer:
+    """Writes the parts of one script. `arrays` become its .npz file."""
+
+    def __init__(self, source: Source, main: str) -> None:
+        self.source, self.literals = source, Literals(main)
+        self.arrays: dict[str, np.ndarray] = {}
+
+    def bits(self, tensor: Tensor) -> np.ndarray:
+        """Its elements in a type that plain NumPy has."""
+        flat = self.source.stored(tensor).view(DTYPES[tensor.dtype].native)
+        return np.broadcast_to(flat[0], tensor.shape) if tensor.fill else arrange(flat, tensor)
+
+    def inputs(self, call: Call, prefix: str = "", values: Mapping[int, np.ndarray] = {}) -> list[str]:
+        """Defines `xN`. `values` replaces the recorded elements of those tensors."""
+        groups = defaultdict(list)
+        for index, tensor in enumerate(call.tensors):
+            groups[-1 - index if tensor.storage is None else tensor.storage].append(index)
+        lines = []
+        for indices in groups.values():
+            members = {f"x{index}": (call.tensors[index], values.get(index)) for index in indices}
+            lines += self.tensors(members, prefix)
+        for index, tensor in enumerate(call.tensors):
+            if is_rewritten(call, index):  # autograd forbids changing a leaf in place
+                lines += [f"leaf{index} = x{index}.clone().requires_grad_()", f"x{index}.copy_(leaf{index})"]
+            elif tensor.grad:
+                lines.append(f"x{index}.requires_grad_()")
+        return lines
+
+    def tensors(self, members: Mapping[str, tuple[Tensor, np.ndarray | None]], prefix: str = "") -> list[str]:
+        """Tensors that share one piece of memory, by variable name."""
+        (name, (first, given)), *others = members.items()
+        key, device = prefix + name, self.literals.device(first.device)
+        dtype = constant("dtype", first.dtype)
+        whole = first.offset == 0 or first.npu_format is not None  # a format cast makes a new tensor anyway
+        if not first.size or (first.blank and not others):
+            geometry = f"{first.shape!r}, {strides_of(first)!r}"
+            lines = [f"{name} = torch.empty_strided({geometry}, dtype={dtype}, device={device})"]
+        elif not others and first.strides is None and whole:
+            self.arrays[key] = np.array(self._in_memory(first, given), order="C")
+            lines = [f"{name} = load({key!r}, {dtype}).to({device})"]
+        else:
+            self.arrays[key] = self._memory(list(members.values()))
+            lines = [f"memory = load({key!r}, {dtype}).to({device})"]
+            lines += [f"{name} = {_view(tensor, first.dtype)}" for name, (tensor, _) in members.items()]
+        return [*lines, *(line for name, (tensor, _) in members.items() for line in _marks(name, tensor, not others))]
+
+    def _in_memory(self, tensor: Tensor, given: np.ndarray | None) -> np.ndarray:
+        """Under a lazy sign change, memory holds the values from before it."""
+        bits = self.bits(tensor) if given is None else given
+        if not (tensor.conj or tensor.neg):
+            return bits
+        dtype, raw = DTYPES[tensor.dtype], np.array(bits, order="C").reshape(-1).view(np.uint8)
+        parts = 2 if dtype.is_complex else 1
+        signs = raw.reshape(-1, parts, dtype.itemsize // parts)[..., -1]
+        signs[:, :-1] ^= np.uint8(0x80 * tensor.neg)
+        signs[:, -1] ^= np.uint8(0x80 * (tensor.neg != tensor.conj))
+        return raw.view(dtype.native).reshape(tensor.shape)
+
+    def _memory(self, members: list[tuple[Tensor, np.ndarray | None]]) -> np.ndarray:
+        """From a 64-byte boundary, with the gaps between elements as zeros."""
+        step = max(DTYPES[tensor.dtype].itemsize for tensor, _ in members)
+        memory = np.zeros(-(-max(tensor.offset + span(tensor) for tensor, _ in members) // step) * step, np.uint8)
+        for tensor, given in members:
+            if not tensor.blank:
+                dtype = DTYPES[tensor.dtype]
+                strides = [stride * dtype.itemsize for stride in strides_of(tensor)]
+                view: np.ndarray = np.ndarray(tensor.shape, dtype.native, memory, tensor.offset, strides)
+                view[...] = self._in_memory(tensor, given)
+        return memory.view(DTYPES[members[0][0].dtype].native)
+
+    def made(self, call: Call) -> list[str]:
+        """Makes the call, as `result`. One without tensors may be a factory, which must make its own on the device."""
+        default = call.modes.default_device or (None if call.tensors else "cpu")
+        placed = [f"torch.device({self.literals.device(default)})"] if default else []
+        return self.under(call.modes, f"result = {self.literals.call(call)}", placed)
+
+    def under(self, modes: Modes, statement: str, managers: Sequence[str] = (), set_: Modes | None = None) -> list[str]:
+        """A statement under these modes. The global settings of `set_` are already made."""
+        settings = [lines for lines in _settings(modes) if set_ is None or lines not in _settings(set_)]
+        grad = ["torch.inference_mode()"] if modes.inference else [] if modes.grad else ["torch.no_grad()"]
+        managers = [*managers, *grad]
+        for kind, dtype in modes.autocast.items():
+            where = "device.type" if kind == self.literals.main else repr(kind)
+            managers.append(f"torch.autocast({where}, {constant('dtype', dtype)})")
+        body = [f"with {', '.join(managers)}:", *indented([statement])] if managers else [statement]
+        return [*(line for lines in settings for line in lines), *body]
+
+
+def is_rewritten(call: Call, index: int) -> bool:
+    """Whether the call may write to an argument that is the result of earlier calls. An expanded one it cannot."""
+    tensor = call.tensors[index]
+    # A bare True can be `inplace`, and a user's op, which keeps its namespace, may write to anything.
+    in_place = call.name.endswith("_") or any(value is True for value in (*call.args, *call.kwargs.values()))
+    may_write = "." in call.name or (in_place and (index == 0 or call.name.startswith("_foreach_")))
+    return tensor.grad == "inner" and may_write and 0 not in (tensor.strides or ())
+
+
+def variables(call: Call) -> list[str]:
+    indices = range(len(call.tensors))
+    return [*(f"x{index}" for index in indices), *(f"leaf{index}" for index in indices if is_rewritten(call, index))]
+
+
+def _view(tensor: Tensor, memory_dtype: str) -> str:
+    memory = "memory" if tensor.dtype == memory_dtype else f"memory.view({constant('dtype', tensor.dtype)})"
+    start = tensor.offset // DTYPES[tensor.dtype].itemsize
+    return f"{memory}.as_strided({tensor.shape!r}, {strides_of(tensor)!r}, {start:d}).detach()"
+
+
+def _marks(name: str, tensor: Tensor, alone: bool) -> Iterator[str]:
+    dense = span(tensor) == tensor.size * DTYPES[tensor.dtype].itemsize
+    if tensor.npu_format is not None and alone and dense:
+        allow = [FLAGS["npu.internal_formats"].format(True)] * (tensor.npu_format not in _BASE_FORMATS)
+        yield from _on("npu", [*allow, f"{name} = torch_npu.npu_format_cast({name}, {tensor.npu_format:d})"])
+    if tensor.conj:
+        yield f"{name} = {name}.conj().detach()"
+    if tensor.neg:
+        yield f"{name} = torch._neg_view({name}).detach()"
+    if tensor.names:
+        yield f"{name}.names = {tensor.names!r}"
+
+
+def _settings(modes: Modes) -> list[list[str]]:
+    settings = [[f"torch.set_num_threads({modes.threads:d})"]]
+    if modes.default_dtype != "float32":
+        settings.append([f"torch.set_default_dtype({constant('dtype', modes.default_dtype)})"])
+    for name, value in modes.flags.items():
+        kind = name.partition(".")[0]
+        if name not in FLAGS:
+            settings.append([f"print('The recording also had this setting:', ascii({(name, value)!r}))"])
+        else:
+            lines = [FLAGS[name].format(repr(value))]
+            settings.append(_on(kind, lines) if kind == "npu" else lines)
+    return settings

@@ -1,0 +1,103 @@
+"""Writes a script that shows one difference with only torch and NumPy."""
+
+import dataclasses
+import itertools
+import re
+from pathlib import Path
+
+import jinja2
+import numpy as np
+from msgspec.structs import replace
+
+from golden.errors import GoldenError
+from golden.judge.accuracy import off_its_reference
+from golden.judge.case import inputs_differ, judge
+from golden.judge.finding import Finding
+from golden.judge.recordings import FALSE_ALARM_BUDGET, is_replay_of, run_of
+from golden.judge.tensor import Run
+from golden.model.records import Verdict
+from golden.reproducer.inputs import Writer
+from golden.reproducer.literals import is_torch_op
+from golden.reproducer.random import Draws
+from golden.reproducer.values import Results
+from golden.store.reader import Recording
+
+_FACTS = ("torch", "torch_npu", "cann", "driver", "cuda", "cudnn")
+
+
+def write_repro(recording: Recording, case_id: str, folder: Path, against: Recording | None) -> Path:
+    """Returns the script's path. Its arrays lie beside it, and neither replaces a file."""
+    before = run_of(recording, recording[case_id])
+    if before.outcome.skipped:
+        raise GoldenError(f"{case_id} was skipped ({before.outcome.skipped}), so there is no call to make.")
+    holder, main, after = before, recording.header.device, None
+    if against is not None:
+        after = run_of(against, against[case_id])
+        if is_replay_of(recording, against) and not after.outcome.skipped:
+            holder, main = after, against.header.device  # it has the call as it was moved to its device
+        elif inputs_differ(before.call, after.call):
+            after = None  # its result says nothing about these inputs
+    alpha = FALSE_ALARM_BUDGET / max(recording.header.random_cases, 1)
+    finding = judge(before, after, alpha, False) if after else None
+    if off := off_its_reference(run := after or before):
+        before, finding = dataclasses.replace(run, outcome=replace(run.outcome, tensors=run.outcome.expected)), off
+    writer = Writer(holder.source, main)
+    template, context = _body(writer, holder, before, after, finding)
+    text = _template(template).render(
+        **context,
+        case=case_id,
+        op=None if is_torch_op(holder.call.op) else holder.call.op,
+        recorded_on=_environment(before),
+        seen_on=after and _environment(after),
+        seen=finding and finding.reason,
+        device=(recording if against is None else against).header.device,
+    )
+    return _save(folder, case_id, text, writer.arrays)
+
+
+def _body(
+    writer: Writer, holder: Run, before: Run, after: Run | None, finding: Finding | None
+) -> tuple[str, dict[str, object]]:
+    call, verdict = holder.call, finding.verdict if finding else Verdict.IDENTICAL
+    drawn = bool(call.random and before.outcome.fingerprint and before.outcome.tensors)
+    if drawn and verdict is Verdict.EQUIVALENT:
+        raise GoldenError(
+            "This call has the same distribution from other draws, and the recording keeps no draws to compare with. "
+            "If another stream is expected, replay without --exact."
+        )
+    changed = after is not None and bool(after.outcome.fingerprint) and finding and finding.symptom == "distribution"
+    if drawn and (changed or verdict in (Verdict.IDENTICAL, Verdict.SKIPPED)):
+        aim = after if verdict is Verdict.DIFFERENT else None
+        return "draws", Draws(writer, call.stand_in or call, before, aim, finding).context()
+    return "results", Results(writer, call, before, after, finding).context()
+
+
+def _environment(run: Run) -> str:
+    found = run.environment
+    return ", ".join([found.hardware, *(f"{name} {found.facts[name]}" for name in _FACTS if name in found.facts)])
+
+
+def _template(name: str) -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("golden.reproducer"),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters["repr"] = repr
+    return environment.get_template(f"repro_{name}.py.jinja")
+
+
+def _save(folder: Path, case_id: str, text: str, arrays: dict[str, np.ndarray]) -> Path:
+    folder.mkdir(parents=True, exist_ok=True)
+    stem = "_".join(["repro", *re.findall("[A-Za-z0-9]+", case_id)])[:60].rstrip("_")
+    for number in itertools.count(1):
+        script = folder / (f"{stem}.py" if number == 1 else f"{stem}-{number}.py")
+        if not any(path.exists() or path.is_symlink() for path in (script, script.with_suffix(".npz"))):
+            break
+    with script.with_suffix(".npz").open("xb") as file:
+        np.savez_compressed(file, **arrays)  # type: ignore[arg-type]
+    with script.open("x", encoding="utf-8") as source:
+        source.write(text)
+    return script

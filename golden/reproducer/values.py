@@ -1,0 +1,175 @@
+"""A script that makes a call once and compares all that it does with the recording."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from golden.errors import GoldenError
+from golden.judge.answers.check import freedom_of
+from golden.judge.finding import Finding
+from golden.judge.tensor import Run, judge_form, pair_of
+from golden.model.dtypes import DTYPES
+from golden.model.geometry import strides_of
+from golden.model.recipes import sample_positions
+from golden.model.records import Call, Group, Ref, Tensor, Value, Verdict
+from golden.model.text import label_text
+from golden.reproducer.inputs import Writer, is_rewritten, variables
+from golden.reproducer.literals import constant
+
+_RUNS_OF_AN_UNSTABLE_KERNEL = 20
+
+
+class Results:
+    """`after` is the run that differs, where there is one."""
+
+    def __init__(self, writer: Writer, call: Call, before: Run, after: Run | None, finding: Finding | None) -> None:
+        self.writer, self.call, self.before, self.after, self.finding = writer, call, before, after, finding
+        self.sources: dict[str, str] = {}  # what the script looks at, by name
+        self.recorded: dict[str, str] = {}  # the source of its recorded description
+        self.shows = False  # whether an element of the second run lies beyond its tolerance
+
+    def context(self) -> dict[str, object]:
+        call, outcome, after = self.call, self.before.outcome, self.after and self.after.outcome
+        lines = [*self.writer.made(call)]
+        paths = dict(self._returned(outcome.returned, "result"))
+        self._arguments()
+        lines += self._backward(paths)
+        raised = outcome.raised
+        return {
+            "inputs": self.writer.inputs(call),
+            "variables": variables(call),
+            "call": lines,
+            "sources": self.sources,
+            "recorded": self.recorded,
+            "raised": raised and (raised.type, raised.message.removeprefix("in backward: ").partition("\n")[0]),
+            "exact": self._needs_exact(),
+            "sampled": any(tensor.sample for tensor in outcome.tensors.values()),
+            "runs": _RUNS_OF_AN_UNSTABLE_KERNEL if after and after.reruns else 1,
+        }
+
+    def _needs_exact(self) -> bool:
+        """Where the difference to show lies in the last bits, in the mean error, or in the words of an exception."""
+        if self.finding is None or self.finding.verdict is Verdict.IDENTICAL:
+            return False
+        subtle = self.finding.largest is not None and not self.shows
+        return subtle or self.finding.verdict is Verdict.EQUIVALENT or self.before.outcome.raised is not None
+
+    @property
+    def _compares(self) -> bool:
+        return not (self.before.outcome.raised or self.before.outcome.error)
+
+    def _returned(self, value: Value, path: str) -> Iterator[tuple[str, str]]:
+        """Each tensor's label, with the source that reaches it."""
+        if isinstance(value, Ref):
+            label = f"out.{value.index:d}"
+            self._tensor(label, path)
+            yield label, path
+        elif isinstance(value, Group) and value.kind == "array":
+            yield from self._returned(value.items[0], f"torch.as_tensor({path})")
+        elif isinstance(value, Group) and value.kind in ("tuple", "list", "size", "nested"):
+            items = f"{path}.unbind()" if value.kind == "nested" else path
+            self._plain(f"len({items})", f"len({items})", repr(len(value.items)))
+            for index, item in enumerate(value.items):
+                yield from self._returned(item, f"{items}[{index}]")
+        elif isinstance(value, Group) and value.kind == "dict":
+            for key, item in zip(value.items[::2], value.items[1::2], strict=True):
+                yield from self._returned(item, f"{path}[{self.writer.literals.value(key)}]")
+        else:
+            self._plain(path, path, self.writer.literals.value(value))
+
+    def _arguments(self) -> None:
+        """Those that either run changed. Without a second run, any might be."""
+        ours, theirs = self.before.outcome.tensors, self.after.outcome.tensors if self.after else {}
+        for index, tensor in enumerate(self.call.tensors):
+            label = f"arg.{index}"
+            returned = all(side.get(label) == side.get("out.0") for side in (ours, theirs or ours)) and label in ours
+            if not returned and not tensor.blank and (label in ours or label in theirs or not self.after):
+                self._tensor(label, f"x{index}")
+
+    def _backward(self, paths: dict[str, str]) -> Iterator[str]:
+        for number, backward in enumerate(self.call.backward):
+            paths |= {f"arg.{index}": f"x{index}" for index in range(len(self.call.tensors))}
+            cotangents = {paths[label]: record for label, record in backward.cotangents.items() if label in paths}
+            if not cotangents:
+                continue
+            names = [f"cotangent{number}_{index}" for index in range(len(cotangents))]
+            for name, record in zip(names, cotangents.values(), strict=True):
+                yield from self.writer.tensors({name: (record, None)})
+            leaves = [f"leaf{i:d}" if is_rewritten(self.call, i) else f"x{i:d}" for i in backward.wanted]
+            lists = ", ".join(f"[{', '.join(words)}]" for words in (cotangents, leaves, names))
+            options = ", retain_graph=True" * (number + 1 < len(self.call.backward)) + ", allow_unused=True"
+            statement = f"gradients{number} = torch.autograd.grad({lists}{options})"
+            yield from self.writer.under(backward.modes or self.call.modes, statement, set_=self.call.modes)
+            for place, index in enumerate(backward.wanted):
+                label, path = f"grad.{number}.{index}", f"gradients{number}[{place}]"
+                if label in self.before.outcome.tensors:
+                    self._tensor(label, path)
+                else:
+                    self._plain(label_text(label), path, "None")
+
+    def _plain(self, name: str, path: str, literal: str) -> None:
+        if self._compares:
+            self.sources[name], self.recorded[name] = path, f"repr({literal})"
+
+    def _tensor(self, label: str, path: str) -> None:
+        if not self._compares:
+            return
+        tensor, name = self.before.side(label).tensor, label_text(label, list(self.before.outcome.tensors))
+        self.sources[name] = path
+        self.recorded[name] = repr(f"{constant('dtype', tensor.dtype)}{list(tensor.shape)}")
+        if tensor.blank:
+            steps = [stride for size, stride in zip(tensor.shape, strides_of(tensor), strict=True) if size > 1]
+            found = f"([s for n, s in zip({path}.shape, {path}.stride()) if n > 1], {path}.data_ptr() - x0.data_ptr())"
+            self._plain(f"the strides and offset of {name}", found, repr((steps, tensor.offset)))
+        elif tensor.size and not self._arbitrary(label):
+            self._values(name, label, tensor)
+
+    def _arbitrary(self, label: str) -> bool:
+        """Whether the values were drawn at random, never written, or one of several valid answers."""
+        freedom = freedom_of(self.call)
+        if freedom and label in (f"out.{index}" for index in freedom.outputs) and self.finding and self.finding.label:
+            return label != self.finding.label
+        name = self.call.name
+        sizes_only = name == "new" and all(type(value) is int for value in self.call.args[1:])
+        unwritten = name.startswith(("empty", "new_empty")) or name in ("resize_", "resize_as_") or sizes_only
+        written = label in self.before.outcome.tensors or (label == "arg.0" and name.endswith("_"))
+        return (self.call.random and written) or unwritten
+
+    def _values(self, name: str, label: str, tensor: Tensor) -> None:
+        dtype, arrays = DTYPES[tensor.dtype], self.writer.arrays
+        if not dtype.eps and dtype.name != dtype.native:
+            raise GoldenError(f"NumPy cannot compare {dtype.name} values. Inspect the case with `golden show`.")
+        values = self.before.source.array(tensor.sample or tensor)
+        if tensor.sample:
+            arrays[f"{name}: positions"] = sample_positions(tensor.size, tensor.sample.size)
+        arrays[name] = values.astype(np.float32) if values.dtype != dtype.native and not dtype.is_complex else values
+        if not dtype.eps:
+            self.shows |= self.finding is not None and label == self.finding.label
+            return
+        pair = pair_of(self.before, self._counterpart(label, tensor), label, False)
+        bounds: list[np.ndarray] = []
+        for block in pair.blocks():
+            bounds.append(block.allowed.astype(np.float64 if dtype.largest > 1e39 else np.float32))
+            self.shows |= bool((block.distance > block.allowed).any())
+        allowed = np.concatenate(bounds)
+        # The script passes what lies strictly inside, so that a tolerance of zero passes nothing.
+        allowed = np.where(allowed > 0, np.nextafter(allowed, np.inf), 0)
+        walked = allowed.reshape([pair.recorded.tensor.shape[dim] for dim in pair.order])  # it may broadcast
+        arrays[f"{name}: allowed"] = walked.transpose(np.argsort(pair.order))
+        if pair.reference:
+            source, reference = pair.reference
+            arrays[f"{name}: float64"] = source.array(reference.value)
+
+    def _counterpart(self, label: str, tensor: Tensor) -> Run:
+        """The second run may hold the float64 result, from which the tolerance comes."""
+        after = self.after
+        theirs = after and after.outcome.tensors.get(label)
+        theirs = theirs or (tensor if label.startswith("arg.") else None)
+        if (
+            after
+            and theirs
+            and bool(theirs.sample) == bool(tensor.sample)
+            and not judge_form(tensor, theirs, "", label)
+        ):
+            return after
+        return self.before

@@ -1,0 +1,1 @@
+"""Sees a running program's torch calls, and writes them to a journal."""

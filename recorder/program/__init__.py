@@ -1,0 +1,1 @@
+"""Starts a program with capture on, and publishes what it leaves."""

@@ -1,0 +1,67 @@
+"""Starts capture when the program imports torch, and no sooner: what it sets up before that must still take effect."""
+
+import json
+import os
+import sys
+import threading
+from collections.abc import Callable
+from importlib import import_module
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+import golden  # noqa: F401 (now, before the program's folder is on the path and can shadow it)
+from golden_recorder.helpers import is_helper
+from golden_replay.pool.child import RECORDING_VARIABLE, die_with, lasting_imports
+
+
+class _AfterTorch:
+    def __init__(self, then: Callable[[], None]) -> None:
+        self._then = then
+
+    def find_spec(self, name: str, *where: Any) -> ModuleSpec | None:
+        if name != "torch":
+            return None
+        specs = (finder.find_spec(name, *where) for finder in sys.meta_path if finder is not self)
+        spec: Any = next(filter(None, specs), None)
+        if spec:
+            execute = spec.loader.exec_module
+
+            def exec_module(module: ModuleType) -> None:
+                with lasting_imports():
+                    execute(module)
+                    sys.meta_path.remove(self)
+                    self._then()
+
+            spec.loader.exec_module = exec_module
+        return spec
+
+
+def arm() -> None:
+    launch = json.loads(os.environ.get(RECORDING_VARIABLE, "null"))
+    if not launch or not os.path.isdir(launch["folder"]):
+        return
+    is_main = os.getppid() == launch["parent"]
+    if not is_main and is_helper(sys.orig_argv):
+        return
+    sys.meta_path.insert(
+        0, _AfterTorch(lambda: import_module("golden_recorder.program.session").record_process(is_main))
+    )
+    setup = launch["setup"]
+    if is_main:
+        die_with(launch["parent"])
+        _import_torch_before_threads()
+    if setup.get("emulated_chip") or (is_main and ("seed" in setup or "imports" in setup)):
+        import_module("torch")
+
+
+def _import_torch_before_threads() -> None:
+    """A thread that is already running cannot be brought under the mode."""
+    original = threading.Thread.start
+
+    def start(thread: threading.Thread) -> None:
+        threading.Thread.start = original  # type: ignore[method-assign]
+        import_module("torch")
+        original(thread)
+
+    threading.Thread.start = start  # type: ignore[assignment, method-assign]

@@ -1,0 +1,1 @@
+"""Records to live torch, and back."""

@@ -1,0 +1,126 @@
+"""Ascend NPUs, through torch_npu or its stand-in. Written from torch_npu's source; it has not run on the hardware."""
+
+import re
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from importlib import import_module
+from typing import Any
+
+import torch
+from msgspec.structs import replace
+
+from golden.model.records import Call, Outcome, Symbol
+from golden_replay.devices.base import Device, Flag
+from golden_replay.devices.cpu import Cpu
+from golden_replay.devices.npu.chips import is_recent
+from golden_replay.devices.npu.fallback import Fallbacks
+from golden_replay.devices.npu.formats import INTERNAL_FORMATS_FLAG, cast_target, format_name, is_internal
+
+# Codes x100 and x300 are failed calls into CANN, and an inner error is one from the launch queue.
+_FAULT = re.compile(r"Inner error|ERR\d\d[13]00\b|(NPU|OPS) function error|NPU error|UCE ERROR|ECC ERROR|FORCE STOP")
+# With these, an aclnn op turns down its arguments before it launches anything.
+_REFUSAL = re.compile(r"error code is 16100[12]\b")
+
+_VERSIONS = {"cann": "CANN", "driver": "DRIVER", "cann kernels": "OPP_KERNEL"}
+
+
+def _asks_for_float64(call: Call) -> bool:
+    """torch_npu's casts give float32 instead, and warn only the first time."""
+    return (
+        call.name in ("double", "float_power")
+        or Symbol("dtype", "float64") in (*call.args, *call.kwargs.values())
+        or (call.name in ("to", "type_as") and len(call.tensors) > 1 and call.tensors[1].dtype == "float64")
+    )
+
+
+class Npu(Device):
+    def __init__(self, name: str) -> None:
+        self.torch_npu: Any = import_module("torch_npu")
+        super().__init__(name)
+        self.emulated: bool = getattr(self.torch_npu, "emulated", False)
+        self._fallbacks = Fallbacks()
+
+    def hardware(self) -> str:
+        chip = super().hardware()
+        return f"emulated {chip} on {Cpu('cpu').hardware()}" if self.emulated else chip
+
+    def facts(self) -> dict[str, str]:
+        facts = {
+            "torch_npu": str(self.torch_npu.__version__),
+            "chip": ("emulated " if self.emulated else "") + super().hardware(),
+            # Fixed when the process starts, so it cannot be a flag.
+            "npu overflow": "inf and NaN" if self.module.utils.is_support_inf_nan() else "saturates",
+        }
+        version_of = getattr(self.torch_npu.utils, "get_cann_version", lambda part: "")  # older releases lack it
+        unknown = "emulated" if self.emulated else "unknown"
+        return facts | {name: version_of(part) or unknown for name, part in _VERSIONS.items()}
+
+    def flags(self) -> dict[str, Flag]:
+        npu, is_older = self.module, not is_recent(super().hardware())
+        flags = {
+            "npu.conv.hf32": Flag.of(npu.conv, "allow_hf32", True),
+            "npu.matmul.hf32": Flag.of(npu.matmul, "allow_hf32", False),
+            "npu.jit_compile": Flag(is_older, lambda: not npu.is_jit_compile_false(), npu.set_compile_mode),
+            INTERNAL_FORMATS_FLAG: Flag(is_older, self._internal_formats, self._allow_internal_formats),
+        }
+        if hasattr(npu, "use_compatible_impl"):
+            flags["npu.compatible_kernels"] = Flag(False, npu.are_compatible_impl_enabled, npu.use_compatible_impl)
+        if hasattr(npu, "CubeMathType"):
+            flags["npu.cube_math_type"] = Flag("", lambda: self._option("CUBE_MATH_TYPE"), self._set_cube_math_type)
+        return flags
+
+    def _option(self, name: str) -> str:
+        return (self.torch_npu._C._npu_getOption(name) or b"").decode()
+
+    def _set_cube_math_type(self, number: str) -> None:
+        """Not through `matmul.cube_math_type`, which cannot be unset again."""
+        self.module.set_option({"CUBE_MATH_TYPE": number})
+
+    def _internal_formats(self) -> bool:
+        """The public switch is write-only."""
+        return self._option("ALLOW_INTERNAL_FORMAT") != "disable"
+
+    def _allow_internal_formats(self, allow: bool) -> None:
+        self.module.config.allow_internal_format = allow
+
+    def storage_format(self, tensor: torch.Tensor) -> int | None:
+        return int(self.torch_npu.get_npu_format(tensor)) if tensor.layout == torch.strided else None
+
+    def requested_format(self, tensor: torch.Tensor) -> int | None:
+        """A real NPU's result belongs to the format that it ran in. The emulator's holds for the one asked for."""
+        actual = self.storage_format(tensor)
+        return getattr(tensor.untyped_storage(), "requested_format", actual) if self.emulated else actual
+
+    def cast_format(self, tensor: torch.Tensor, storage_format: int) -> torch.Tensor:
+        """Recent chips ignore a request for an internal format unless those are switched on."""
+        allowed = self._internal_formats()
+        self._allow_internal_formats(allowed or is_internal(storage_format))
+        try:
+            return self.torch_npu.npu_format_cast(tensor, storage_format)
+        finally:
+            self._allow_internal_formats(allowed)
+
+    def watch(self) -> AbstractContextManager[list[str]]:
+        return self._fallbacks.watch()
+
+    def review(self, call: Call, tensors: Sequence[torch.Tensor], outcome: Outcome) -> Outcome:
+        output = outcome.tensors.get("out.0")
+        if output and (output.device, output.dtype) == ("npu", "float32") and _asks_for_float64(call):
+            return Outcome(skipped="the NPU gave float32 for float64", environment=outcome.environment)
+        formats: list[tuple[int | None, int | None]] = [
+            (record.npu_format, self.storage_format(tensor))
+            for record, tensor in zip(call.tensors, tensors, strict=True)
+            if is_internal(record.npu_format)
+        ]
+        formats.append((cast_target(call), output.actual_format if output else None))
+        notes = dict.fromkeys(
+            f"{format_name(asked)} was not exercised: the NPU used {format_name(given)}"
+            for asked, given in formats
+            if is_internal(asked) and given is not None and asked != given
+        )
+        return replace(outcome, notes=(*outcome.notes, *notes)) if notes else outcome
+
+    def is_fault(self, error: BaseException) -> bool:
+        message = str(error)
+        refused = _REFUSAL.search(message) and "Inner error" not in message
+        return super().is_fault(error) or bool(_FAULT.search(message) and not refused)

@@ -1,0 +1,94 @@
+"""Notices when torch_npu runs an op on the CPU.
+
+It says so once for each op, and from C++ straight to file descriptor 2. So the first time is read from there, and a
+tripwire in the dispatcher catches the later ones.
+"""
+
+import os
+import re
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+from golden_replay.devices.dispatch import operator_named, with_tensor_operands
+
+_NO_KERNEL = re.compile(r"CAUTION: The operator '([\w:.]+)'.* will fall back to run on the CPU")
+# Some kernels go to the CPU by themselves, and only for some arguments.
+_BY_CHOICE = re.compile(r"will fall ?back to (run on the )?CPU")
+_Key = torch._C.DispatchKey
+
+
+class Fallbacks:
+    def __init__(self) -> None:
+        self._log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 (lives as long as the process)
+        self._redirecting = threading.Lock()
+        self._tripwires: dict[str, torch.library.Library] = {}
+        self._watchers: dict[int, list[str]] = {}
+
+    @contextmanager
+    def watch(self) -> Iterator[list[str]]:
+        """Once the block ends, the list holds a reason for each op that fell back inside it."""
+        reasons: list[str] = []
+        self._watchers[id(reasons)] = reasons
+        try:
+            with self._reading_stderr():
+                yield reasons
+        finally:
+            del self._watchers[id(reasons)]
+
+    @contextmanager
+    def _reading_stderr(self) -> Iterator[None]:
+        if not self._redirecting.acquire(blocking=False):  # an outer call or another thread is reading
+            yield
+            return
+        stderr = os.dup(2)
+        os.dup2(self._log.fileno(), 2)
+        try:
+            yield
+        finally:
+            os.dup2(stderr, 2)
+            os.close(stderr)
+            text = self._drain() if self._log.tell() else b""
+            self._redirecting.release()
+            for line in text.decode(errors="replace").splitlines():
+                if notice := _NO_KERNEL.search(line):
+                    self._fell_back(notice[1])
+                    self._lay_tripwire(notice[1])
+                elif _BY_CHOICE.search(line):
+                    self._fell_back("a kernel")
+
+    def _drain(self) -> bytes:
+        self._log.seek(0)
+        text = self._log.read()
+        self._log.seek(0)
+        self._log.truncate()
+        os.write(2, text)
+        return text
+
+    def _fell_back(self, name: str) -> None:
+        reason = f"{name} fell back to the CPU"
+        for reasons in list(self._watchers.values()):
+            if reason not in reasons:
+                reasons.append(reason)
+
+    def _lay_tripwire(self, name: str) -> None:
+        """BackendSelect is the last stop before a device's kernel, and only factories use it."""
+        if name not in torch._C._dispatch_get_all_op_names():
+            return
+        if name in self._tripwires or torch._C._dispatch_has_kernel_for_dispatch_key(name, "BackendSelect"):
+            return
+        op = operator_named(name)
+
+        def tripwire(keys: Any, *args: Any, **kwargs: Any) -> Any:
+            if keys.has(_Key.PrivateUse1):
+                self._fell_back(name)
+            below = keys & torch._C._dispatch_keyset_full_after(_Key.BackendSelect)
+            with torch._C.DisableTorchFunction():
+                return op.redispatch(below, *with_tensor_operands(op, args), **kwargs)
+
+        library = self._tripwires[name] = torch.library.Library(op.namespace, "IMPL")
+        library.impl(op, tripwire, "BackendSelect", with_keyset=True)

@@ -1,0 +1,1 @@
+"""Makes one stored call, forward and backward."""

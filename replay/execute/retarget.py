@@ -1,0 +1,188 @@
+"""Moves a stored call from the recording's main device to another. It edits records and runs nothing."""
+
+import re
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from golden.errors import Unsupported
+from golden.model.records import Call, Modes, Ref, Symbol, Tensor, Value
+from golden_replay.devices.base import Device
+from golden_replay.devices.npu.formats import INTERNAL_FORMATS_FLAG, cast_target, is_internal
+
+# Ops that exist on one kind of device only.
+_OWN_OPS = {
+    "npu": re.compile(r"^torch\.ops\.(npu|atb)\.|^torch_npu\."),
+    "cuda": re.compile(r"cudnn|miopen|_cslt_|(flash|efficient)_attention(?!_for_cpu)|\.record_stream"),
+    "cpu": re.compile(r"mkldnn|fbgemm|nnpack|_for_cpu|\._?(thnn|slow)_conv|^torch\.ops\.(mkl|onednn|quantized)\."),
+}
+
+# Ops on host memory, whatever the main device.
+_HOST_OPS = {"numpy", "__array__", "apply_", "map_", "map2_", "share_memory_", "pin_memory", "frombuffer"}
+
+# Arguments that torch wants on the CPU, as position and keyword.
+_BATCH_SIZES = (1, "batch_sizes")
+_HOST_ARGUMENTS = {
+    "_pack_padded_sequence": (1, "lengths"),
+    "tensor_split": (1, "tensor_indices_or_sections"),
+    **dict.fromkeys(("_pad_packed_sequence", "lstm", "gru", "rnn_tanh", "rnn_relu"), _BATCH_SIZES),
+    **{f"_foreach_addc{op}{inplace}": (3, "scalars") for op in ("mul", "div") for inplace in ("", "_")},
+}
+
+_LEGACY_TYPE = re.compile(r"torch\.(?:(\w+)\.)?(\w+)Tensor")
+_LEGACY_DTYPES = {
+    "Half": "float16",
+    "BFloat16": "bfloat16",
+    "Float": "float32",
+    "Double": "float64",
+    "Bool": "bool",
+    "Byte": "uint8",
+    "Char": "int8",
+    "Short": "int16",
+    "Int": "int32",
+    "Long": "int64",
+}
+
+
+def retarget(call: Call, source: str, target: Device) -> Call:
+    """`call` with everything that was on the `source` kind of device on `target`."""
+    if source == target.kind == "cpu":
+        return call
+    moved = _move_call(call, source, target)
+    return _allow_internal_formats(moved) if target.kind == "npu" else moved
+
+
+def _allow_internal_formats(call: Call) -> Call:
+    """Where a case asks for one. Recent chips would quietly use a base format instead."""
+    if not is_internal(cast_target(call)) and not any(is_internal(tensor.npu_format) for tensor in call.tensors):
+        return call
+    return replace(call, modes=replace(call.modes, flags=call.modes.flags | {INTERNAL_FORMATS_FLAG: True}))
+
+
+def _move_call(call: Call, source: str, target: Device) -> Call:
+    if source != target.kind:
+        call = _portable(call, source)
+        if call.name in _HOST_OPS or call.kwargs.get("pin_memory"):
+            return _host_call(call, source, target)
+    moved = _move_device_arguments(call, source, target)
+    if source == target.kind:  # only the index can differ
+        return moved
+    if source != "cpu" and moved is call and not _uses(call, source):
+        return _stay_on_cpu(call, source)
+    on_host = set(_host_indices(call))
+    return replace(
+        _name_factory_device(moved, source, target),
+        tensors=tuple(t if i in on_host else _move(t, source, target) for i, t in enumerate(call.tensors)),
+        modes=_move_modes(call.modes, source, target),
+        backward=tuple(
+            replace(
+                backward,
+                cotangents={label: _move(t, source, target) for label, t in backward.cotangents.items()},
+                modes=backward.modes and _move_modes(backward.modes, source, target),
+            )
+            for backward in call.backward
+        ),
+        stand_in=call.stand_in and retarget(call.stand_in, source, target),
+    )
+
+
+def _portable(call: Call, source: str) -> Call:
+    """The same call in words that every backend knows."""
+    this = call.args[0] if call.args else call.kwargs.get("self")
+    second = call.args[1] if len(call.args) > 1 else call.kwargs.get("dtype")
+    device = Symbol("device", source)
+    if source != "cpu" and call.op == f"torch.Tensor.{source}":
+        options = {key: value for key, value in call.kwargs.items() if key != "device"}
+        return replace(call, op="torch.Tensor.to", args=(this, device), kwargs=options)
+    legacy = _LEGACY_TYPE.fullmatch(_name_of(second)) if call.op == "torch.Tensor.type" else None
+    if legacy and (legacy[1] or "cpu") == source and legacy[2] in _LEGACY_DTYPES:
+        dtype = Symbol("dtype", _LEGACY_DTYPES[legacy[2]])
+        return replace(call, op="torch.Tensor.to", args=(this, device, dtype), kwargs={})
+    if source in _OWN_OPS and _OWN_OPS[source].search(call.op):
+        # A format cast keeps the values, unless it also repacks their dtype.
+        if call.name == "npu_format_cast" and not any(call.kwargs.get(k) for k in ("customize_dtype", "input_dtype")):
+            return replace(call, op="torch.clone", args=(this,), kwargs={})
+        if call.name == "npu_dtype_cast" and isinstance(second, Symbol):
+            return replace(call, op="torch.Tensor.to", args=(this, second), kwargs={})
+        raise Unsupported(f"{call.op} runs only on {source}")
+    return call
+
+
+def _host_call(call: Call, source: str, target: Device) -> Call:
+    if target.kind == "cpu" and (call.name == "pin_memory" or call.kwargs.get("pin_memory")):
+        raise Unsupported("pinned memory needs an accelerator")
+    if source == "cpu":
+        return call
+    return replace(_stay_on_cpu(call, source), tensors=tuple(_move(tensor, source, target) for tensor in call.tensors))
+
+
+def _stay_on_cpu(call: Call, source: str) -> Call:
+    """The accelerator's autocast did not touch this call, and must not start to."""
+
+    def without_autocast(modes: Modes) -> Modes:
+        return replace(modes, autocast={kind: dtype for kind, dtype in modes.autocast.items() if kind != source})
+
+    passes = tuple(replace(each, modes=each.modes and without_autocast(each.modes)) for each in call.backward)
+    return replace(call, modes=without_autocast(call.modes), backward=passes)
+
+
+def _name_of(value: Value) -> str:
+    return value.name if isinstance(value, Symbol) else value if isinstance(value, str) else ""
+
+
+def _is_on(name: str | None, kind: str) -> bool:
+    return name is not None and name.partition(":")[0] == kind
+
+
+def _uses(call: Call, source: str) -> bool:
+    return _is_on(call.modes.default_device, source) or any(tensor.device == source for tensor in call.tensors)
+
+
+def _move_device_arguments(call: Call, source: str, target: Device) -> Call:
+    """Returns `call` itself where no argument names the source."""
+
+    def move(value: Value, is_device: bool) -> Value:
+        if isinstance(value, Symbol) and value.kind in ("device", "generator") and _is_on(value.name, source):
+            return Symbol(value.kind, target.name)
+        is_index = type(value) is int and source != "cpu"
+        if is_device and (is_index or (isinstance(value, str) and _is_on(value, source))):
+            return Symbol("device", target.name)
+        return value
+
+    transfers = call.op in ("torch.Tensor.to", f"torch.Tensor.{source}")
+    args = tuple(move(value, transfers and position == 1) for position, value in enumerate(call.args))
+    kwargs = {key: move(value, key == "device") for key, value in call.kwargs.items()}
+    untouched = all(a is b for a, b in zip((*args, *kwargs.values()), (*call.args, *call.kwargs.values()), strict=True))
+    return call if untouched else replace(call, args=args, kwargs=kwargs)
+
+
+def _name_factory_device(call: Call, source: str, target: Device) -> Call:
+    """A few factories ignore torch's default device, and would pass without ever leaving the CPU."""
+    ignores_default = call.op == "torch.normal" or call.op.startswith("torch.ops.aten.")
+    if source == "cpu" and ignores_default and not call.tensors and call.kwargs.get("device") is None:
+        return replace(call, kwargs=call.kwargs | {"device": Symbol("device", target.name)})
+    return call
+
+
+def _host_indices(call: Call) -> Iterator[int]:
+    if call.name in _HOST_ARGUMENTS:
+        position, keyword = _HOST_ARGUMENTS[call.name]
+        value = call.args[position] if position < len(call.args) else call.kwargs.get(keyword)
+        # In an unpacked recurrent call, the place of the batch sizes holds the hidden state.
+        if isinstance(value, Ref) and (keyword != "batch_sizes" or call.tensors[value.index].dtype == "int64"):
+            yield value.index
+
+
+def _move(tensor: Tensor, source: str, target: Device) -> Tensor:
+    if tensor.device != source:
+        return tensor
+    requested = tensor.npu_format if target.kind == "npu" else None  # a suite may ask for one
+    return replace(tensor, device=target.kind, npu_format=requested, actual_format=None)
+
+
+def _move_modes(modes: Modes, source: str, target: Device) -> Modes:
+    autocast = {kind: dtype for kind, dtype in modes.autocast.items() if kind not in (source, target.kind)}
+    if source in modes.autocast:
+        autocast[target.kind] = modes.autocast[source]
+    follows = _is_on(modes.default_device or "cpu", source)
+    return replace(modes, autocast=autocast, default_device=target.name if follows else modes.default_device)

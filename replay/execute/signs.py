@@ -1,0 +1,39 @@
+"""The signs of singular vectors and their like are free, and a gradient depends on them.
+
+So each vector's cotangent takes that vector's sign. The loss is then the same function as when it was recorded.
+"""
+
+import numpy as np
+
+from golden.judge.answers.check import freedom_of
+from golden.model.records import Call
+
+
+class Signs:
+    """Those that turn the `recorded` vectors into the `found` ones. They are unit numbers where vectors are complex."""
+
+    def __init__(self, call: Call, recorded: np.ndarray, found: np.ndarray) -> None:
+        self._axes = signed_outputs(call)
+        count = min(call.tensors[0].shape[-2:])  # further vectors span a null space, and have no gradient
+        overlap = (recorded[..., :count].conj() * found[..., :count]).sum(-2)
+        with np.errstate(all="ignore"):
+            self._signs = np.nan_to_num(overlap / np.abs(overlap), nan=1)
+
+    @property
+    def changed(self) -> bool:
+        return bool((self._signs != 1).any())
+
+    def apply(self, label: str, values: np.ndarray, backwards: bool = False) -> np.ndarray:
+        if label not in self._axes or not values.size:
+            return values
+        axis = self._axes[label]
+        signs = np.ones((*values.shape[:-2], values.shape[axis]), self._signs.dtype)
+        signs[..., : self._signs.shape[-1]] = self._signs
+        signs = signs.conj() if (axis == -2) != backwards else signs
+        return values * np.expand_dims(signs, -3 - axis)
+
+
+def signed_outputs(call: Call) -> dict[str, int]:
+    """The axis that numbers the vectors, by label. The first label decides their signs."""
+    freedom = freedom_of(call)
+    return {f"out.{index}": axis for index, axis in freedom.signed.items()} if freedom else {}

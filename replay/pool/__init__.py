@@ -1,0 +1,1 @@
+"""Worker processes, and their parent, which imports no torch."""

@@ -1,0 +1,23 @@
+"""A short-lived process that says which chip a setup runs on."""
+
+import sys
+
+import msgspec
+import torch
+
+from golden.errors import GoldenError
+from golden.options import Setup
+from golden_replay.bridge.prepare import prepare
+from golden_replay.devices import open_device
+
+
+def main() -> None:
+    setup = msgspec.json.decode(sys.argv[1], type=Setup)
+    try:
+        prepare(setup)
+        present = (
+            kind for kind in ("npu", "cuda", "xpu") if hasattr(torch, kind) and getattr(torch, kind).is_available()
+        )
+        print(open_device((setup.device or next(present, "cpu")).partition(",")[0]).hardware())
+    except GoldenError as error:
+        sys.exit(str(error))

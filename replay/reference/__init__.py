@@ -1,0 +1,1 @@
+"""What a call should give: in float64, or by a user's reference function."""

@@ -1,0 +1,88 @@
+"""Moves a call's float64 values about as far as rounding would, to see how far its results follow."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
+
+import numpy as np
+import torch
+
+from golden.model.records import Call, Group, Ref, Value
+from golden.ops.kinds import is_elementwise, saves_rounded_results
+
+_PIECE = 1 << 16
+_OF_INPUTS = 3
+
+
+def widened(array: np.ndarray) -> np.ndarray:
+    """A contiguous copy, with floats in the widest type of their kind."""
+    wide = np.complex128 if np.iscomplexobj(array) else array.dtype if array.dtype.kind in "biu" else np.float64
+    return np.array(array, wide, order="C")
+
+
+def _indices(value: Value) -> Iterator[int]:
+    if isinstance(value, Ref):
+        yield value.index
+    elif isinstance(value, Group):
+        for item in value.items:
+            yield from _indices(item)
+
+
+def _are_labels(call: Call, values: np.ndarray) -> bool:
+    """Losses test such targets for equality."""
+    return call.name.endswith("_loss") and bool((np.abs(values) == 1).all())
+
+
+def directions(call: Call) -> range:
+    """Three that move the inputs. A fourth moves saved results alone, so that no move of an input cancels theirs."""
+    return range(_OF_INPUTS + bool(call.backward and saves_rounded_results(call.name)))
+
+
+class Nudge:
+    """One of the `directions`. A negative `step` goes the opposite way."""
+
+    def __init__(self, call: Call, number: int, step: float) -> None:
+        self._call, self._number, self._step = call, number, step
+        self._rng = np.random.default_rng(number)
+
+    def inputs(self, arrays: Sequence[np.ndarray]) -> Iterator[np.ndarray]:
+        """The call's tensors, then its cotangents.
+
+        Two random moves can cancel by chance, and an elementwise op has no floor to cover that. So there one
+        argument moves against all others.
+        """
+        call = self._call
+        arguments = [found for value in (*call.args, *call.kwargs.values()) if (found := set(_indices(value)))]
+        against = arguments[self._number] if self._number < len(arguments) else set()
+        for index, values in enumerate(map(widened, arrays)):
+            if self._number == _OF_INPUTS or (index < len(call.tensors) and _are_labels(call, values)):
+                pass
+            elif values.dtype.kind == "f" and index < len(call.tensors) and is_elementwise(call.name):
+                values *= 1 - self._step if index in against else 1 + self._step
+            elif values.dtype.kind in "fc":
+                self._scatter(values)
+            yield values
+
+    def saved_tensors(self, inputs: Sequence[torch.Tensor]) -> AbstractContextManager[object]:
+        """A backward pass such as softmax's starts from rounded results, which moving the inputs does not imitate."""
+        if not (self._call.backward and saves_rounded_results(self._call.name)):
+            return nullcontext()
+        in_place = self._call.name.endswith("_")
+        given = set() if in_place else {tensor.data_ptr() for tensor in inputs}
+        return torch.autograd.graph.saved_tensors_hooks(partial(self._moved, given), lambda tensor: tensor)
+
+    def _moved(self, given: set[int], tensor: torch.Tensor) -> torch.Tensor:
+        if tensor.dtype not in (torch.float64, torch.complex128) or tensor.data_ptr() in given:
+            return tensor.detach()
+        factors = np.ones(tensor.shape)
+        self._scatter(factors)
+        return tensor.detach().clone().mul_(torch.from_numpy(factors))
+
+    def _scatter(self, values: np.ndarray) -> None:
+        """Each real number moves by a half to one and a half steps, with either sign."""
+        parts = values.reshape(-1).view(np.float64)
+        for start in range(0, len(parts), _PIECE):
+            piece = parts[start : start + _PIECE]
+            moves = self._rng.random(len(piece), np.float32) * 2 - 1
+            moves += np.copysign(np.float32(0.5), moves)
+            piece *= 1 + moves.astype(np.float64) * self._step

@@ -1,0 +1,1 @@
+"""What each random op promises about its draws."""

@@ -1,0 +1,187 @@
+"""Samplers that draw each element from a named distribution.
+
+Each function takes an example of the output, then the op's own arguments, so Python binds them as torch does.
+"""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from golden.fingerprint.format import Textbook
+from golden_replay.sampling.samplers.base import Rule, Sampler, eps, roomy, widened
+
+NAN = Rule("NaNs", lambda x: x != x)
+NEGATIVE = Rule("negative values", lambda x: x < 0)
+FRACTIONS = Rule("fractions", lambda x: x != x.floor() if x.is_floating_point() else x != x)
+
+
+def _textbook(name: str, *args: Any) -> Textbook | None:
+    """None unless each parameter is one finite number."""
+    if any(isinstance(arg, Tensor) and arg.min() != arg.max() for arg in args):
+        return None
+    numbers = tuple(float(arg.min() if isinstance(arg, Tensor) else arg) for arg in args)
+    return Textbook(name, numbers) if all(map(math.isfinite, numbers)) else None
+
+
+def _tensors(**parameters: Any) -> dict[str, Tensor]:
+    return {name: value for name, value in parameters.items() if isinstance(value, Tensor)}
+
+
+def _infinities(out: Tensor) -> Rule:
+    return Rule("infinities", lambda x: x.abs() == math.inf, roomy(out))
+
+
+def _outside(out: Tensor, low: float, high: float) -> Rule:
+    """Scaling to the range rounds, so a bound other than zero may be passed by a step."""
+    step = eps(out) * max(abs(low), abs(high))
+    return Rule("values out of range", lambda x: (x < low - step * bool(low)) | (x > high + step * bool(high)))
+
+
+def uniform(out: Tensor, /, input: Any = None, low: float = 0.0, high: float = 1.0, *_: Any, **__: Any) -> Sampler:
+    top = torch.tensor(high, dtype=out.dtype).item()
+    at_top = Rule("values at the upper bound", lambda x: x == top, exact=(low, high) == (0, 1))
+    absolute = eps(out) * abs(low)
+    return Sampler([NAN, _outside(out, low, high), at_top], _textbook("uniform", low, high - low), absolute=absolute)
+
+
+def rand(out: Tensor, /, *_: Any, **__: Any) -> Sampler:
+    return uniform(out)
+
+
+def normal_(out: Tensor, /, input: Any = None, mean: float = 0.0, std: float = 1.0, *_: Any, **__: Any) -> Sampler:
+    return Sampler([NAN, _infinities(out)], _textbook("norm", mean, std))
+
+
+def randn(out: Tensor, /, *_: Any, **__: Any) -> Sampler:
+    return normal_(out)
+
+
+def normal(out: Tensor, /, mean: Any = 0.0, std: Any = 1.0, *_: Any, **__: Any) -> Sampler:
+    """With tensor parameters the draws are standardised, so that a spread of means hides nothing."""
+    parameters = _tensors(mean=mean, std=std)
+    if not parameters:
+        return normal_(out, None, mean, std)
+    mean, std = (torch.as_tensor(value, dtype=widened(out[None][:0]).dtype, device=out.device) for value in (mean, std))
+    sound = mean.isfinite() & std.isfinite()
+    varies = sound & (std > 0)
+    rules = [
+        Rule("NaNs", lambda x: (x != x) & sound),
+        Rule("infinities", lambda x: x.isinf() & sound, roomy(out)),
+        Rule("values off the mean where std is 0", lambda x: (x != mean.to(out.dtype)) & sound & (std == 0)),
+    ]
+    return Sampler(
+        rules,
+        Textbook("norm", (0.0, 1.0)) if varies.all() else None,
+        units=lambda x: torch.where(varies, (x - mean) / std, 0),
+        parameters=parameters,
+        absolute=eps(out) * float(torch.where(varies, mean.abs() / std, 0).max()),
+    )
+
+
+def truncated_normal(
+    out: Tensor,
+    /,
+    input: Any,
+    mean: float = 0.0,
+    std: float = 1.0,
+    low: float = -2.0,
+    high: float = 2.0,
+    *_: Any,
+    **__: Any,
+) -> Sampler:
+    textbook = _textbook("truncnorm", (low - mean) / std, (high - mean) / std, mean, std)
+    return Sampler([NAN, _outside(out, low, high)], textbook)
+
+
+def scaled(out: Tensor, /, *_: Any, **__: Any) -> Sampler:
+    """Initialisers whose scale follows from the shape. The views of the extremes pin their bounds."""
+    return Sampler([NAN, _infinities(out)])
+
+
+def exponential(out: Tensor, /, input: Any, lambd: float = 1.0, **_: Any) -> Sampler:
+    zeros = Rule("zeros", lambda x: x == 0, roomy(out) and lambd < 1e15)
+    return Sampler([NAN, NEGATIVE, zeros, _infinities(out)], _textbook("expon", 0, 1 / lambd))
+
+
+def log_normal(out: Tensor, /, input: Any, mean: float = 1.0, std: float = 2.0, **_: Any) -> Sampler:
+    in_range = roomy(out) and abs(mean) + 9 * std < 85
+    rules = [NAN, NEGATIVE, Rule("zeros", lambda x: x == 0, in_range), Rule("infinities", torch.isinf, in_range)]
+    return Sampler(rules, _textbook("lognorm", std, 0, math.exp(mean)))
+
+
+def cauchy(out: Tensor, /, input: Any, median: float = 0.0, sigma: float = 1.0, **_: Any) -> Sampler:
+    return Sampler([NAN, _infinities(out)], _textbook("cauchy", median, sigma), absolute=eps(out) * abs(median))
+
+
+def geometric(out: Tensor, /, input: Any, p: float, **_: Any) -> Sampler:
+    wraps = not out.is_floating_point() and p * (1 if out.dtype == torch.bool else torch.iinfo(out.dtype).max) < 50
+    rules = [FRACTIONS, Rule("values below 1", lambda x: x < 1, not wraps)]
+    return Sampler(rules, _textbook("geom", p), discrete=True)
+
+
+def _integers(low: int, high: int | None) -> Sampler:
+    if high is None:
+        return Sampler([FRACTIONS, Rule("values out of range", lambda x: x < low)], discrete=True)
+    # In float64 and against the last value, since float32 would round the bounds and int64 lacks 2**63.
+    outside = Rule(
+        "values out of range",
+        lambda x: (wide := x.double() if x.is_floating_point() else x).lt(low) | wide.gt(high - 1),
+    )
+    return Sampler([FRACTIONS, outside], _textbook("randint", low, high), discrete=True)
+
+
+def _bounds(given: list[Any], low: int | None, high: int | None) -> tuple[int, int | None]:
+    """torch takes `(high)` or `(low, high)`, each by position or by name."""
+    bounds = [int(bound) if isinstance(bound, Tensor) else bound for bound in given]
+    if low is None and len(bounds) + (high is not None) == 2:
+        low = bounds.pop(0)
+    return low or 0, bounds[0] if bounds else high
+
+
+def random_(
+    out: Tensor, /, input: Any, *given: Any, low: int | None = None, high: int | None = None, **_: Any
+) -> Sampler:
+    return _integers(*_bounds(list(given), low, high))
+
+
+def randint(out: Tensor, /, *given: Any, low: int | None = None, high: int | None = None, **_: Any) -> Sampler:
+    return _integers(*_bounds([bound for bound in given if isinstance(bound, int)], low, high))
+
+
+def bernoulli_(out: Tensor, /, input: Any, p: Any = 0.5, **_: Any) -> Sampler:
+    rules = [
+        Rule("values other than 0 and 1", lambda x: (x != 0) & (x != 1)),
+        Rule("ones where p is 0", lambda x: (x == 1) & (p == 0)),
+        Rule("zeros where p is 1", lambda x: (x == 0) & (p == 1)),
+    ]
+    return Sampler(rules, _textbook("bernoulli", p), units=Tensor.bool, parameters=_tensors(p=p), discrete=True)
+
+
+def bernoulli(out: Tensor, /, input: Tensor, p: Any = None, **_: Any) -> Sampler:
+    return bernoulli_(out, input, input if p is None else p)
+
+
+def poisson(out: Tensor, /, input: Tensor, *_: Any, **__: Any) -> Sampler:
+    rules = [FRACTIONS, NEGATIVE, Rule("events where the rate is 0", lambda x: (x != 0) & (input == 0))]
+    return Sampler(rules, _textbook("poisson", input), parameters={"the rate": input}, discrete=True)
+
+
+def binomial(out: Tensor, /, count: Tensor, prob: Tensor, *_: Any, **__: Any) -> Sampler:
+    rules = [
+        FRACTIONS,
+        Rule("values out of range", lambda x: (x < 0) | (x > count)),
+        Rule("chance where p is 0 or 1", lambda x: ((prob == 0) | (prob == 1)) & (x != count * prob)),
+    ]
+    return Sampler(rules, _textbook("binom", count, prob), parameters={"count": count, "p": prob}, discrete=True)
+
+
+def gamma(out: Tensor, /, input: Tensor, *_: Any, **__: Any) -> Sampler:
+    def gradient(x: Tensor, cotangent: Tensor) -> tuple[Tensor, Tensor]:
+        expected = cotangent * torch._standard_gamma_grad(widened(input), x)
+        # The kernel is an approximation that is good to about 1%, whatever the dtype.
+        return expected, expected * max(1, 0.01 / max(eps(out), 3e-7))
+
+    rules = [NAN, NEGATIVE, Rule("zeros", lambda x: (x == 0) & (input > 0), roomy(out)), _infinities(out)]
+    return Sampler(rules, _textbook("gamma", input), parameters={"the shape": input}, gradient=gradient)

@@ -1,0 +1,125 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from golden.judge.case import judge
+from golden.model.recipes import sample_positions
+from golden.model.records import Call, Ref, Tensor, Verdict
+from golden.store.validation import check_case
+from golden.suite import bell, call, uniform
+from golden_replay.execute import runner
+from golden_replay.execute.named_dims import by_position
+from golden_replay.reference import slices
+
+
+@pytest.fixture(autouse=True)
+def small_limits(monkeypatch):
+    monkeypatch.setattr(runner, "SAMPLE", 256)
+    for module in (slices, float64):
+        monkeypatch.setattr(module, "SLICE", 100)
+
+
+@settings(max_examples=50, derandomize=True)
+@given(st.integers(257, 2**40))
+def test_a_sample_rises_and_holds_both_ends(size):
+    positions = sample_positions(size, 256)
+
+    assert len(positions) == 256 and (np.diff(positions) > 0).all()
+    assert list(positions[:16]) == list(range(16)) and list(positions[-16:]) == list(range(size - 16, size))
+
+
+def test_sample_positions_never_change():
+    assert sample_positions(2**31 + 5, 16)[[1, 8, 14]].tolist() == [99729302, 1074990499, 2021569435]
+
+
+def zeroed_at(*index):
+    def kernel(x):
+        y = torch.exp(x)
+        y[index] = 0
+        return y
+
+    return kernel
+
+
+def test_a_huge_output_is_stored_as_its_digest_and_a_sample(bench):
+    output = bench.record(call(torch.exp, uniform((50, 100))).sampled()).outcome.tensors["out.0"]
+
+    assert (output.kept, output.shape, output.sample.shape) == (False, (50, 100), (256,))
+
+
+@pytest.mark.parametrize("layout", ["contiguous", "transposed"])
+def test_a_verdict_on_a_sample_says_so_and_names_the_real_index(bench, layout):
+    case = call(torch.exp, uniform((50, 100), torch.bfloat16, layout=layout)).sampled()
+    finding = bench.judge(case, zeroed_at(49, 98))
+    rounded = bench.judge(case, lambda x: torch.nextafter(x.exp(), x.exp() * 0))
+
+    assert finding.verdict is Verdict.DIFFERENT and finding.details[0].startswith("worst at [49, 98]")
+    assert rounded.verdict is Verdict.EQUIVALENT and "a sample of 256 of its 5,000 elements" in rounded.reason
+
+
+def test_a_huge_output_that_is_now_constant_is_different(bench):
+    recorded = bench.record(call(torch.exp, uniform(5000)).sampled())
+    replayed = bench.replay(recorded, torch.zeros_like)
+
+    check_case(replayed.source.case(0))
+    assert judge(recorded, replayed, 0, False).verdict is Verdict.DIFFERENT
+
+
+def test_repeated_elements_are_compared_once_and_all_counted(bench):
+    def rows(first):
+        return lambda x: torch.tensor([first, 2.0]).expand(2**36, 2)
+
+    recorded = bench.record(call(torch.clone, uniform(2)), rows(1.0))
+
+    finding = judge(recorded, bench.replay(recorded, rows(1.5)), 0, False)
+
+    assert finding.reason.startswith(f"{2**36:,} of {2**37:,} elements")
+
+
+def test_a_change_outside_the_sample_is_no_pass(bench):
+    outside = min(set(range(5000)) - set(sample_positions(5000, 256)))
+
+    assert bench.judge(call(torch.exp, uniform(5000)).sampled(), zeroed_at(outside)).verdict is Verdict.SKIPPED
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        call(torch.logsumexp, bell((3, 9, 5, 21), layout="transposed"), dim=[2], keepdim=True),
+        call(torch.logsumexp, bell((3, 9, 5, 21)), [1, -2, 3]),
+        call(torch.sum, bell((30, 50))),
+        call(torch.mean, bell((30, 50)), 0, out=uniform(0)),
+        call(torch.add, bell((30, 50)), bell(50), alpha=2, out=uniform(0)),
+        call(torch.Tensor.mul_, bell((30, 50)), 3),
+        call(torch.softmax, bell((30, 50)), 1),
+    ],
+    ids=lambda case: case.function.__name__,
+)
+@pytest.mark.parametrize("sampled", [False, True])
+def test_a_reference_in_slices_matches_the_result(bench, case, sampled):
+    run = bench.record(case.sampled() if sampled else case)
+    output = run.outcome.tensors["out.0"]
+
+    found = run.source.array(run.outcome.references["out.0"].value)
+
+    np.testing.assert_allclose(found, run.source.array(output.sample or output), atol=1e-4)
+
+
+def test_named_dimensions_give_what_their_positions_give(bench):
+    named = bench.record(call(torch.logsumexp, uniform((2, 3, 4), names=("A", "B", "C")), dim=["C", "A"]))
+
+    expected = torch.logsumexp(torch.tensor(named.source.array(named.call.tensors[0])), [2, 0])
+
+    assert named.call.tensors[0].names == ("A", "B", "C")
+    np.testing.assert_array_equal(named.side("out.0").array(), expected)
+    assert "out.0" in named.outcome.references
+
+
+def test_aligning_by_name_becomes_a_permutation():
+    tensor = Tensor("float32", (2, 3, 4), names=("A", "B", "C"))
+
+    found = by_position(Call("torch.Tensor.align_to", (Ref(0), "C", "..."), tensors=(tensor,)))
+
+    assert (found.op, found.args[1].items) == ("torch.Tensor.permute", (2, 0, 1))
