@@ -21,7 +21,7 @@ from msgspec.structs import replace
 
 import golden
 from golden.judge.case import judge
-from golden.judge.recordings import run_of
+from golden.judge.recordings import side_of
 from golden.judge.tensor import same_values
 from golden.model.records import Verdict
 from golden.store.blobs import digest_of
@@ -160,10 +160,12 @@ def table(recording_path, *replay_paths):
                 for case in cases:
                     if case.id in replay:
                         score(
-                            rows[f"alarms: {Path(path).stem}"], run_of(recording, case), run_of(replay, replay[case.id])
+                            rows[f"alarms: {Path(path).stem}"],
+                            side_of(recording, case),
+                            side_of(replay, replay[case.id]),
                         )
         for case in cases:
-            before = dataclasses.replace(run_of(recording, case), source=Scratch(recording))
+            before = dataclasses.replace(side_of(recording, case), source=Scratch(recording))
             for name, plant in FAULTS.items():
                 score(rows[f"caught: {name}"], before, plant(before))
     rows["caught: all"] = sum((rows[f"caught: {name}"] for name in FAULTS), Counter())

@@ -5,7 +5,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from golden.errors import Unsupported
-from golden.judge.numerics.blocks import Side
+from golden.judge.numerics.blocks import StoredTensor
 from golden.model.recipes import seed_of
 from golden.model.records import MISSING_KERNEL, Call, Case, Outcome
 from golden_recorder.capture.call import device_kind
@@ -18,7 +18,7 @@ from golden_replay.execute.signs import signed_outputs
 from golden_replay.reference.float64 import references
 from golden_replay.sampling.cases import RandomCalls
 
-TWIN = "/no-dropout"  # ends the id of a case's twin
+WITHOUT_DROPOUT = "/no-dropout"  # ends the id of a case's twin
 _RERUNS = 2
 _ACCELERATOR_RERUNS = 4  # in a suite: a kernel whose threads race often gives the same bits twice
 _LARGE = 1 << 22  # elements, among which a race shows at once
@@ -105,7 +105,7 @@ class Engine:
         """A factorisation's recorded vectors, where a gradient depends on their signs."""
         record = golden.outcome.tensors.get(next(iter(signed_outputs(golden.call)), ""))
         usable = record and record.size and record.kept and golden.call.backward
-        return Side(self._runner.source, record).array() if record and usable else None
+        return StoredTensor(self._runner.source, record).array() if record and usable else None
 
     def complete(self, captured: Case) -> Case:
         """Run alone a program's call that drew, raised, or has gradients that hooks could not see."""

@@ -31,7 +31,7 @@ with atheris.instrument_imports(["golden", "golden_recorder"]) if guided else co
     from golden.fingerprint import format as fingerprints
     from golden.judge.case import inputs_differ, judge
     from golden.judge.random import judge_fingerprints
-    from golden.judge.recordings import run_of
+    from golden.judge.recordings import side_of
     from golden.model.geometry import span
     from golden.model.records import Backward, Case, Header
     from golden.store.frames import frame, frames
@@ -89,9 +89,9 @@ def _show(file, case, original):
 
 def _judge(file, case, original):
     """Also against the same case in the changed recording, since equal results are hardly looked at."""
-    runs = [run_of(other, other[original.id]) for other in RECORDINGS if original.id in other]
+    runs = [side_of(other, other[original.id]) for other in RECORDINGS if original.id in other]
     for run in runs:
-        for one, other in itertools.permutations([run_of(file, case), run]):
+        for one, other in itertools.permutations([side_of(file, case), run]):
             judge(one, other, 1e-6, inputs_differ(one.call, other.call))
 
 

@@ -107,13 +107,13 @@ def replaying(
 ) -> Iterator[Callable[[Sequence[int]], Report]]:
     """A function that replays the cases at some positions, and diffs their results with the golden."""
     from golden.store.journal import Journals
-    from golden.store.results import Results
+    from golden.store.results import ReplayResults
     from golden_replay.pool import jobs
 
     def run_and_judge(positions: Sequence[int]) -> Report:
         run(positions)
         with Journals(staging.journal_paths()) as journals:
-            results = Results(journals, golden, positions, staging.header(journals), name)
+            results = ReplayResults(journals, golden, positions, staging.header(journals), name)
             return compare(golden, results, judging, positions)
 
     with jobs.replaying(golden, staging, origin, setup, once) as run:

@@ -7,7 +7,7 @@ from pathlib import Path
 from golden.model.records import Case
 from golden.store.reader import Recording
 from golden.store.sets import member_paths
-from golden.support.parallel import in_runs
+from golden.support.parallel import in_chunks
 from golden.support.wording import counted
 
 _MOST_LINES = 20
@@ -22,7 +22,7 @@ def recorded_summary(path: Path, jobs: int = 1) -> tuple[list[str], bool]:
         incomplete, files = whole.header.incomplete, member_paths(path, whole.header.members)
     for file in files.values():
         with Recording(file) as recording:
-            for remarked, failed in in_runs(_looked_over, [recording], range(len(recording)), len(recording), jobs):
+            for remarked, failed in in_chunks(_looked_over, [recording], range(len(recording)), len(recording), jobs):
                 errors += failed
                 for remark, case_id in remarked:
                     remarks[remark] += 1
@@ -77,9 +77,9 @@ def _remarks(recording: Recording, case: Case) -> Iterator[str]:
 
 def _off_reference(recording: Recording, case: Case) -> str | None:
     from golden.judge.accuracy import off_its_reference
-    from golden.judge.recordings import run_of
+    from golden.judge.recordings import side_of
 
-    finding = off_its_reference(run_of(recording, case))
+    finding = off_its_reference(side_of(recording, case))
     return "\n  ".join([finding.reason, *finding.details]) if finding else None
 
 

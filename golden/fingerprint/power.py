@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from golden.fingerprint.significance import Comparison, Pair, log_fisher, strongest_excess
+from golden.fingerprint.significance import FingerprintComparison, HistogramPair, log_fisher, strongest_excess
 from golden.fingerprint.summaries import SCALE
 
 SCALES = (0.001, 0.002, 0.003, 0.005, 0.007, 0.01, 0.015, 0.02, 0.03, 0.05, 0.07, 0.1, 0.15, 0.2, 0.3, 0.5)
@@ -14,7 +14,7 @@ BLIND = 0.5  # with less sight than this, a fair coin and one that never falls h
 SURE = 1.65  # standard deviations past the threshold, at which a change is caught 19 times in 20
 
 
-def sight(comparison: Comparison) -> str | None:
+def sight(comparison: FingerprintComparison) -> str | None:
     """The smallest change that would have been caught, in words. None where hardly any would."""
     pair, alpha = comparison.headline(), comparison.share
     if pair is None:
@@ -34,17 +34,17 @@ def sight(comparison: Comparison) -> str | None:
     return f"would catch a {100 * scale:g}% change of scale" if scale else fallback
 
 
-def _deviations(pair: Pair, alpha: float) -> float:
+def _deviations(pair: HistogramPair, alpha: float) -> float:
     """How far a count must be expected to move."""
     return math.sqrt(2 * math.log(pair.tests / alpha)) + SURE
 
 
-def least_probability(pair: Pair, alpha: float) -> float:
+def least_probability(pair: HistogramPair, alpha: float) -> float:
     """The change in the chance of lying below some value that would be caught, wherever that value is."""
     return _deviations(pair, alpha) * 0.5 * math.sqrt(pair.overlap * sum(1 / total for total in pair.totals))
 
 
-def least_scale(pair: Pair, alpha: float) -> float | None:
+def least_scale(pair: HistogramPair, alpha: float) -> float | None:
     """The relative change of scale that would be caught, by testing the counts that it would be expected to give."""
     old_total, new_total = pair.totals
     lowest, highest = pair.pooled.ends()

@@ -62,7 +62,7 @@ class Change:
     outside: bool = False  # the rates are of what lies outside the interval
 
 
-class Pair:
+class HistogramPair:
     """One view from both sides, in common bins."""
 
     def __init__(self, recorded: View, replayed: View, rounded: bool, piles: bool = False) -> None:
@@ -148,12 +148,12 @@ class Pair:
         return float(np.abs(old - new).max())
 
 
-class Comparison:
+class FingerprintComparison:
     """Everything that two fingerprints both hold, with `alpha` divided among it."""
 
     def __init__(self, recorded: Fingerprint, replayed: Fingerprint, alpha: float, same_kind: bool) -> None:
         rounded = recorded.computed or not same_kind
-        self.views: list[tuple[str, Series, Pair]] = []
+        self.views: list[tuple[str, Series, HistogramPair]] = []
         self.rates: list[tuple[str, Series | None, Rate, Rate]] = [
             (name, None, rate, replayed.rules[name]) for name, rate in recorded.rules.items() if name in replayed.rules
         ]
@@ -162,14 +162,14 @@ class Comparison:
             new = counterparts.get((old.size, old.resized), Series(0, 0))
             self.rates += [(name, old, rate, new.rates[name]) for name, rate in old.rates.items() if name in new.rates]
             self.views += [
-                (name, old, Pair(view, new.views[name], rounded, name.startswith(PILING)))
+                (name, old, HistogramPair(view, new.views[name], rounded, name.startswith(PILING)))
                 for name, view in old.views.items()
                 if name in new.views and view.kind == new.views[name].kind
             ]
         self.equal = recorded == replayed
         self.share = alpha / max(1, len(self.views) + len(self.rates))
 
-    def headline(self) -> Pair | None:
+    def headline(self) -> HistogramPair | None:
         """The view of the values that rests on the most draws."""
         pairs = (pair for name, _, pair in self.views if name in (VALUES, SCALE))
         return max(pairs, key=lambda pair: min(pair.totals), default=None)

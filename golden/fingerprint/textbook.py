@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from golden.fingerprint.format import Textbook
-from golden.fingerprint.significance import Change, Pair
+from golden.fingerprint.significance import Change, HistogramPair
 from golden.fingerprint.views import BLOCK, LARGEST, SMALLEST, VALUES, ZEROS
 
 # The names that a recording may ask scipy for, with the number of arguments.
@@ -34,7 +34,7 @@ class Law:
         self.distribution: Any = getattr(scipy.stats, textbook.name)(*textbook.args)
         self.discrete = hasattr(self.distribution, "pmf")
 
-    def distances(self, pair: Pair) -> list[float]:
+    def distances(self, pair: HistogramPair) -> list[float]:
         """Each side's Kolmogorov-Smirnov distance from this law."""
         expected = np.nan_to_num(self.distribution.cdf(pair.pooled.ends()[1].astype(np.float64)), nan=1.0)
         return [float(np.abs(np.cumsum(counts) / counts.sum() - expected).max()) for counts in pair.counts]

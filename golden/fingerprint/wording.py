@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 
 from golden.fingerprint.format import Rate, Textbook
-from golden.fingerprint.significance import Change, Comparison
+from golden.fingerprint.significance import Change, FingerprintComparison
 from golden.fingerprint.textbook import Law, law_of
 from golden.fingerprint.views import QUARTER, VALUES, ZEROS
 
@@ -86,7 +86,7 @@ def sentence(change: Change, lead: Change | None = None) -> str:
     return f"{_what(change)}: {count(change.recorded)}, now {count(change.replayed)}{where}"
 
 
-def evidence(changes: list[Change], comparison: Comparison, textbook: Textbook | None) -> tuple[str, ...]:
+def evidence(changes: list[Change], comparison: FingerprintComparison, textbook: Textbook | None) -> tuple[str, ...]:
     """The lines under `sentence(changes[0])`."""
     lead, *others = changes
     if any(change.name == VALUES for change in changes[:2]):  # then each part of them has changed too

@@ -6,11 +6,11 @@ from msgspec.structs import replace
 
 from golden.judge.case import judge
 from golden.judge.finding import Finding
-from golden.judge.tensor import Run
+from golden.judge.tensor import Side
 from golden.model.records import Environment, Verdict
 
 
-def off_its_reference(run: Run) -> Finding | None:
+def off_its_reference(run: Side) -> Finding | None:
     if not run.outcome.expected:
         return None
     outcome = replace(run.outcome, tensors=run.outcome.expected, reruns=())

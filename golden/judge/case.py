@@ -8,7 +8,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from golden.judge.finding import IDENTICAL, Finding
-from golden.judge.tensor import Run, judge_form, judge_tensor, same_values
+from golden.judge.tensor import Side, judge_form, judge_tensor, same_values
 from golden.model.dtypes import DTYPES
 from golden.model.records import MISSING_KERNEL, Call, Raised, Ref, Value, Verdict
 from golden.model.text import label_text, tensor_text, value_text
@@ -33,7 +33,7 @@ def inputs_differ(one: Call, other: Call) -> bool:
     ]
 
 
-def judge(recorded: Run, replayed: Run, alpha: float, drifted: bool) -> Finding:
+def judge(recorded: Side, replayed: Side, alpha: float, drifted: bool) -> Finding:
     """A kernel that disagrees with itself is judged on its worst run."""
     finding = _judge_once(recorded, replayed, alpha, drifted)
     for rerun in replayed.outcome.reruns:
@@ -44,7 +44,7 @@ def judge(recorded: Run, replayed: Run, alpha: float, drifted: bool) -> Finding:
     return finding
 
 
-def _judge_once(recorded: Run, replayed: Run, alpha: float, drifted: bool) -> Finding:
+def _judge_once(recorded: Side, replayed: Side, alpha: float, drifted: bool) -> Finding:
     before, after = recorded.outcome, replayed.outcome
     if after.error:
         reason, *details = after.error.splitlines()
@@ -69,11 +69,11 @@ def _judge_once(recorded: Run, replayed: Run, alpha: float, drifted: bool) -> Fi
 
     by_label = {label: _judge_label(recorded, replayed, label, drifted) for label in _labels(recorded, replayed)}
     findings += allow_other_answers(by_label, recorded, replayed).values()
-    worst, drifts = min(findings, key=badness), tuple(drift for finding in findings for drift in finding.drifts)
-    return worst if drifts == worst.drifts else replace(worst, drifts=drifts)
+    worst, biases = min(findings, key=badness), tuple(drift for finding in findings for drift in finding.biases)
+    return worst if biases == worst.biases else replace(worst, biases=biases)
 
 
-def _labels(recorded: Run, replayed: Run) -> list[str]:
+def _labels(recorded: Side, replayed: Side) -> list[str]:
     """An in-place op returns its argument, which is judged once."""
     ours, theirs = recorded.outcome.tensors, replayed.outcome.tensors
     returned = [(ours.get(label), theirs.get(label)) for label in ("out.0", "out.1", "out.2") if label in ours]
@@ -107,7 +107,7 @@ def _judge_exceptions(before: Raised | None, after: Raised | None) -> Finding:
     )
 
 
-def _judge_returned(recorded: Run, replayed: Run, drifted: bool) -> Finding:
+def _judge_returned(recorded: Side, replayed: Side, drifted: bool) -> Finding:
     before, after = recorded.outcome.returned, replayed.outcome.returned
     if drifted and isinstance(before, float) and isinstance(after, float) and recorded.call.tensors:
         # `item` hands on a rounding difference that an earlier call made.
@@ -123,7 +123,7 @@ def _judge_returned(recorded: Run, replayed: Run, drifted: bool) -> Finding:
     )
 
 
-def _judge_label(recorded: Run, replayed: Run, label: str, drifted: bool) -> Finding:
+def _judge_label(recorded: Side, replayed: Side, label: str, drifted: bool) -> Finding:
     in_before, in_after = label in recorded.outcome.tensors, label in replayed.outcome.tensors
     if in_before and in_after:
         return judge_tensor(recorded, replayed, label, drifted)
@@ -168,7 +168,7 @@ def _updated_statistics(call: Call) -> list[Value]:
     return [argument(call, first, "running_mean"), argument(call, first + 1, "running_var")]
 
 
-def _judge_random(recorded: Run, replayed: Run, alpha: float) -> Finding:
+def _judge_random(recorded: Side, replayed: Side, alpha: float) -> Finding:
     from golden.judge.random import judge_draws
 
     before, after = recorded.outcome, replayed.outcome

@@ -1,7 +1,7 @@
 from golden.model.records import Record, Verdict
 
 
-class Drift(Record, frozen=True):
+class Bias(Record, frozen=True):
     """How one tensor moved as a whole. Every figure but `size` is a mean, in units of its mean magnitude."""
 
     label: str
@@ -24,7 +24,7 @@ class Finding(Record, frozen=True):
     largest: float | None = None  # the largest absolute difference
     bias: float | None = None  # the mean signed change, relative to the mean magnitude
     errors: tuple[float, float] | None = None  # each side's mean distance from float64, on the same scale
-    drifts: tuple[Drift, ...] = ()  # of every tensor of the case that changed within its tolerance
+    biases: tuple[Bias, ...] = ()  # of every tensor of the case that changed within its tolerance
 
 
 IDENTICAL = Finding(Verdict.IDENTICAL)

@@ -4,7 +4,7 @@ from enum import Enum
 
 from golden.errors import GoldenError
 from golden.judge.finding import Finding
-from golden.judge.tensor import Run, same_values
+from golden.judge.tensor import Side, same_values
 from golden.model.records import Verdict
 from golden.ops.unordered import sums_in_any_order
 
@@ -21,7 +21,7 @@ class Policy(str, Enum):
         except ValueError:
             raise GoldenError(f"There is no policy {name!r}. Choose default, exact or tolerant.") from None
 
-    def fails(self, finding: Finding, recorded: Run, replayed: Run) -> bool:
+    def fails(self, finding: Finding, recorded: Side, replayed: Side) -> bool:
         if finding.verdict is Verdict.SKIPPED:
             return not recorded.outcome.skipped
         if finding.verdict is not Verdict.EQUIVALENT:
@@ -45,7 +45,7 @@ class Policy(str, Enum):
         return "other hardware, so equivalent cases pass (--exact fails them)"
 
 
-def _only_unordered_sums_changed(recorded: Run, replayed: Run) -> bool:
+def _only_unordered_sums_changed(recorded: Side, replayed: Side) -> bool:
     call, before = recorded.call, recorded.outcome.tensors
     flags = call.modes.flags
     ordered = flags.get("deterministic") == 2 or (flags.get("cuda.cudnn.deterministic") and "conv" in call.name)

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from golden.fingerprint import power, wording
 from golden.fingerprint.format import Fingerprint, Rate, decode
-from golden.fingerprint.significance import Comparison
+from golden.fingerprint.significance import FingerprintComparison
 from golden.judge.finding import IDENTICAL, Finding
 from golden.model.records import Outcome, Verdict
 
@@ -56,7 +56,7 @@ def judge_draws(recorded: Outcome, replayed: Outcome, read: Read, *, alpha: floa
 @np.errstate(all="ignore")  # margins and laws meet infinities
 def judge_fingerprints(recorded: Fingerprint, replayed: Fingerprint, alpha: float, same_kind: bool = True) -> Finding:
     """`different` with the evidence, `equivalent` with what could have been seen, or `skipped`."""
-    comparison = Comparison(recorded, replayed, alpha, same_kind)
+    comparison = FingerprintComparison(recorded, replayed, alpha, same_kind)
     if changes := wording.arranged(list(comparison.changes())):
         headline = comparison.headline()
         details = wording.evidence(changes, comparison, recorded.textbook)
@@ -85,7 +85,9 @@ def value_histograms(
     """
     if not (recorded.fingerprint and replayed.fingerprint):
         return None
-    pair = Comparison(decode(read(recorded.fingerprint)), decode(read(replayed.fingerprint)), 1.0, True).headline()
+    pair = FingerprintComparison(
+        decode(read(recorded.fingerprint)), decode(read(replayed.fingerprint)), 1.0, True
+    ).headline()
     if pair is None:
         return None
     lowest, highest = (ends.astype(np.float64) for ends in pair.pooled.ends())

@@ -10,12 +10,12 @@ from golden.judge.finding import Finding
 from golden.judge.policy import Policy
 from golden.judge.rules.apply import Excuses
 from golden.judge.rules.load import Rule, Rules
-from golden.judge.tensor import Run
+from golden.judge.tensor import Side
 from golden.model.records import Case, Environment, Verdict
-from golden.report.model import Report, Result, Side
+from golden.report.model import ComparedFile, Report, Result
 from golden.store.reader import Recording
-from golden.store.source import Catalogue
-from golden.support.parallel import in_runs
+from golden.store.source import IndexedSource
+from golden.support.parallel import in_chunks
 from golden.support.progress import progress
 from golden.support.selection import matcher
 
@@ -56,8 +56,8 @@ class _Batch:
             self.note(text, case_id, count)
 
 
-def run_of(recording: Catalogue, case: Case) -> Run:
-    return Run(
+def side_of(recording: IndexedSource, case: Case) -> Side:
+    return Side(
         recording, case.call, case.outcome, recording.header.environments.get(case.outcome.environment, _UNKNOWN)
     )
 
@@ -71,12 +71,14 @@ def _pairs(ours: Sequence[str], theirs: Sequence[str]) -> Iterator[Pairing]:
     yield from ((case_id, None, position) for case_id, position in unpaired.items())
 
 
-def is_replay_of(recorded: Recording, replayed: Catalogue) -> bool:
+def is_replay_of(recorded: Recording, replayed: IndexedSource) -> bool:
     origin = replayed.header.origin
     return origin is not None and origin.digest in (recorded.digest, *recorded.header.ancestors)
 
 
-def compare(recorded: Recording, replayed: Catalogue, judging: Judging, among: Sequence[int] | None = None) -> Report:
+def compare(
+    recorded: Recording, replayed: IndexedSource, judging: Judging, among: Sequence[int] | None = None
+) -> Report:
     """`among` are the positions that a replay ran, where its shard or its caller left others out."""
     from golden.report.build import gather
 
@@ -88,20 +90,20 @@ def compare(recorded: Recording, replayed: Catalogue, judging: Judging, among: S
         pairs = ((case_id, None if ours is None else among[ours], theirs) for case_id, ours, theirs in chosen)
     total = len(recorded) if among is None else len(among)
     with progress("Comparing", total) as advance:
-        for batch in in_runs(partial(_judge_pairs, judging), [recorded, replayed], pairs, total, judging.jobs):
+        for batch in in_chunks(partial(_judge_pairs, judging), [recorded, replayed], pairs, total, judging.jobs):
             whole.absorb(batch)
             advance(len(batch.results))
     remarks = [
         f"{text} ({first}{f' and {count - 1:,} more' * (count > 1)})" for text, (first, count) in whole.notes.items()
     ]
-    sides = Side(recorded.name, recorded.header), Side(replayed.name, replayed.header)
+    sides = ComparedFile(recorded.name, recorded.header), ComparedFile(replayed.name, replayed.header)
     report = Report(*sides, whole.results, judging.policy, judging.selection, is_replay_of(recorded, replayed), remarks)
     report.stale_rules = [str(rule) for rule in judging.rules.known if rule in whole.covered - whole.needed]
     gather(report, recorded, replayed, judging.pictures)
     return report
 
 
-def _judge_pairs(judging: Judging, recorded: Recording, replayed: Catalogue, pairs: list[Pairing]) -> _Batch:
+def _judge_pairs(judging: Judging, recorded: Recording, replayed: IndexedSource, pairs: list[Pairing]) -> _Batch:
     # Shared among all of the golden's random cases, so that no selection changes a verdict.
     alpha = judging.budget / max(recorded.header.random_cases, 1)
     excuses, is_replay = Excuses(judging.rules, alpha), is_replay_of(recorded, replayed)
@@ -113,7 +115,7 @@ def _judge_pairs(judging: Judging, recorded: Recording, replayed: Catalogue, pai
             finding = Finding(Verdict.NEW if ours is None else Verdict.MISSING, f"it is only in {holder.name}")
             batch.results.append(Result.of(case_id, holder.case(position).call, finding, failed=True))
             continue
-        before, after = run_of(recorded, recorded.case(ours)), run_of(replayed, replayed.case(theirs))
+        before, after = side_of(recorded, recorded.case(ours)), side_of(replayed, replayed.case(theirs))
         same = (before.outcome.tensors, before.outcome.returned) == (after.outcome.tensors, after.outcome.returned)
         drifted = not is_replay and not same and inputs_differ(before.call, after.call)
         finding = judge(before, after, alpha, drifted)
@@ -130,7 +132,7 @@ def _judge_pairs(judging: Judging, recorded: Recording, replayed: Catalogue, pai
     return batch
 
 
-def _notes(before: Run, after: Run) -> list[str]:
+def _notes(before: Side, after: Side) -> list[str]:
     notes = [f"In the second recording, {note}" for note in after.outcome.notes]
     if before.outcome.fingerprint:
         from golden.judge.random import broken_rules

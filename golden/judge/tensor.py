@@ -3,12 +3,12 @@
 import math
 from dataclasses import dataclass
 
-from golden.judge.finding import IDENTICAL, Drift, Finding
+from golden.judge.finding import IDENTICAL, Bias, Finding
 from golden.judge.numerics import wording
-from golden.judge.numerics.blocks import Pair, Side
+from golden.judge.numerics.blocks import StoredTensor, TensorPair
 from golden.judge.numerics.precision import SHORTENED, dtype_eps, shortened
 from golden.judge.numerics.tolerance import Tolerance
-from golden.judge.numerics.totals import Comparison, compare
+from golden.judge.numerics.totals import Totals, compare
 from golden.model.dtypes import DTYPES
 from golden.model.geometry import stored_layout, strides_of
 from golden.model.records import Call, Environment, Outcome, Tensor, Verdict
@@ -19,7 +19,7 @@ from golden.store.source import Source
 
 
 @dataclass
-class Run:
+class Side:
     """One side of a comparison."""
 
     source: Source
@@ -27,9 +27,9 @@ class Run:
     outcome: Outcome
     environment: Environment
 
-    def side(self, label: str) -> Side:
+    def result(self, label: str) -> StoredTensor:
         """An argument that this run left alone still has its value from before the call."""
-        return Side(self.source, self.outcome.tensors.get(label) or self.call.tensors[int(label[4:])])
+        return StoredTensor(self.source, self.outcome.tensors.get(label) or self.call.tensors[int(label[4:])])
 
 
 def same_values(one: Tensor, other: Tensor) -> bool:
@@ -49,9 +49,9 @@ def _walk(tensor: Tensor) -> list[tuple[int, int]]:
     ]
 
 
-def tolerance_of(recorded: Run, replayed: Run, label: str, drifted: bool) -> Tolerance:
+def tolerance_of(recorded: Side, replayed: Side, label: str, drifted: bool) -> Tolerance:
     """Where the inputs had already drifted apart, no op is exact or free of cancellation."""
-    call, tensor = recorded.call, recorded.side(label).tensor
+    call, tensor = recorded.call, recorded.result(label).tensor
     eps, gradient = dtype_eps(call, recorded.outcome, label, tensor.dtype), label.startswith("grad.")
     modes = [shortened(run.call, run.environment, label) for run in (recorded, replayed)]
     mode = max(filter(None, modes), key=SHORTENED.__getitem__, default=None) if eps == DTYPES["float32"].eps else None
@@ -75,9 +75,9 @@ def tolerance_of(recorded: Run, replayed: Run, label: str, drifted: bool) -> Tol
     )
 
 
-def pair_of(recorded: Run, replayed: Run, label: str, drifted: bool) -> Pair:
+def pair_of(recorded: Side, replayed: Side, label: str, drifted: bool) -> TensorPair:
     """Where the inputs had already drifted apart, a reference holds for neither side."""
-    before, tolerance = recorded.side(label), tolerance_of(recorded, replayed, label, drifted)
+    before, tolerance = recorded.result(label), tolerance_of(recorded, replayed, label, drifted)
     shape = (before.tensor.sample or before.tensor).shape
     references = [
         (run.source, reference)
@@ -85,7 +85,7 @@ def pair_of(recorded: Run, replayed: Run, label: str, drifted: bool) -> Pair:
         if (reference := run.outcome.references.get(label)) and reference.value.shape == shape
     ]
     usable = references and not drifted and not tolerance.exact
-    return Pair(before, replayed.side(label), tolerance, references[0] if usable else None)
+    return TensorPair(before, replayed.result(label), tolerance, references[0] if usable else None)
 
 
 def judge_form(before: Tensor, after: Tensor, what: str, label: str) -> Finding | None:
@@ -100,8 +100,8 @@ def judge_form(before: Tensor, after: Tensor, what: str, label: str) -> Finding 
     return Finding(Verdict.DIFFERENT, reason, severity=math.inf, symptom=symptom, label=label)
 
 
-def judge_tensor(recorded: Run, replayed: Run, label: str, drifted: bool) -> Finding:
-    before, after = recorded.side(label).tensor, replayed.side(label).tensor
+def judge_tensor(recorded: Side, replayed: Side, label: str, drifted: bool) -> Finding:
+    before, after = recorded.result(label).tensor, replayed.result(label).tensor
     if same_values(before, after) and not (before.names and after.names):
         return IDENTICAL
     what = label_text(label, list(recorded.outcome.tensors))
@@ -127,13 +127,11 @@ def judge_tensor(recorded: Run, replayed: Run, label: str, drifted: bool) -> Fin
     return Finding(Verdict.EQUIVALENT, reason, symptom="rounding", label=label)
 
 
-def _finding(found: Comparison, pair: Pair, what: str, label: str, devices: tuple[str, str]) -> Finding:
+def _finding(found: Totals, pair: TensorPair, what: str, label: str, devices: tuple[str, str]) -> Finding:
     different = found.off > 0 or found.mean_ratio > 1
     scale = found.magnitude if 0 < found.magnitude < math.inf else math.inf
     errors = (found.recorded_error / scale, found.replayed_error / scale) if wording.has_wider(pair) else None
-    drift = Drift(
-        label, found.size, found.shift / scale, found.growth / scale, math.sqrt(found.squares) / scale, errors
-    )
+    drift = Bias(label, found.size, found.shift / scale, found.growth / scale, math.sqrt(found.squares) / scale, errors)
     return Finding(
         Verdict.DIFFERENT if different else Verdict.EQUIVALENT,
         wording.reason(found, pair, what),

@@ -3,10 +3,10 @@
 from golden.errors import GoldenError
 from golden.report.model import Report
 from golden.store.reader import Recording
-from golden.store.source import Catalogue
+from golden.store.source import IndexedSource
 
 
-def gather(report: Report, recorded: Recording, replayed: Catalogue, pictures: bool) -> None:
+def gather(report: Report, recorded: Recording, replayed: IndexedSource, pictures: bool) -> None:
     """Call it once the results are final."""
     if recorded.header.kind == "program":
         from golden.report.analysis.nonfinite import first_nonfinite
@@ -23,7 +23,7 @@ def gather(report: Report, recorded: Recording, replayed: Catalogue, pictures: b
         report.pictures = pictures_of(report, recorded, replayed)
 
 
-def _refusal(recorded: Recording, replayed: Catalogue) -> str:
+def _refusal(recorded: Recording, replayed: IndexedSource) -> str:
     """So that the report offers no command that would fail."""
     from golden.store.edit import check_acceptable
 

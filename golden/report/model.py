@@ -16,7 +16,7 @@ from golden.model.text import call_text
 from golden.support.wording import one_line
 
 
-class Kind(NamedTuple):
+class FailureKey(NamedTuple):
     """What the failures of one group share."""
 
     verdict: Verdict
@@ -52,9 +52,9 @@ class Result(Record, frozen=True):
         return one_line(f"{self.member}: {self.id}" if self.member else self.id)
 
     @property
-    def kind(self) -> Kind:
+    def kind(self) -> FailureKey:
         symptom = self.finding.symptom
-        return Kind(self.finding.verdict, "" if symptom == "unimplemented" else self.op, symptom, self.drifted)
+        return FailureKey(self.finding.verdict, "" if symptom == "unimplemented" else self.op, symptom, self.drifted)
 
     @property
     def verdict(self) -> Verdict:
@@ -66,8 +66,8 @@ class Result(Record, frozen=True):
 
 
 @dataclass
-class Group:
-    kind: Kind
+class FailureGroup:
+    kind: FailureKey
     results: list[Result]  # worst first
     apart: tuple[str, ...]  # what sets them apart from the op's cases that pass, such as "only float16"
 
@@ -89,7 +89,7 @@ class FirstNonfinite(Record, frozen=True):
 
 
 @dataclass
-class Side:
+class ComparedFile:
     name: str
     header: Header
 
@@ -107,8 +107,8 @@ class Side:
 
 @dataclass
 class Report:
-    recorded: Side
-    replayed: Side
+    recorded: ComparedFile
+    replayed: ComparedFile
     results: list[Result]  # in the order of the first recording
     policy: Policy
     selection: str | None = None
@@ -119,7 +119,7 @@ class Report:
     accept_refusal: str = ""  # why `golden accept` would refuse those results, if it would
     members: dict[str, "Report"] = field(default_factory=dict)  # of a combined report
     # `evidence.gather` fills these in while the recordings are open.
-    apart: dict[Kind, tuple[str, ...]] = field(default_factory=dict)
+    apart: dict[FailureKey, tuple[str, ...]] = field(default_factory=dict)
     first_nonfinite: list[FirstNonfinite] = field(default_factory=list)  # at most one for each member
     pictures: dict[str, dict[str, object]] = field(default_factory=dict)  # by case id
 
@@ -129,8 +129,8 @@ class Report:
         first, parts = next(iter(reports.values())), reports.items()
         stale = [rule for rule in first.stale_rules if all(rule in part.stale_rules for _, part in parts)]
         return cls(
-            Side(_names([part.recorded.name for _, part in parts]), first.recorded.header),
-            Side(_names([part.replayed_name for _, part in parts]), first.replayed.header),
+            ComparedFile(_names([part.recorded.name for _, part in parts]), first.recorded.header),
+            ComparedFile(_names([part.replayed_name for _, part in parts]), first.replayed.header),
             [replace(result, member=name) for name, part in parts for result in part.results],
             first.policy,
             first.selection,
@@ -166,12 +166,12 @@ class Report:
         )
 
     @cached_property
-    def groups(self) -> list[Group]:
+    def groups(self) -> list[FailureGroup]:
         """In the order of their worst cases."""
-        kinds: dict[Kind, list[Result]] = {}
+        kinds: dict[FailureKey, list[Result]] = {}
         for result in self.failures:
             kinds.setdefault(result.kind, []).append(result)
-        return [Group(kind, results, self.apart.get(kind, ())) for kind, results in kinds.items()]
+        return [FailureGroup(kind, results, self.apart.get(kind, ())) for kind, results in kinds.items()]
 
     @cached_property
     def counts(self) -> dict[str, int]:
@@ -224,9 +224,9 @@ def _names(names: list[str]) -> str:
     return names[0] + (f" and {len(set(names)) - 1:,} more" if len(set(names)) > 1 else "")
 
 
-def _shared_traits(reports: dict[str, Report]) -> dict[Kind, tuple[str, ...]]:
+def _shared_traits(reports: dict[str, Report]) -> dict[FailureKey, tuple[str, ...]]:
     """For each kind of failure: what holds in every member that has it, and which members those are."""
-    found: dict[Kind, dict[str, tuple[str, ...]]] = {}
+    found: dict[FailureKey, dict[str, tuple[str, ...]]] = {}
     for name, report in reports.items():
         for group in report.groups:
             found.setdefault(group.kind, {})[name] = group.apart

@@ -9,11 +9,11 @@ import numpy as np
 
 from golden.errors import GoldenError
 from golden.fingerprint.format import Fingerprint, Rate, Series, View, decode
-from golden.fingerprint.significance import FINE, Change, Comparison
+from golden.fingerprint.significance import FINE, Change, FingerprintComparison
 from golden.fingerprint.summaries import SCALE
 from golden.fingerprint.views import VALUES
 from golden.judge.finding import Finding
-from golden.judge.tensor import Run
+from golden.judge.tensor import Side
 from golden.model.dtypes import DTYPES
 from golden.model.records import Call, Symbol, Value
 from golden.reproducer.inputs import Writer, variables
@@ -43,7 +43,7 @@ class Experiment:
 
 
 class Draws:
-    def __init__(self, writer: Writer, call: Call, before: Run, after: Run | None, finding: Finding | None) -> None:
+    def __init__(self, writer: Writer, call: Call, before: Side, after: Side | None, finding: Finding | None) -> None:
         """`after` is given only where its distribution differs."""
         self.writer, self.call, self.before, self.after, self.finding = writer, call, before, after, finding
         self.fingerprint = _fingerprint(before)
@@ -95,7 +95,7 @@ class Draws:
     def _of_changes(self, theirs: Fingerprint) -> list[Experiment]:
         """One size is enough for a changed view. A rule's count does not say at which size it broke."""
         assert self.after
-        changes = list(Comparison(self.fingerprint, theirs, _ALPHA, not self.rounded).changes())
+        changes = list(FingerprintComparison(self.fingerprint, theirs, _ALPHA, not self.rounded).changes())
         changes.sort(key=lambda change: (change.log_p * (10 if change.name == VALUES else 1), change.name))
         rules = {change.name: change.replayed for change in changes if change.series is None}
         rules = dict.fromkeys(set(self.after.outcome.broken) - set(self.before.outcome.broken), Rate(1, 1)) | rules
@@ -140,7 +140,7 @@ def _is_generator(value: Value) -> bool:
     return isinstance(value, Symbol) and value.kind == "generator"
 
 
-def _fingerprint(run: Run) -> Fingerprint:
+def _fingerprint(run: Side) -> Fingerprint:
     assert run.outcome.fingerprint
     return decode(run.source.read(run.outcome.fingerprint))
 

@@ -13,8 +13,8 @@ from golden.errors import GoldenError
 from golden.judge.accuracy import off_its_reference
 from golden.judge.case import inputs_differ, judge
 from golden.judge.finding import Finding
-from golden.judge.recordings import FALSE_ALARM_BUDGET, is_replay_of, run_of
-from golden.judge.tensor import Run
+from golden.judge.recordings import FALSE_ALARM_BUDGET, is_replay_of, side_of
+from golden.judge.tensor import Side
 from golden.model.records import Verdict
 from golden.reproducer.inputs import Writer
 from golden.reproducer.literals import is_torch_op
@@ -27,12 +27,12 @@ _FACTS = ("torch", "torch_npu", "cann", "driver", "cuda", "cudnn")
 
 def write_repro(recording: Recording, case_id: str, folder: Path, against: Recording | None) -> Path:
     """Returns the script's path. Its arrays lie beside it, and neither replaces a file."""
-    before = run_of(recording, recording[case_id])
+    before = side_of(recording, recording[case_id])
     if before.outcome.skipped:
         raise GoldenError(f"{case_id} was skipped ({before.outcome.skipped}), so there is no call to make.")
     holder, main, after = before, recording.header.device, None
     if against is not None:
-        after = run_of(against, against[case_id])
+        after = side_of(against, against[case_id])
         if is_replay_of(recording, against) and not after.outcome.skipped:
             holder, main = after, against.header.device  # it has the call as it was moved to its device
         elif inputs_differ(before.call, after.call):
@@ -56,7 +56,7 @@ def write_repro(recording: Recording, case_id: str, folder: Path, against: Recor
 
 
 def _body(
-    writer: Writer, holder: Run, before: Run, after: Run | None, finding: Finding | None
+    writer: Writer, holder: Side, before: Side, after: Side | None, finding: Finding | None
 ) -> tuple[str, dict[str, object]]:
     call, verdict = holder.call, finding.verdict if finding else Verdict.IDENTICAL
     drawn = bool(call.random and before.outcome.fingerprint and before.outcome.tensors)
@@ -72,7 +72,7 @@ def _body(
     return "results", Results(writer, call, before, after, finding).context()
 
 
-def _environment(run: Run) -> str:
+def _environment(run: Side) -> str:
     found = run.environment
     return ", ".join([found.hardware, *(f"{name} {found.facts[name]}" for name in _FACTS if name in found.facts)])
 

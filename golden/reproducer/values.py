@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from golden.errors import GoldenError
-from golden.judge.answers.check import freedom_of
+from golden.judge.answers.check import ambiguity_of
 from golden.judge.finding import Finding
-from golden.judge.tensor import Run, judge_form, pair_of
+from golden.judge.tensor import Side, judge_form, pair_of
 from golden.model.dtypes import DTYPES
 from golden.model.geometry import strides_of
 from golden.model.recipes import sample_positions
@@ -22,7 +22,7 @@ _RUNS_OF_AN_UNSTABLE_KERNEL = 20
 class Results:
     """`after` is the run that differs, where there is one."""
 
-    def __init__(self, writer: Writer, call: Call, before: Run, after: Run | None, finding: Finding | None) -> None:
+    def __init__(self, writer: Writer, call: Call, before: Side, after: Side | None, finding: Finding | None) -> None:
         self.writer, self.call, self.before, self.after, self.finding = writer, call, before, after, finding
         self.sources: dict[str, str] = {}  # what the script looks at, by name
         self.recorded: dict[str, str] = {}  # the source of its recorded description
@@ -114,7 +114,7 @@ class Results:
     def _tensor(self, label: str, path: str) -> None:
         if not self._compares:
             return
-        tensor, name = self.before.side(label).tensor, label_text(label, list(self.before.outcome.tensors))
+        tensor, name = self.before.result(label).tensor, label_text(label, list(self.before.outcome.tensors))
         self.sources[name] = path
         self.recorded[name] = repr(f"{constant('dtype', tensor.dtype)}{list(tensor.shape)}")
         if tensor.blank:
@@ -126,7 +126,7 @@ class Results:
 
     def _arbitrary(self, label: str) -> bool:
         """Whether the values were drawn at random, never written, or one of several valid answers."""
-        freedom = freedom_of(self.call)
+        freedom = ambiguity_of(self.call)
         if freedom and label in (f"out.{index}" for index in freedom.outputs) and self.finding and self.finding.label:
             return label != self.finding.label
         name = self.call.name
@@ -160,7 +160,7 @@ class Results:
             source, reference = pair.reference
             arrays[f"{name}: float64"] = source.array(reference.value)
 
-    def _counterpart(self, label: str, tensor: Tensor) -> Run:
+    def _counterpart(self, label: str, tensor: Tensor) -> Side:
         """The second run may hold the float64 result, from which the tolerance comes."""
         after = self.after
         theirs = after and after.outcome.tensors.get(label)

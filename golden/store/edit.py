@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from golden.errors import GoldenError
 from golden.model.records import Case, Environment, Header
 from golden.store.reader import Recording
-from golden.store.source import Catalogue
+from golden.store.source import IndexedSource
 
 if TYPE_CHECKING:  # reports ask this module what can be accepted, also where nothing can be locked
     from golden.store.staging import Staging
@@ -22,7 +22,7 @@ def chips(header: Header) -> set[str]:
     return {found.hardware for found in header.environments.values() if found.device == header.device}
 
 
-def check_acceptable(golden: Recording, new: Catalogue) -> None:
+def check_acceptable(golden: Recording, new: IndexedSource) -> None:
     ours, theirs = golden.header, new.header
     if theirs.incomplete:
         raise GoldenError(f"{new.name} is incomplete: {theirs.incomplete}. Run it again to the end, then accept that.")

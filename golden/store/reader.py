@@ -16,13 +16,13 @@ from golden.model.records import FORMAT_VERSION, Case, Header
 from golden.store import hdf5, limits
 from golden.store.blobs import LARGE, BlobTable, digest_of
 from golden.store.layout import INDEX, MAGIC, check_index, index_digest
-from golden.store.source import Catalogue
+from golden.store.source import IndexedSource
 from golden.store.validation import Invalid, check_case, check_header
 
 _CASE = msgspec.json.Decoder(Case)
 
 
-class Recording(Catalogue):
+class Recording(IndexedSource):
     """A golden file. Iterate over its cases, or index it by case id; `array` gives a tensor's values."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:

@@ -8,17 +8,17 @@ from msgspec.structs import replace
 
 from golden.model.records import Case, Header
 from golden.store.journal import Journals
-from golden.store.source import Catalogue
+from golden.store.source import IndexedSource
 from golden.store.writer import storable
 
 
-class Results(Catalogue):
+class ReplayResults(IndexedSource):
     """`positions` are those in the golden, which holds the tensors that the replay had no need to write again."""
 
-    fallback: Catalogue
+    fallback: IndexedSource
 
     def __init__(
-        self, journals: Journals, golden: Catalogue, positions: Sequence[int], header: Header, name: str
+        self, journals: Journals, golden: IndexedSource, positions: Sequence[int], header: Header, name: str
     ) -> None:
         self._journals, self._numbers = journals, positions
         self.name, self.blobs, self.fallback = name, journals.blobs, golden
@@ -31,7 +31,7 @@ class Results(Catalogue):
         }
         self.header = replace(header, environments=used)
 
-    def reopened(self) -> "Results":
+    def reopened(self) -> "ReplayResults":
         other = copy.copy(self)
         other._journals, other.fallback = self._journals.reopened(), self.fallback.reopened()
         return other

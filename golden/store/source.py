@@ -122,14 +122,14 @@ class Source(ABC):
         return np.broadcast_to(values[0], tensor.shape) if tensor.fill else arrange(values, tensor)
 
 
-class Catalogue(Source):
+class IndexedSource(Source):
     """Cases with their ids and header, as judging needs them."""
 
     header: Header
     ids: list[str]
 
     @abstractmethod
-    def reopened(self) -> "Catalogue":
+    def reopened(self) -> "IndexedSource":
         """For a forked process, which would share its place in each file with the others."""
 
     def __len__(self) -> int:

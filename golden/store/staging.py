@@ -23,7 +23,7 @@ from golden.store.source import Source
 from golden.support.privacy import scrub
 
 
-class Run(Record, frozen=True):
+class Manifest(Record, frozen=True):
     """What sealing needs beyond the journals. They count only while this is on disk."""
 
     header: Header
@@ -98,21 +98,21 @@ class Staging:
         self.clear()
         origin = header.origin and replace(header.origin, name=scrub(header.origin.name))
         header = replace(header, title=scrub(header.title), origin=origin)
-        run = Run(header, os.fsencode(source.absolute()) if source else None)
+        run = Manifest(header, os.fsencode(source.absolute()) if source else None)
         try:
             self._run.write_bytes(msgspec.json.encode(run))
         except OSError as error:
             raise self._cannot_write(error) from None
         self._began = True
 
-    def resume(self) -> Run:
+    def resume(self) -> Manifest:
         """Take up what an interrupted run left. Whether it was meant to replace a file is no longer known."""
         self._began, self.aside = True, "recovered"
         return self.run()
 
-    def run(self) -> Run:
+    def run(self) -> Manifest:
         try:
-            return msgspec.json.decode(self._run.read_bytes(), type=Run)
+            return msgspec.json.decode(self._run.read_bytes(), type=Manifest)
         except (ValueError, msgspec.DecodeError):
             raise GoldenError(f"The journal of {self.name} is damaged. Delete {self.folder}.") from None
 

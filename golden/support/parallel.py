@@ -6,7 +6,7 @@ from functools import partial
 from itertools import islice
 from typing import Any, TypeVar
 
-from golden.store.source import Catalogue
+from golden.store.source import IndexedSource
 
 T = TypeVar("T")
 _RUNS_PER_JOB = 64  # many, since neighbours can be ten times as costly as the rest
@@ -15,8 +15,8 @@ _LONGEST_RUN = 2000
 _work: Callable[[Any], Any]  # in a forked process
 
 
-def in_runs(
-    work: Callable[..., T], recordings: Sequence[Catalogue], items: Iterable[Any], count: int, jobs: int
+def in_chunks(
+    work: Callable[..., T], recordings: Sequence[IndexedSource], items: Iterable[Any], count: int, jobs: int
 ) -> Iterator[T]:
     """`work(*recordings, run)` for each run of neighbours among about `count` items, in their order."""
     rest, size = iter(items), max(1, min(_LONGEST_RUN, count // (_RUNS_PER_JOB * jobs)))
@@ -32,7 +32,7 @@ def in_runs(
         yield from pool.map(_do, runs)
 
 
-def _begin(work: Callable[..., Any], recordings: Sequence[Catalogue]) -> None:
+def _begin(work: Callable[..., Any], recordings: Sequence[IndexedSource]) -> None:
     global _work
     _work = partial(work, *(recording.reopened() for recording in recordings))
 

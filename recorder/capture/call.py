@@ -12,8 +12,8 @@ from golden.model.records import Call, Outcome, Symbol, Value
 from golden.ops.kinds import is_recurrent
 from golden.store.journal import Journal
 from golden_recorder.capture import regions
-from golden_recorder.capture.filters import Gate
-from golden_recorder.capture.gradients import Watch
+from golden_recorder.capture.filters import CallFilter
+from golden_recorder.capture.gradients import GradientTap
 from golden_replay.bridge import functions
 from golden_replay.bridge.modes import current_modes
 from golden_replay.bridge.observe import fill_uninitialised, observe
@@ -24,7 +24,7 @@ from golden_replay.devices import device_named
 _UNFINISHED = Outcome(skipped="the recording ended before this random call got its fingerprint")
 
 
-class Pending:
+class CallInProgress:
     number: int  # in the journal
     stem: str  # of its id
 
@@ -36,12 +36,12 @@ class Pending:
         self.skipped: str | None = None
         self.tensors: list[torch.Tensor] = []
         self.results: dict[str, torch.Tensor] = {}
-        self.watch: Watch | None = None
+        self.watch: GradientTap | None = None
         self.needs_engine = False
         self._args, self._kwargs = args, kwargs
         self._is_masked = False
 
-    def describe(self, gate: Gate) -> bool:
+    def describe(self, gate: CallFilter) -> bool:
         """Fill in the call's arguments and modes, or say that it is not a case."""
         call, args, name, blank = self.call, self._args, self.call.name, False
         if call.op.startswith("torch.distributed."):
@@ -69,7 +69,7 @@ class Pending:
         where = {"source": call.source, "code": call.code, "module": call.module}
         self.call = Call(call.op, values, named, records, modes, random=encode.draws, **where)  # type: ignore[arg-type]
         if modes.grad and any(record.grad for record in records):
-            self.watch = Watch(self.tensors)
+            self.watch = GradientTap(self.tensors)
         self._generators = generator_states(self.device)
         return True
 

@@ -12,7 +12,7 @@ from golden.options import Filters
 from golden.support.selection import op_matches
 
 
-class Gate:
+class CallFilter:
     def __init__(self, filters: Filters) -> None:
         self.paused = filters.paused
         self.step = 0

@@ -45,7 +45,7 @@ def _packs_saved_tensors() -> bool:
     return hooks is not None and getattr(hooks[0], "__module__", "") != "torch.utils.checkpoint"
 
 
-class Watch:
+class GradientTap:
     """Made before a call and attached after it. Once attached, it holds no node or tensor alive."""
 
     def __init__(self, tensors: Sequence[torch.Tensor]) -> None:

@@ -20,8 +20,8 @@ from golden.model.records import Call, Outcome
 from golden.options import Filters
 from golden.store.journal import Journal, JournalFull
 from golden.support.privacy import scrub
-from golden_recorder.capture.call import Pending
-from golden_recorder.capture.filters import Gate
+from golden_recorder.capture.call import CallInProgress
+from golden_recorder.capture.filters import CallFilter
 from golden_recorder.capture.sites import THREAD_SCOPE, Sites
 from golden_replay.bridge import functions
 from golden_replay.bridge.modes import flags_of
@@ -33,7 +33,7 @@ RUNNING: "list[Capture]" = []  # at most one
 
 class Capture(TorchFunctionMode):
     def __init__(self, journal: Journal, filters: Filters) -> None:
-        self.gate = Gate(filters)
+        self.gate = CallFilter(filters)
         self._sites = Sites()
         self._names: dict[Any, str | None] = {}
         self._max_size = filters.max_size
@@ -130,7 +130,7 @@ class Capture(TorchFunctionMode):
             self._environments[device.kind] = self.journal.add_environment(replace(found, facts=found.facts | defaults))
         return self._environments[device.kind]
 
-    def _start(self, op: str, args: tuple[Any, ...], kwargs: dict[str, Any], frame: FrameType) -> Pending | None:
+    def _start(self, op: str, args: tuple[Any, ...], kwargs: dict[str, Any], frame: FrameType) -> CallInProgress | None:
         if _is_traced():
             self.note("Calls under a tracer or a dispatch mode were not recorded.")
             return None
@@ -140,7 +140,9 @@ class Capture(TorchFunctionMode):
         if site is None or not self.gate.admits_module(site[1]):
             return None
         line, module = site
-        pending = Pending(Call(op, source=line.source, code=line.code, module=module), args, kwargs, self.journal)
+        pending = CallInProgress(
+            Call(op, source=line.source, code=line.code, module=module), args, kwargs, self.journal
+        )
         try:
             if not pending.describe(self.gate):
                 return None
@@ -153,7 +155,7 @@ class Capture(TorchFunctionMode):
         self.journal.start(pending.number, pending.call)
         return pending
 
-    def _raised(self, pending: Pending, error: BaseException) -> None:
+    def _raised(self, pending: CallInProgress, error: BaseException) -> None:
         if not isinstance(error, Exception) or (pending.skipped and not pending.is_case(None)):
             return self.journal.drop(pending.number)
         outcome = failure(error, pending.device)
@@ -162,7 +164,7 @@ class Capture(TorchFunctionMode):
         self.rerun.add(pending.number)  # to see whether it raises by itself
         self._finish(pending, outcome)
 
-    def _returned(self, pending: Pending, result: Any, micros: int) -> None:
+    def _returned(self, pending: CallInProgress, result: Any, micros: int) -> None:
         if not pending.is_case(result):
             return self.journal.drop(pending.number)
         if pending.skipped:
@@ -183,7 +185,7 @@ class Capture(TorchFunctionMode):
                 pending.number, pending.tensors, after, pending.results, self.journal, self.guard, self.rerun
             )
 
-    def _finish(self, pending: Pending, outcome: Outcome) -> None:
+    def _finish(self, pending: CallInProgress, outcome: Outcome) -> None:
         with self._lock:
             case_id = f"{pending.stem}/{next(self._repeats[pending.stem])}"
             environment = self._environment(pending.device)
@@ -192,7 +194,7 @@ class Capture(TorchFunctionMode):
         self.journal.finish(pending.number, case_id, replace(outcome, environment=environment))
         self._count_bytes(pending)
 
-    def _count_bytes(self, pending: Pending) -> None:
+    def _count_bytes(self, pending: CallInProgress) -> None:
         self._bytes[pending.call.op] += self.journal.size - pending.bytes_before
 
 

@@ -12,10 +12,10 @@ from golden_recorder.capture.mode import Capture
 from golden_recorder.capture.patches import only_modes
 from golden_replay.bridge.modes import neutral
 from golden_replay.devices import device_named
-from golden_replay.engine import TWIN, Engine
+from golden_replay.engine import WITHOUT_DROPOUT, Engine
 from golden_replay.execute.runner import Runner
 from golden_replay.reference.user_function import against_reference
-from golden_replay.sampling.cases import twin
+from golden_replay.sampling.cases import without_dropout
 
 
 def complete(capture: Capture, draws: int | None) -> None:
@@ -34,10 +34,11 @@ def complete(capture: Capture, draws: int | None) -> None:
                 case = captured.numbered(number)
                 case = engine.complete(replace(case, id=renamed.get(number, case.id)))
                 journal.add(number, against_reference(runner, case))
-                if case.call.random and (calm := twin(case.call)):
+                if case.call.random and (calm := without_dropout(case.call)):
                     calm = replace(calm, random=False, stand_in=None)
                     journal.add(
-                        next(numbers), engine.complete(Case(case.id + TWIN, calm, replace(case.outcome, tensors={})))
+                        next(numbers),
+                        engine.complete(Case(case.id + WITHOUT_DROPOUT, calm, replace(case.outcome, tensors={}))),
                     )
 
 

@@ -11,7 +11,7 @@ from golden.model.records import INTERRUPTED
 from golden.store.journal import Journals
 from golden.store.reader import Recording
 from golden.store.source import Source
-from golden.store.staging import Run, Staging
+from golden.store.staging import Manifest, Staging
 from golden_recorder.program.supervisor import seal
 
 
@@ -46,7 +46,7 @@ def _cut_at_damage(path: Path) -> None:
                 return os.truncate(path, place)
 
 
-def _seal_workers(staging: Staging, run: Run) -> Path:
+def _seal_workers(staging: Staging, run: Manifest) -> Path:
     with ExitStack() as stack:
         journals = stack.enter_context(Journals(staging.journal_paths()))
         inputs: Source = stack.enter_context(_replayed(run) if run.header.origin else Journals([staging.plan]))
@@ -54,7 +54,7 @@ def _seal_workers(staging: Staging, run: Run) -> Path:
         return staging.publish(staging.header(journals, INTERRUPTED + during), journals, [journals, inputs])
 
 
-def _replayed(run: Run) -> Recording:
+def _replayed(run: Manifest) -> Recording:
     """A replay's journals leave out the tensors that its golden has."""
     assert run.header.origin
     path = Path(os.fsdecode(run.source or run.header.origin.name))

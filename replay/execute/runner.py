@@ -49,7 +49,7 @@ class _Inner(torch.autograd.Function):
         return None, gradient
 
 
-class Live:
+class LiveCall:
     """A stored call with real tensors, ready to be made."""
 
     def __init__(self, call: Call, tensors: list[torch.Tensor]) -> None:
@@ -79,7 +79,7 @@ class Live:
 
 
 @dataclass
-class Run:
+class Execution:
     call: Call  # with the cotangents that a suite left open
     outcome: Outcome = field(default_factory=Outcome)
     live: Any = None
@@ -92,16 +92,18 @@ class Runner:
     def __init__(self, source: Source, journal: Journal, device: Device) -> None:
         self.source, self.journal, self.device = source, journal, device
 
-    def rebuild(self, call: Call) -> Live:
+    def rebuild(self, call: Call) -> LiveCall:
         call = runnable(call)
-        return Live(call, rebuild(call.tensors, self.source, self.device))
+        return LiveCall(call, rebuild(call.tensors, self.source, self.device))
 
     def modes(self, modes: Modes) -> AbstractContextManager[None]:
         return applied(modes, self.device.kind)
 
-    def run(self, call: Call, seed: int | None = None, keep: bool = True, vectors: np.ndarray | None = None) -> Run:
+    def run(
+        self, call: Call, seed: int | None = None, keep: bool = True, vectors: np.ndarray | None = None
+    ) -> Execution:
         """Without `keep`, the outcome has the digests of its tensors and the journal does not get their bytes."""
-        run = Run(call, vectors=vectors)
+        run = Execution(call, vectors=vectors)
         try:
             functions.resolve(runnable(call).op)
         except Unsupported as error:
@@ -126,7 +128,7 @@ class Runner:
             )
         return run
 
-    def _run(self, run: Run, seed: int | None, journal: Journal | None) -> None:
+    def _run(self, run: Execution, seed: int | None, journal: Journal | None) -> None:
         call = run.call
         live = run.live = self.rebuild(call)
         if seed is not None:
@@ -152,7 +154,7 @@ class Runner:
         outcome = Outcome(returned, records, problem.raised, micros=micros)
         run.outcome = problem if problem.error else self.device.review(call, live.tensors, outcome)
 
-    def _differentiate(self, run: Run, records: dict[str, Tensor], journal: Journal | None) -> Outcome:
+    def _differentiate(self, run: Execution, records: dict[str, Tensor], journal: Journal | None) -> Outcome:
         if not run.call.backward[0].cotangents:
             run.call = replace(run.call, backward=self._planned_backward(run))
         signs = self._signs(run)
@@ -171,7 +173,7 @@ class Runner:
             records |= {label: describe_gradient(gradient, holder) for label, gradient in gradients.items()}
         return Outcome()
 
-    def _signs(self, run: Run) -> Signs | None:
+    def _signs(self, run: Execution) -> Signs | None:
         """Where a factorisation's vectors have other signs than its cotangents were made for."""
         first = run.results.get(next(iter(signed_outputs(run.call)), ""))
         if first is None or not first.numel():
@@ -184,7 +186,7 @@ class Runner:
         return signs if signs.changed else None
 
     def _follow(
-        self, signs: Signs, run: Run, number: int, cotangents: list[torch.Tensor], journal: Journal | None
+        self, signs: Signs, run: Execution, number: int, cotangents: list[torch.Tensor], journal: Journal | None
     ) -> list[torch.Tensor]:
         """Cotangents with those signs. The call takes them too, so that the result can stand as a golden."""
         passes, turned = list(run.call.backward), {}
@@ -208,7 +210,7 @@ class Runner:
         sample = describe(torch.from_numpy(picked.reshape(-1)).view(TORCH_DTYPES[record.dtype]), journal)
         return replace(record, sample=sample, kept=False)
 
-    def _planned_backward(self, run: Run) -> tuple[Backward, ...]:
+    def _planned_backward(self, run: Execution) -> tuple[Backward, ...]:
         """Seeded cotangents for every result that has a graph, now that their shapes are known."""
         results = {label: tensor for label, tensor in run.results.items() if label.startswith("out.")} or run.results
         cotangents = {}

@@ -5,7 +5,7 @@ So each vector's cotangent takes that vector's sign. The loss is then the same f
 
 import numpy as np
 
-from golden.judge.answers.check import freedom_of
+from golden.judge.answers.check import ambiguity_of
 from golden.model.records import Call
 
 
@@ -35,5 +35,5 @@ class Signs:
 
 def signed_outputs(call: Call) -> dict[str, int]:
     """The axis that numbers the vectors, by label. The first label decides their signs."""
-    freedom = freedom_of(call)
+    freedom = ambiguity_of(call)
     return {f"out.{index}": axis for index, axis in freedom.signed.items()} if freedom else {}

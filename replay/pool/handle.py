@@ -27,7 +27,7 @@ class Job:
     plans: bool = False  # whether this is that first worker
 
 
-class Worker:
+class WorkerHandle:
     def __init__(self, job: Job, journal: Path) -> None:
         self.job, self.journal, self._log = job, journal, journal.with_suffix(".log")
         self.batch: list[int] = []

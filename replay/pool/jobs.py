@@ -20,7 +20,7 @@ from golden.support.progress import progress
 from golden.support.selection import matcher, select
 from golden_recorder.suites import BUILT_IN
 from golden_replay.pool import spawn
-from golden_replay.pool.pool import Job, Workers
+from golden_replay.pool.pool import Job, Pool
 
 
 def kind_of(devices: str) -> str:
@@ -53,7 +53,7 @@ def replaying(
     header = replace(golden.header, device=kind_of(device), environments={}, origin=origin, ancestors=())
     staging.begin(header, golden.path)
     job = Job(golden.path.absolute(), golden.header.device, replace(setup, device=device))
-    pool: Any = Workers
+    pool: Any = Pool
     if setup.ray:
         from golden_replay.pool.ray import Cluster as pool
     micros = golden.micros.tolist()
@@ -77,7 +77,7 @@ def suite_setup(suite: str, setup: Setup) -> Setup:
 
 
 def record_suite(suite: str, staging: Staging, selection: str | None, setup: Setup) -> Path:
-    with Workers(Job(staging.plan, "cpu", setup, suite, plans=True), staging.folder) as workers:
+    with Pool(Job(staging.plan, "cpu", setup, suite, plans=True), staging.folder) as workers:
         try:
             with progress("Recording", None) as advance:
                 ids = workers.run_plan(matcher(selection), advance)

@@ -16,10 +16,10 @@ from golden.store.journal import Journal, JournalFull, Journals
 from golden.store.source import Source
 from golden.support import free_memory
 from golden.support.selection import Matcher
-from golden_replay.pool.handle import Job, Worker
-from golden_replay.pool.shards import take_batch, worth
+from golden_replay.pool.handle import Job, WorkerHandle
+from golden_replay.pool.shards import take_batch, useful_workers
 
-__all__ = ["Job", "Workers"]
+__all__ = ["Job", "Pool"]
 
 _TICK = 0.1  # seconds between looks at clocks and memory
 # A worker is stopped once it holds this many times what is still free. The kernel would act too late: after minutes
@@ -29,14 +29,14 @@ _FRUITLESS_DEATHS = 3
 _PLANNED_MICROS = 1_000  # a guess, since a planned case has not run yet
 
 
-class Workers:
+class Pool:
     """Their journals land in `folder`, with each case under its position in the source."""
 
     def __init__(self, job: Job, folder: Path) -> None:
         self._job, self._folder = job, folder
         self._names = itertools.count()
         self._devices = str(job.setup.device).split(",")
-        self._workers: list[Worker] = []
+        self._workers: list[WorkerHandle] = []
         self._queue: deque[int] = deque()
         self._next_look = 0.0
         self._fruitless = 0  # workers in a row that died before they took up a case
@@ -44,7 +44,7 @@ class Workers:
         self._hire(1)
         self._first = self._workers[0]
 
-    def __enter__(self) -> "Workers":
+    def __enter__(self) -> "Pool":
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -61,7 +61,7 @@ class Workers:
         while len(self._workers) < count:
             device = min(self._devices, key=[worker.job.setup.device for worker in self._workers].count)
             job = replace(self._job, setup=msgspec.structs.replace(self._job.setup, device=device))
-            self._workers.append(Worker(job, self._new_journal()))
+            self._workers.append(WorkerHandle(job, self._new_journal()))
             self._job = replace(self._job, plans=False)
 
     def _new_journal(self) -> Path:
@@ -72,7 +72,7 @@ class Workers:
     ) -> None:
         """`micros` is each position's expected cost."""
         self._queue += positions
-        most = min(self._most, worth(positions, micros))
+        most = min(self._most, useful_workers(positions, micros))
         while self._queue or self._busy():
             advance(self._turn(source.case, micros, most))
 
@@ -116,7 +116,7 @@ class Workers:
                 out -= len(rest)
         return out - sum(len(worker.batch) for worker in self._workers)
 
-    def _casualties(self, micros: Sequence[int]) -> list[tuple[Worker, str]]:
+    def _casualties(self, micros: Sequence[int]) -> list[tuple[WorkerHandle, str]]:
         """Wait a moment, take the answers that came, and return the workers that are lost, with the reasons."""
         wait([worker.connection for worker in self._workers], timeout=_TICK)
         reasons = {worker: worker.death() for worker in self._workers}
@@ -138,7 +138,7 @@ class Workers:
                 )
         return lost
 
-    def _bury(self, worker: Worker, case_at: Callable[[int], Case], reason: str) -> list[int]:
+    def _bury(self, worker: WorkerHandle, case_at: Callable[[int], Case], reason: str) -> list[int]:
         """Blame the case that it was on, and return the rest of its batch."""
         worker.stop()
         self._workers.remove(worker)

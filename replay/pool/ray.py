@@ -14,7 +14,7 @@ from golden.errors import GoldenError
 from golden.store.journal import Journal, Journals
 from golden.store.reader import Recording
 from golden.store.writer import write
-from golden_replay.pool.pool import Job, Workers
+from golden_replay.pool.pool import Job, Pool
 from golden_replay.pool.shards import split
 
 _RESOURCES = {"cuda": "GPU", "npu": "NPU"}
@@ -33,7 +33,7 @@ def _run_parcel(job: Job, parcel: bytes, files: dict[str, bytes]) -> list[bytes]
         imports = tuple(str(folder / Path(name).name) if name in files else name for name in job.setup.imports)
         job = replace(job, source=folder / "parcel.h5", setup=msgspec.structs.replace(job.setup, imports=imports))
         try:
-            with Recording(job.source) as cases, Workers(job, folder) as workers:
+            with Recording(job.source) as cases, Pool(job, folder) as workers:
                 workers.run(cases, range(len(cases)), cases.micros.tolist(), lambda count: None)
         except GoldenError as error:
             return str(error)

@@ -25,7 +25,7 @@ def split(positions: Sequence[int], micros: np.ndarray, count: int) -> list[list
     return runs
 
 
-def worth(positions: Sequence[int], micros: Sequence[int]) -> int:
+def useful_workers(positions: Sequence[int], micros: Sequence[int]) -> int:
     """The most workers that these cases give something to do."""
     return min(len(positions), 1 + sum(micros[position] + _CASE_MICROS for position in positions) // _BATCH_MICROS)
 

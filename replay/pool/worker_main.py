@@ -22,12 +22,12 @@ from golden_recorder.suites.plan import load_suite, plan, register
 from golden_replay.bridge.observe import DEVICE_ERROR, failure
 from golden_replay.bridge.prepare import prepare
 from golden_replay.devices import device_named, environment_of, open_device
-from golden_replay.engine import TWIN, Engine
+from golden_replay.engine import WITHOUT_DROPOUT, Engine
 from golden_replay.execute.runner import Runner
 from golden_replay.pool.child import lasting_imports
 from golden_replay.pool.handle import Job
 from golden_replay.reference.user_function import against_reference
-from golden_replay.sampling.cases import twin
+from golden_replay.sampling.cases import without_dropout
 
 # After a device error, later launches are dropped without a word. After a memory error, the memory may still be held.
 _SPOILING = (DEVICE_ERROR, OUT_OF_MEMORY)
@@ -120,8 +120,8 @@ def _write_plan(suite: str, path: Path, tell: Callable[[list[str]], None]) -> No
         first = list(itertools.islice(cases, 1))
     began = told_at = time.monotonic()
     for case in itertools.chain(first, cases):
-        calm = None if case.outcome.skipped else twin(case.call)
-        for each in [case, Case(case.id + TWIN, calm)] if calm else [case]:
+        calm = None if case.outcome.skipped else without_dropout(case.call)
+        for each in [case, Case(case.id + WITHOUT_DROPOUT, calm)] if calm else [case]:
             journal.add(next(numbers), each)
             untold.append(each.id)
         # Ever more rarely, since each time the other workers read the plan anew.

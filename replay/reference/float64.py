@@ -22,7 +22,7 @@ from golden_replay.bridge.values import Encoder
 from golden_replay.devices import device_named
 from golden_replay.execute.named_dims import by_position
 from golden_replay.execute.retarget import retarget
-from golden_replay.execute.runner import Live, as_array
+from golden_replay.execute.runner import LiveCall, as_array
 from golden_replay.execute.signs import Signs, signed_outputs
 from golden_replay.reference.perturb import Nudge, directions, widened
 from golden_replay.reference.slices import SLICE, reduced_dims, slices
@@ -141,7 +141,7 @@ class _Float64:
     def _run(self, nudge: Nudge | None) -> Results:
         call = self.call
         inputs = nudge.inputs(self.arrays) if nudge else map(widened, self.arrays)
-        live, encode = Live(call, [torch.from_numpy(next(inputs)) for _ in call.tensors]), Encoder()
+        live, encode = LiveCall(call, [torch.from_numpy(next(inputs)) for _ in call.tensors]), Encoder()
         with applied(Modes(grad=call.modes.grad, threads=torch.get_num_threads(), default_dtype="float64"), "cpu"):
             with nudge.saved_tensors(live.tensors) if nudge else nullcontext():
                 encode(live.function(*live.args, **live.kwargs))

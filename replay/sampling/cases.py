@@ -16,13 +16,13 @@ from golden.judge.random import same_draws
 from golden.model.records import Call, Case, Outcome
 from golden_replay.bridge.observe import failure
 from golden_replay.bridge.rebuild import rebuild
-from golden_replay.execute.runner import Run, Runner
+from golden_replay.execute.runner import Execution, Runner
 from golden_replay.sampling.draws import DRAWS, SUITE_DRAWS, affordable, draw
 from golden_replay.sampling.probe import Probe
 from golden_replay.sampling.samplers.base import Sampler, beyond, eps, widened
-from golden_replay.sampling.samplers.table import Row, row_of, twin
+from golden_replay.sampling.samplers.table import SamplerSpec, row_of, without_dropout
 
-__all__ = ["RandomCalls", "twin"]
+__all__ = ["RandomCalls", "without_dropout"]
 
 GRADIENT_RULE = "a gradient that does not follow its own draw"
 
@@ -88,7 +88,7 @@ class RandomCalls:
             self.drawn[key] = failure(error, self.runner.device, "it raises when it is called repeatedly: ")
         return replace(self.drawn[key], micros=int((time.perf_counter() - began) * 1e6))
 
-    def _broken(self, call: Call, run: Run) -> Iterator[str]:
+    def _broken(self, call: Call, run: Execution) -> Iterator[str]:
         """The exact rules that the seeded run breaks, on the case's own input and parameters."""
         row, out = row_of(call), run.results.get("out.0")
         if row is None or out is None or (call.draws or 0) > SUITE_DRAWS:
@@ -98,13 +98,13 @@ class RandomCalls:
         if not out.is_complex() and not all(self._gradients_follow(call, run, sampler, self._fetch(out))):
             yield GRADIENT_RULE
 
-    def _describe(self, call: Call, run: Run, row: Row, out: torch.Tensor) -> Sampler:
+    def _describe(self, call: Call, run: Execution, row: SamplerSpec, out: torch.Tensor) -> Sampler:
         overwritten = row.neutral is not None and any(tensor is out for tensor in run.live.tensors)
         live = self.runner.rebuild(call) if overwritten else run.live
         args, kwargs = tree_map_only(torch.Tensor, self._fetch, (tuple(live.args), live.kwargs))
         return row.describe(self._fetch(out), args, kwargs)
 
-    def _gradients_follow(self, call: Call, run: Run, sampler: Sampler, out: torch.Tensor) -> Iterator[bool]:
+    def _gradients_follow(self, call: Call, run: Execution, sampler: Sampler, out: torch.Tensor) -> Iterator[bool]:
         for label, tensor in run.results.items():
             if not label.startswith("grad."):
                 continue

@@ -7,7 +7,7 @@ from contextlib import suppress
 from golden.fingerprint.format import Fingerprint, Rate
 from golden.model.records import Call
 from golden_replay.sampling.probe import Probe
-from golden_replay.sampling.samplers.table import DROPOUT_INSIDE, Row, row_of
+from golden_replay.sampling.samplers.table import DROPOUT_INSIDE, SamplerSpec, row_of
 from golden_replay.sampling.units import Units, add_counts
 from golden_replay.sampling.whole_calls import WholeCalls
 
@@ -48,7 +48,7 @@ def affordable(call: Call, probe: Probe, draws: int) -> int:
     return min(draws, max(4 * SMALL, 2 ** math.floor(math.log2(PATIENCE_SECONDS / seconds))))
 
 
-def draw_units(probe: Probe, row: Row, draws: int, seed: int, soak: int = 0) -> Fingerprint:
+def draw_units(probe: Probe, row: SamplerSpec, draws: int, seed: int, soak: int = 0) -> Fingerprint:
     """Draws at two sizes, the recorded one and another: the larger for the bulk, the smaller for many calls.
 
     With `soak`, that many further draws at the recorded size check the exact rules on the device.

@@ -15,7 +15,7 @@ from golden.fingerprint.views import Tally
 from golden_replay.sampling import resize
 from golden_replay.sampling.probe import Probe, seed_rules, tensors_in
 from golden_replay.sampling.samplers.base import eps, widened
-from golden_replay.sampling.samplers.table import Row
+from golden_replay.sampling.samplers.table import SamplerSpec
 
 BATCH = 1 << 19  # elements; a batch then stays in a CPU's cache
 PIECE = 1 << 22
@@ -32,7 +32,7 @@ def add_counts(total: dict[str, Rate], more: Iterable[tuple[str, Rate]]) -> None
 class Units:
     """With `on_device` no draw leaves the device: only its rules can then be counted."""
 
-    def __init__(self, probe: Probe, row: Row, on_device: bool = False) -> None:
+    def __init__(self, probe: Probe, row: SamplerSpec, on_device: bool = False) -> None:
         args, kwargs = _apart((probe.args, probe.kwargs))
         self.probe, self.row, self.on_device = replace(probe, args=args, kwargs=kwargs), row, on_device
         if row.neutral is not None:

@@ -5,8 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from golden.judge.numerics.blocks import Side
-from golden.judge.tensor import Run, tolerance_of
+from golden.judge.numerics.blocks import StoredTensor
+from golden.judge.tensor import Side, tolerance_of
 from golden.model.records import Call, Ref
 from golden.ops.kinds import argument
 
@@ -22,8 +22,8 @@ def require(holds: object, otherwise: str) -> None:
 
 @dataclass
 class Answer:
-    recorded: Run
-    replayed: Run
+    recorded: Side
+    replayed: Side
 
     @property
     def call(self) -> Call:
@@ -33,13 +33,13 @@ class Answer:
     def input(self) -> np.ndarray:
         first = argument(self.call, 0, "input", "self", "A")
         assert isinstance(first, Ref)
-        return Side(self.replayed.source, self.call.tensors[first.index]).array()
+        return StoredTensor(self.replayed.source, self.call.tensors[first.index]).array()
 
     def old(self, output: int) -> np.ndarray:
-        return self.recorded.side(f"out.{output}").array()
+        return self.recorded.result(f"out.{output}").array()
 
     def new(self, output: int) -> np.ndarray:
-        return self.replayed.side(f"out.{output}").array()
+        return self.replayed.result(f"out.{output}").array()
 
     def steps(self, label: str = "out.0") -> float:
         """The relative rounding that is allowed in this result."""
@@ -48,7 +48,9 @@ class Answer:
 
     def cotangent(self, label: str) -> np.ndarray:
         """That of output 0, in the backward pass that gave this gradient."""
-        return Side(self.replayed.source, self.call.backward[int(label.split(".")[1])].cotangents["out.0"]).array()
+        return StoredTensor(
+            self.replayed.source, self.call.backward[int(label.split(".")[1])].cotangents["out.0"]
+        ).array()
 
     @property
     def cotangents_differ(self) -> bool:

@@ -11,13 +11,13 @@ from msgspec.structs import replace
 from golden.judge.answers import factors, ties
 from golden.judge.answers.answer import Answer, Broken
 from golden.judge.finding import IDENTICAL, Finding
-from golden.judge.tensor import Run
+from golden.judge.tensor import Side
 from golden.model.records import Call, Ref, Verdict
 from golden.ops.kinds import argument
 
 
 @dataclass(frozen=True)
-class Freedom:
+class Ambiguity:
     outputs: tuple[int, ...]  # those that may change
     check: Callable[[Answer], None] | None = None  # raises `Broken`; None for a workspace, which may hold anything
     what: str = ""
@@ -36,22 +36,22 @@ def _is_training(call: Call) -> bool:
     return any(value is True for value in (*call.args, *call.kwargs.values()))
 
 
-def _selection(picks: ties.Picks, *also: int, unless: Callable[[Call], bool] | None = None) -> Freedom:
-    return Freedom((*also, picks.indices), picks.check, _TIES, picks.gradient, unless=unless)
+def _selection(picks: ties.Picks, *also: int, unless: Callable[[Call], bool] | None = None) -> Ambiguity:
+    return Ambiguity((*also, picks.indices), picks.check, _TIES, picks.gradient, unless=unless)
 
 
 def _factors(
     check: Callable[[Answer], None], outputs: tuple[int, ...], signed: dict[int, int] | None = None
-) -> Freedom:
-    return Freedom(outputs, check, "it gives other factors of the same matrix", signed=signed or {})
+) -> Ambiguity:
+    return Ambiguity(outputs, check, "it gives other factors of the same matrix", signed=signed or {})
 
 
-def _each(names: str, freedom: Freedom) -> dict[str, Freedom]:
+def _each(names: str, freedom: Ambiguity) -> dict[str, Ambiguity]:
     return dict.fromkeys(names.split(), freedom)
 
 
 _TIES = "it picks other elements among ties"
-_POOLING = Freedom((1,), ties.check_pooled, _TIES, ties.pooled_gradient)
+_POOLING = Ambiguity((1,), ties.check_pooled, _TIES, ties.pooled_gradient)
 
 FREEDOMS = {
     **_each("max min median nanmedian mode", _selection(ties.Picks(1))),
@@ -60,7 +60,7 @@ FREEDOMS = {
     "kthvalue": _selection(ties.Picks(2)),
     "sort": _selection(ties.Picks(1), unless=_is_stable),
     "argsort": _selection(ties.Picks(1, indices=0), unless=_is_stable),
-    "msort": Freedom((), what=_TIES, hidden=ties.check_sorted_gradient),
+    "msort": Ambiguity((), what=_TIES, hidden=ties.check_sorted_gradient),
     "topk": _selection(ties.Picks(2), 0),  # unsorted, its values may come in any order
     **{
         f"{kind}max_pool{rank}d{end}": _POOLING
@@ -72,33 +72,33 @@ FREEDOMS = {
     "svd": _factors(factors.check_old_svd, (0, 2), {0: -1, 2: -1}),
     **_each("linalg_eigh _linalg_eigh", _factors(factors.check_eigh, (1,), {1: -1})),
     "linalg_eig": _factors(factors.check_eig, (0, 1)),
-    "linalg_eigvals": Freedom((0,), factors.check_eigenvalues, "it gives the same eigenvalues in another order"),
+    "linalg_eigvals": Ambiguity((0,), factors.check_eigenvalues, "it gives the same eigenvalues in another order"),
     **_each("linalg_qr qr", _factors(factors.check_qr, (0, 1), {0: -1, 1: -2})),
     "geqrf": _factors(factors.check_reflectors, (0, 1)),
     "linalg_lu": _factors(factors.check_lu, (0, 1, 2)),
     **_each("linalg_lu_factor linalg_lu_factor_ex lu _lu_with_info", _factors(factors.check_packed_lu, (0, 1))),
     # What a kernel keeps for its own backward pass.
-    **_each("log_sigmoid_forward _ctc_loss _thnn_fused_gru_cell", Freedom((1,))),
-    **_each("_linalg_det _linalg_solve_ex", Freedom((1, 2))),
-    "_linalg_slogdet": Freedom((2, 3)),
-    "_thnn_fused_lstm_cell": Freedom((2,)),
-    **_each("_embedding_bag _embedding_bag_forward_only embedding_bag", Freedom((1, 2, 3))),
-    **_each("native_batch_norm _native_batch_norm_legit", Freedom((1, 2), unless=_is_training)),
-    "_native_batch_norm_legit_no_training": Freedom((1, 2)),
-    "_batch_norm_no_update": Freedom((1, 2, 3)),
-    **_each("_batch_norm_with_update _batch_norm_impl_index cudnn_batch_norm mkldnn_rnn_layer", Freedom((3,))),
-    "_cudnn_rnn": Freedom((3, 4)),
+    **_each("log_sigmoid_forward _ctc_loss _thnn_fused_gru_cell", Ambiguity((1,))),
+    **_each("_linalg_det _linalg_solve_ex", Ambiguity((1, 2))),
+    "_linalg_slogdet": Ambiguity((2, 3)),
+    "_thnn_fused_lstm_cell": Ambiguity((2,)),
+    **_each("_embedding_bag _embedding_bag_forward_only embedding_bag", Ambiguity((1, 2, 3))),
+    **_each("native_batch_norm _native_batch_norm_legit", Ambiguity((1, 2), unless=_is_training)),
+    "_native_batch_norm_legit_no_training": Ambiguity((1, 2)),
+    "_batch_norm_no_update": Ambiguity((1, 2, 3)),
+    **_each("_batch_norm_with_update _batch_norm_impl_index cudnn_batch_norm mkldnn_rnn_layer", Ambiguity((3,))),
+    "_cudnn_rnn": Ambiguity((3, 4)),
 }
 
 
-def freedom_of(call: Call) -> Freedom | None:
+def ambiguity_of(call: Call) -> Ambiguity | None:
     freedom = FREEDOMS.get(f"linalg_{call.name}" if call.op.startswith("torch.linalg.") else call.name)
     return None if freedom and freedom.unless and freedom.unless(call) else freedom
 
 
-def allow_other_answers(findings: dict[str, Finding], recorded: Run, replayed: Run) -> dict[str, Finding]:
+def allow_other_answers(findings: dict[str, Finding], recorded: Side, replayed: Side) -> dict[str, Finding]:
     """The findings by label, with those that only show another valid answer made equivalent."""
-    freedom = freedom_of(recorded.call)
+    freedom = ambiguity_of(recorded.call)
     if freedom is None:
         return findings
     if freedom.hidden:
@@ -133,7 +133,7 @@ def allow_other_answers(findings: dict[str, Finding], recorded: Run, replayed: R
 
 
 def _allow_hidden_choices(
-    findings: dict[str, Finding], freedom: Freedom, recorded: Run, replayed: Run
+    findings: dict[str, Finding], freedom: Ambiguity, recorded: Side, replayed: Side
 ) -> dict[str, Finding]:
     assert freedom.hidden
     if not _is_checkable(findings, recorded, replayed):
@@ -147,7 +147,7 @@ def _allow_hidden_choices(
     return findings | allowed
 
 
-def _is_checkable(findings: dict[str, Finding], recorded: Run, replayed: Run) -> bool:
+def _is_checkable(findings: dict[str, Finding], recorded: Side, replayed: Side) -> bool:
     tensors = [*replayed.call.tensors, *recorded.outcome.tensors.values(), *replayed.outcome.tensors.values()]
     return (
         isinstance(argument(replayed.call, 0, "input", "self", "A"), Ref)
@@ -156,12 +156,12 @@ def _is_checkable(findings: dict[str, Finding], recorded: Run, replayed: Run) ->
     )
 
 
-def _judge_gradient(label: str, finding: Finding, freedom: Freedom, answer: Answer) -> Finding:
+def _judge_gradient(label: str, finding: Finding, freedom: Ambiguity, answer: Answer) -> Finding:
     """A gradient follows the answer that was given."""
     if freedom.gradient:
         cotangent = answer.cotangent(label)
         expected, reach = freedom.gradient(answer, cotangent), freedom.gradient(answer, np.abs(cotangent))
-        found = answer.replayed.side(label).array()
+        found = answer.replayed.result(label).array()
         with np.errstate(all="ignore"):
             close = np.abs(found - expected) <= answer.steps(label) * reach
         if np.all(close | (found == expected) | (np.isnan(found) & np.isnan(expected))):

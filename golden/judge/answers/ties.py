@@ -72,7 +72,7 @@ class Picks:
 def check_sorted_gradient(answer: Answer, label: str) -> None:
     """For a sort along the first dimension that returns no indices: equal inputs may swap their gradients."""
     inputs = np.atleast_1d(answer.input)
-    sides = (np.atleast_1d(run.side(label).array()) for run in (answer.recorded, answer.replayed))
+    sides = (np.atleast_1d(run.result(label).array()) for run in (answer.recorded, answer.replayed))
     old, new = (np.take_along_axis(side, np.lexsort((side, inputs), axis=0), 0) for side in sides)
     require(_equal(old, new), "its values differ, and not only their places among equal inputs")
 

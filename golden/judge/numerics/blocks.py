@@ -18,7 +18,7 @@ from golden.store.source import Source
 _BLOCK = 1 << 16
 
 
-class Side(NamedTuple):
+class StoredTensor(NamedTuple):
     source: Source
     tensor: Tensor
 
@@ -40,11 +40,15 @@ class Block(NamedTuple):
     largest: float  # of `distance`
 
 
-class Pair:
+class TensorPair:
     """Its two sides are what has to be walked: a huge tensor's sample, and one of each set of repeated elements."""
 
     def __init__(
-        self, recorded: Side, replayed: Side, tolerance: Tolerance, reference: tuple[Source, Reference] | None
+        self,
+        recorded: StoredTensor,
+        replayed: StoredTensor,
+        tolerance: Tolerance,
+        reference: tuple[Source, Reference] | None,
     ) -> None:
         self.whole, self.tolerance, self.reference = recorded.tensor, tolerance, reference
         tensors = [side.tensor.sample or side.tensor for side in (recorded, replayed)]
@@ -55,7 +59,7 @@ class Pair:
             else tuple(min(size, 1) if _repeats(tensors, dim) else size for dim, size in enumerate(full))
         )
         self.recorded, self.replayed = (
-            Side(side.source, replace(tensor, shape=shape))
+            StoredTensor(side.source, replace(tensor, shape=shape))
             for side, tensor in zip((recorded, replayed), tensors, strict=True)
         )
         self.repeats = math.prod(full) // max(math.prod(shape), 1)  # how many elements each one stands for

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from golden.judge.numerics.blocks import Block, Pair, distance_from
+from golden.judge.numerics.blocks import Block, TensorPair, distance_from
 from golden.judge.numerics.tolerance import mean_limit, sum_of_products
 
 Number = bool | int | float | complex
@@ -22,7 +22,7 @@ class Worst:
 
 
 @dataclass
-class Comparison:
+class Totals:
     size: int
     changed: bool = False  # whether any bits differ, with all NaNs alike
     off: int = 0  # elements beyond their tolerance
@@ -46,7 +46,7 @@ class Comparison:
         """Over 1 where errors that pass one by one are too many: the sign of a narrower type inside the kernel."""
         return self.overuse / self.nonzero / mean_limit(self.nonzero) if self.nonzero else 0
 
-    def add(self, block: Block, pair: Pair) -> None:
+    def add(self, block: Block, pair: TensorPair) -> None:
         if block.largest:
             self.changed, self.largest = True, max(self.largest, block.largest)
             self._add_worst(block, pair)
@@ -64,7 +64,7 @@ class Comparison:
             self.growth += sum_of_products(change, np.copysign(change.dtype.type(1), block.recorded.real))
             self.squares += sum_of_products(change, change)
 
-    def _add_worst(self, block: Block, pair: Pair) -> None:
+    def _add_worst(self, block: Block, pair: TensorPair) -> None:
         ratios = block.distance / block.allowed
         at = int(ratios.argmax())
         if not np.isfinite(ratios[at]):  # where nothing is allowed, the distance itself ranks the elements
@@ -90,7 +90,7 @@ class Comparison:
                 self.recorded_closer += int(np.count_nonzero(before < after))
                 self.replayed_closer += int(np.count_nonzero(after < before))
 
-    def _add_errors(self, block: Block, exact: np.ndarray, pair: Pair) -> None:
+    def _add_errors(self, block: Block, exact: np.ndarray, pair: TensorPair) -> None:
         before, after = np.abs(block.recorded - exact), np.abs(block.replayed - exact)
         finite = np.isfinite(before + after)
         self.recorded_error += float(before.sum(where=finite))
@@ -103,8 +103,8 @@ class Comparison:
         self.overuse += float(((block.distance - free) / block.allowed).clip(0, 1).sum(where=counted))
 
 
-def compare(pair: Pair) -> Comparison:
-    found = Comparison(pair.recorded.tensor.size)
+def compare(pair: TensorPair) -> Totals:
+    found = Totals(pair.recorded.tensor.size)
     with np.errstate(all="ignore"):
         for block in pair.blocks():
             found.add(block, pair)

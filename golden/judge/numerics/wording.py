@@ -5,26 +5,26 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from golden.judge.numerics.blocks import Pair, distance_from
-from golden.judge.numerics.totals import Comparison, Number, Worst
+from golden.judge.numerics.blocks import TensorPair, distance_from
+from golden.judge.numerics.totals import Number, Totals, Worst
 
 PLAIN_BOUND = "There is no float64 result for this call, so the bound comes from the values alone."
 
 
-def has_wider(pair: Pair) -> bool:
+def has_wider(pair: TensorPair) -> bool:
     """The reference of a float64 result is only one more result, so it cannot say which side is closer."""
     return pair.reference is not None and pair.tolerance.dtype.eps > 1e-10
 
 
-def _is_plain(pair: Pair) -> bool:
+def _is_plain(pair: TensorPair) -> bool:
     return not pair.reference and not pair.tolerance.exact and pair.tolerance.dtype.eps > 0
 
 
-def sample(pair: Pair) -> str:
+def sample(pair: TensorPair) -> str:
     return f"a sample of {pair.recorded.tensor.size * pair.repeats:,} of its {pair.whole.size:,} elements"
 
 
-def reason(found: Comparison, pair: Pair, what: str) -> str:
+def reason(found: Totals, pair: TensorPair, what: str) -> str:
     if found.off:
         share = f" ({found.off / found.size:.0%})" if found.off * 100 >= found.size else ""
         text = f"{found.off:,} of {found.size:,} elements of {what} {'is' if found.off == 1 else 'are'} off{share}"
@@ -41,7 +41,7 @@ def reason(found: Comparison, pair: Pair, what: str) -> str:
     return text + (f"; judged on {sample(pair)}" if pair.whole.sample else "")
 
 
-def details(found: Comparison, pair: Pair, recorded_on: str, replayed_on: str) -> Iterator[str]:
+def details(found: Totals, pair: TensorPair, recorded_on: str, replayed_on: str) -> Iterator[str]:
     worst = found.worst
     assert worst
     yield f"worst at {list(pair.index(worst.position))}: off by {worst.distance:.4g}, allowed {worst.allowed:.3g}"
@@ -58,7 +58,7 @@ def details(found: Comparison, pair: Pair, recorded_on: str, replayed_on: str) -
         yield PLAIN_BOUND
 
 
-def _table(worst: Worst, pair: Pair, recorded_on: str, replayed_on: str) -> list[str]:
+def _table(worst: Worst, pair: TensorPair, recorded_on: str, replayed_on: str) -> list[str]:
     dtype, exact = pair.tolerance.dtype, worst.exact if has_wider(pair) else None
 
     def row(name: str, value: Number) -> tuple[str, str, str]:

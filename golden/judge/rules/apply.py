@@ -10,7 +10,7 @@ from golden.judge.case import judge
 from golden.judge.finding import Finding
 from golden.judge.numerics.blocks import Block
 from golden.judge.rules.load import KnownDifference, Rule, Rules, ToleranceRule
-from golden.judge.tensor import Run, pair_of, same_values
+from golden.judge.tensor import Side, pair_of, same_values
 from golden.model.dtypes import DTYPES
 from golden.model.records import Outcome, Verdict
 
@@ -25,7 +25,7 @@ class Excuses:
         self.needed: set[Rule] = set()  # those of them that covered a failing one
 
     def apply(
-        self, case_id: str, finding: Finding, failed: bool, before: Run, after: Run, exact: bool
+        self, case_id: str, finding: Finding, failed: bool, before: Side, after: Side, exact: bool
     ) -> tuple[Finding, bool, str]:
         """The finding, whether it still fails, and the reason of the rule that let it pass."""
         if not self._rules.tolerance and not self._rules.known:
@@ -47,7 +47,9 @@ class Excuses:
                 return finding, False, match.reason
         return finding, failed, excuse
 
-    def _known(self, rules: list[KnownDifference], finding: Finding, before: Run, after: Run) -> KnownDifference | None:
+    def _known(
+        self, rules: list[KnownDifference], finding: Finding, before: Side, after: Side
+    ) -> KnownDifference | None:
         match = next((rule for rule in rules if _is_known(rule, finding, before, after)), None)
         if not match or finding.symptom not in _ABOUT_FORM:
             return match
@@ -60,7 +62,7 @@ class Excuses:
         return match if holds or self._known(rules, remaining, before, rest) else None
 
 
-def _without(label: str, before: Run, after: Run) -> Run:
+def _without(label: str, before: Side, after: Side) -> Side:
     """The second side as it would be if this result had not changed."""
 
     def undone(outcome: Outcome) -> Outcome:
@@ -71,9 +73,9 @@ def _without(label: str, before: Run, after: Run) -> Run:
     return dataclasses.replace(after, outcome=undone(after.outcome))
 
 
-def _keeps_its_values(label: str, before: Run, after: Run, max_error: float | None) -> bool:
+def _keeps_its_values(label: str, before: Side, after: Side, max_error: float | None) -> bool:
     """For a result in another dtype or shape, where both hold as many values."""
-    sides = before.side(label), after.side(label)
+    sides = before.result(label), after.result(label)
     if sides[0].tensor.size != sides[1].tensor.size or not all(
         side.tensor.kept and not side.tensor.blank for side in sides
     ):
@@ -83,20 +85,20 @@ def _keeps_its_values(label: str, before: Run, after: Run, max_error: float | No
     return bool(np.allclose(theirs, ours, rtol=steps, atol=max_error or 0, equal_nan=True))
 
 
-def _blocks(before: Run, after: Run) -> Iterator[tuple[bool, Block]]:
+def _blocks(before: Side, after: Side) -> Iterator[tuple[bool, Block]]:
     """Every block of every tensor that changed, in every run, and whether its dtype rounds."""
     for outcome in (after.outcome, *after.outcome.reruns):
         run = dataclasses.replace(after, outcome=replace(outcome, references=after.outcome.references))
         for label in before.outcome.tensors | outcome.tensors:
-            tensor = before.side(label).tensor
-            if not same_values(tensor, run.side(label).tensor):
+            tensor = before.result(label).tensor
+            if not same_values(tensor, run.result(label).tensor):
                 with np.errstate(all="ignore"):
                     yield from (
                         (DTYPES[tensor.dtype].eps > 0, block) for block in pair_of(before, run, label, False).blocks()
                     )
 
 
-def _by_tolerance(rule: ToleranceRule, finding: Finding, before: Run, after: Run) -> Finding:
+def _by_tolerance(rule: ToleranceRule, finding: Finding, before: Side, after: Side) -> Finding:
     """Integers stay exact."""
     off = 0
     for rounds, block in _blocks(before, after):
@@ -121,7 +123,7 @@ def _by_tolerance(rule: ToleranceRule, finding: Finding, before: Run, after: Run
     )
 
 
-def _is_known(rule: KnownDifference, finding: Finding, before: Run, after: Run) -> bool:
+def _is_known(rule: KnownDifference, finding: Finding, before: Side, after: Side) -> bool:
     symptom = "skipped" if finding.verdict is Verdict.SKIPPED else finding.symptom
     symptom = "distribution" if before.call.random and finding.verdict is Verdict.DIFFERENT and not symptom else symptom
     if rule.symptom != symptom and (rule.symptom, symptom) != ("values", "rounding"):
@@ -144,7 +146,7 @@ def _is_known(rule: KnownDifference, finding: Finding, before: Run, after: Run) 
     )
 
 
-def _has_elements(finding: Finding, before: Run, after: Run) -> bool:
+def _has_elements(finding: Finding, before: Side, after: Side) -> bool:
     """Whether the two sides can be compared element by element."""
     forms = [
         {label: (tensor.dtype, tensor.shape) for label, tensor in run.outcome.tensors.items()}

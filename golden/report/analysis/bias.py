@@ -7,15 +7,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from golden.judge.answers.check import freedom_of
-from golden.judge.finding import Drift
-from golden.judge.numerics.blocks import Pair, distance_from
-from golden.judge.recordings import run_of
+from golden.judge.answers.check import ambiguity_of
+from golden.judge.finding import Bias
+from golden.judge.numerics.blocks import TensorPair, distance_from
+from golden.judge.recordings import side_of
 from golden.judge.tensor import pair_of
 from golden.model.records import Case, Verdict
 from golden.model.text import label_text
 from golden.report.model import Report
-from golden.store.source import Catalogue
+from golden.store.source import IndexedSource
 
 _SHOWN = 5
 _STEADY = 5  # deviations; changes with random signs stay under it, even across thousands of ops
@@ -34,7 +34,7 @@ class _Total:
     referenced: int = 0
     errors: tuple[float, float] = (0, 0)
 
-    def add(self, drift: Drift) -> None:
+    def add(self, drift: Bias) -> None:
         self.calls += 1
         self.size += drift.size
         self.bias += drift.bias * drift.size
@@ -67,7 +67,7 @@ def bias_lines(report: Report) -> list[str]:
     modules: defaultdict[str, _Total] = defaultdict(_Total)
     for result in report.results:
         if result.verdict is Verdict.EQUIVALENT and not result.drifted:
-            for drift in result.finding.drifts:
+            for drift in result.finding.biases:
                 part = " (gradient)" if drift.label.startswith("grad.") else ""
                 ops[result.op + part].add(drift)
                 if result.module:
@@ -88,9 +88,9 @@ def bias_lines(report: Report) -> list[str]:
     return lines
 
 
-def far_from_float64(recording: Catalogue, case: Case) -> str | None:
+def far_from_float64(recording: IndexedSource, case: Case) -> str | None:
     """Where a recorded result is far beyond its tolerance from float64, so that nobody enshrines a bug unawares."""
-    run, freedom = run_of(recording, case), freedom_of(case.call)
+    run, freedom = side_of(recording, case), ambiguity_of(case.call)
     found = []
     for label in case.outcome.references.keys() & case.outcome.tensors.keys():
         if freedom and (label.startswith("grad.") or int(label.split(".")[1]) in freedom.outputs):
@@ -107,7 +107,7 @@ def far_from_float64(recording: Catalogue, case: Case) -> str | None:
     return f"{what} is {ratio:.3g} times its tolerance away from float64"
 
 
-def _ratios(pair: Pair) -> Iterator[float]:
+def _ratios(pair: TensorPair) -> Iterator[float]:
     for block in pair.blocks():
         assert block.exact is not None
         with np.errstate(all="ignore"):

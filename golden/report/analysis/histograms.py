@@ -8,7 +8,7 @@ from golden.fingerprint.format import decode
 from golden.fingerprint.histogram import Histogram
 from golden.fingerprint.summaries import SCALE
 from golden.judge.random import value_histograms
-from golden.judge.tensor import Run
+from golden.judge.tensor import Side
 
 Picture = dict[str, object]
 
@@ -50,7 +50,7 @@ def overlay(recorded: Spread, replayed: Spread, unit: str) -> Picture | None:
     return axis.picture(counts, unit) | {"nonfinite": (recorded.nonfinite, replayed.nonfinite)}
 
 
-def overlay_of_draws(before: Run, after: Run) -> Picture:
+def overlay_of_draws(before: Side, after: Side) -> Picture:
     def read(digest: str) -> np.ndarray:
         return (before if digest == before.outcome.fingerprint else after).source.read(digest)
 

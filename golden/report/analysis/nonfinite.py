@@ -10,7 +10,7 @@ from golden.model.geometry import stored_count
 from golden.model.records import Case, Group, Symbol, Tensor, Value
 from golden.model.text import label_text
 from golden.report.model import FirstNonfinite, Report
-from golden.store.source import Catalogue
+from golden.store.source import IndexedSource
 from golden.support.selection import matcher
 
 # A NaN spreads, so it shows in a program's last calls. Where it does not, and nothing fails, a glance is enough.
@@ -24,7 +24,7 @@ _NONE: frozenset[str] = frozenset()
 class Values:
     """Tells which of NaN and inf a recording's tensors hold, and counts what reading them costs."""
 
-    def __init__(self, recording: Catalogue, budget: int) -> None:
+    def __init__(self, recording: IndexedSource, budget: int) -> None:
         self.recording, self.budget = recording, budget
         self._known: dict[tuple[str, str | None, str | None], frozenset[str]] = {}
 
@@ -81,7 +81,7 @@ def _scalars(values: Iterable[Value]) -> Iterator[str]:
             yield "NaN" if "nan" in value.name else "inf"
 
 
-def first_nonfinite(report: Report, recorded: Catalogue, replayed: Catalogue) -> list[FirstNonfinite]:
+def first_nonfinite(report: Report, recorded: IndexedSource, replayed: IndexedSource) -> list[FirstNonfinite]:
     """One that only one side made matters more than an earlier one that both made."""
     sides = {"second": Values(replayed, _SEARCH), "first": Values(recorded, _SEARCH)}
     changed = (result.id for result in report.results if result.failed and result.finding.symptom == "nonfinite")
@@ -104,7 +104,7 @@ def first_nonfinite(report: Report, recorded: Catalogue, replayed: Catalogue) ->
     return [_named(case, what, "both recordings" if both else "the second recording only")]
 
 
-def _ends_nonfinite(recording: Catalogue) -> bool:
+def _ends_nonfinite(recording: IndexedSource) -> bool:
     values = Values(recording, _GLANCE)
     last = map(recording.case, islice(reversed(range(len(recording))), _LAST_CALLS))
     tensors = sorted((tensor for case in last for tensor in case.outcome.tensors.values()), key=stored_count)

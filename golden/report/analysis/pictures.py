@@ -9,14 +9,14 @@ import numpy as np
 from msgspec.structs import replace
 
 from golden.judge.accuracy import off_its_reference
-from golden.judge.numerics.blocks import Block, Pair
-from golden.judge.recordings import run_of
-from golden.judge.tensor import Run, judge_form, pair_of
+from golden.judge.numerics.blocks import Block, TensorPair
+from golden.judge.recordings import side_of
+from golden.judge.tensor import Side, judge_form, pair_of
 from golden.model.recipes import sample_positions
 from golden.model.text import label_text
 from golden.report.analysis.histograms import Picture, Spread, overlay, overlay_of_draws
 from golden.report.model import Report, Result
-from golden.store.source import Catalogue
+from golden.store.source import IndexedSource
 
 MOST_CASES = 2000
 MOST_ELEMENTS = 1 << 27  # in all, beyond the first tensor
@@ -28,11 +28,11 @@ _LEVELS = np.array([0, 1, 10, 1000, np.finfo(np.float64).max])
 _NOTHING = ord(".") - ord("0")
 
 
-def pictures_of(report: Report, recorded: Catalogue, replayed: Catalogue) -> dict[str, Picture]:
+def pictures_of(report: Report, recorded: IndexedSource, replayed: IndexedSource) -> dict[str, Picture]:
     found: dict[str, Picture] = {}
     room = MOST_ELEMENTS
     for result in islice(_in_turns(report), MOST_CASES):
-        before, after = run_of(recorded, recorded[result.id]), run_of(replayed, replayed[result.id])
+        before, after = side_of(recorded, recorded[result.id]), side_of(replayed, replayed[result.id])
         if (off := off_its_reference(after)) and off.reason == result.reason:
             before = dataclasses.replace(after, outcome=replace(after.outcome, tensors=after.outcome.expected))
         with np.errstate(all="ignore"):
@@ -58,17 +58,17 @@ def is_drawn(result: Result) -> bool:
     return result.failed and (result.finding.largest is not None or result.finding.symptom == "distribution")
 
 
-def _pair(before: Run, after: Run, result: Result) -> Pair | None:
+def _pair(before: Side, after: Side, result: Result) -> TensorPair | None:
     """None where the two sides cannot be laid over each other."""
     label = result.finding.label
     if label is None or result.finding.largest is None:
         return None
-    ours, theirs = before.side(label).tensor, after.side(label).tensor
+    ours, theirs = before.result(label).tensor, after.result(label).tensor
     comparable = not (ours.blank or theirs.blank or judge_form(ours, theirs, "", label))
     return pair_of(before, after, label, result.drifted) if comparable else None
 
 
-def _tensor(pair: Pair) -> Picture:
+def _tensor(pair: TensorPair) -> Picture:
     exact = pair.tolerance.exact or not pair.tolerance.dtype.eps  # then errors are drawn in the values' own unit
     errors, grid, sides = _Errors(pair.repeats), _Map(pair), (Spread(pair.repeats), Spread(pair.repeats))
     for block in pair.blocks():
@@ -120,7 +120,7 @@ class _Errors:
 class _Map:
     """The tensor as a table, with its last dimension across. Each cell shows the worst element that it covers."""
 
-    def __init__(self, pair: Pair) -> None:
+    def __init__(self, pair: TensorPair) -> None:
         # Where both sides only repeat along a dimension, the pair walks one slice, and the map shows that.
         self.repeats = 1 if pair.whole.sample else pair.repeats
         tensor = pair.whole if pair.whole.sample else pair.recorded.tensor

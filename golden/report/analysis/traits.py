@@ -10,8 +10,8 @@ from golden.model.geometry import stored_count
 from golden.model.records import Call, Ref, Symbol, Tensor, Verdict
 from golden.model.text import layout_of, value_text
 from golden.report.analysis.nonfinite import Values
-from golden.report.model import Group, Kind, Report, Result
-from golden.store.source import Catalogue
+from golden.report.model import FailureGroup, FailureKey, Report, Result
+from golden.store.source import IndexedSource
 from golden.support.wording import clipped
 
 SAMPLE = 300  # of a group's failures, and of its op's passing cases
@@ -33,7 +33,9 @@ class Candidate(NamedTuple):
     alike: frozenset[int]  # the passing cases that it also describes
 
 
-def what_sets_apart(report: Report, recorded: Catalogue, replayed: Catalogue) -> dict[Kind, tuple[str, ...]]:
+def what_sets_apart(
+    report: Report, recorded: IndexedSource, replayed: IndexedSource
+) -> dict[FailureKey, tuple[str, ...]]:
     groups = report.groups[:MOST_GROUPS]
     passing: dict[str, list[Result]] = {group.kind.op: [] for group in groups}
     totals = Counter(result.op for result in report.results)
@@ -70,7 +72,7 @@ def _sample(results: list[Result]) -> list[Result]:
     return [results[int(index * 0.6180339887498949 % 1 * len(results))] for index in range(SAMPLE)]
 
 
-def _by_label(group: Group) -> list[str]:
+def _by_label(group: FailureGroup) -> list[str]:
     """A finding names its worst tensor, so this does not say that the outputs are right."""
     gradients = all((result.finding.label or "").startswith("grad.") for result in group.results)
     return ["worst in the gradients"] * (gradients and len(group.results) > 1)

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 
 from golden.report.formats import sections
 from golden.report.formats.terminal import case_lines
-from golden.report.model import Group, Report
+from golden.report.model import FailureGroup, Report
 from golden.support.wording import clipped, counted, one_line, tally
 
 _ROWS = 20
@@ -36,7 +36,7 @@ def _block(lines: Iterable[str]) -> str:
     return f"{_fence(text, 3)}text\n{text}\n{_fence(text, 3)}"
 
 
-def _row(group: Group) -> str:
+def _row(group: FailureGroup) -> str:
     cells = [
         f"{len(group.results):,}",
         group.kind.verdict.value,

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from golden.model.records import Verdict
 from golden.report.formats.commands import accept_all
-from golden.report.model import Group, Report
+from golden.report.model import FailureGroup, Report
 from golden.support.wording import counted, one_line, tally
 
 _MOST_LINES = 20
@@ -33,7 +33,7 @@ class Section(NamedTuple):
     is_commands: bool = False
 
 
-def symptom_text(group: Group) -> str:
+def symptom_text(group: FailureGroup) -> str:
     kind = group.kind
     same_distribution = kind.symptom == "distribution" and kind.verdict is Verdict.EQUIVALENT
     words = "other draws" if same_distribution else _SYMPTOMS.get(kind.symptom, kind.symptom or kind.verdict.value)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from golden.report.formats import sections
 from golden.report.formats.commands import CAPTIONS, commands
-from golden.report.model import Group, Report, Result
+from golden.report.model import FailureGroup, Report, Result
 from golden.support.wording import clipped, counted, one_line, printable
 
 _IN_FULL = 10  # groups
@@ -30,11 +30,11 @@ def case_lines(result: Result, report: Report | None = None) -> list[str]:
     return [f"{result.verdict.value}  {result.title}", *(f"  {line}".rstrip() for line in lines)]
 
 
-def group_text(group: Group) -> str:
+def group_text(group: FailureGroup) -> str:
     return one_line("; ".join([f"{group.subject}: {sections.symptom_text(group)}", *group.apart]))
 
 
-def _group_lines(report: Report, group: Group) -> list[str]:
+def _group_lines(report: Report, group: FailureGroup) -> list[str]:
     """The worst case stands for its group."""
     worst, others = group.results[0], group.results[1:]
     lines = case_lines(worst, report)

@@ -10,7 +10,7 @@ from golden.fingerprint.format import Textbook
 
 
 @dataclass(frozen=True)
-class Rule:
+class Invariant:
     """Something that must not happen. `broken` marks where it did, in draws stacked along a new first dimension."""
 
     name: str
@@ -22,7 +22,7 @@ class Rule:
 class Sampler:
     """The defaults describe an op that draws every element by itself."""
 
-    rules: Sequence[Rule] = ()
+    rules: Sequence[Invariant] = ()
     textbook: Textbook | None = None
     # From stacked draws to one value for each independent unit, with the call still first.
     units: Callable[[Tensor], Tensor] = lambda x: x

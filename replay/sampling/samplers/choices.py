@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from golden_replay.sampling.samplers.base import Rule, Sampler, eps, roomy, tiny, widened
+from golden_replay.sampling.samplers.base import Invariant, Sampler, eps, roomy, tiny, widened
 from golden_replay.sampling.samplers.distributions import NAN, NEGATIVE
 
 
@@ -13,9 +13,9 @@ def _repeats(x: Tensor) -> Tensor:
     return x.sort(dim=-1).values.diff(dim=-1) == 0
 
 
-def _not_one(out: Tensor, dim: int) -> Rule:
+def _not_one(out: Tensor, dim: int) -> Invariant:
     allowed = max(4 * eps(out), 1e-4)
-    return Rule("rows that do not sum to 1", lambda x: (x.sum(dim) - 1).abs() > allowed)
+    return Invariant("rows that do not sum to 1", lambda x: (x.sum(dim) - 1).abs() > allowed)
 
 
 def multinomial(out: Tensor, /, input: Tensor, num_samples: int, replacement: bool = False, **_: Any) -> Sampler:
@@ -28,13 +28,13 @@ def multinomial(out: Tensor, /, input: Tensor, num_samples: int, replacement: bo
         return weights.expand(len(x), *weights.shape).gather(-1, x.clamp(0, categories - 1))
 
     rules = [
-        Rule("indices out of range", lambda x: (x < 0) | (x >= categories)),
-        Rule("picks of zero weight", lambda x: (weight(x) == 0) & enough, roomy(input)),
+        Invariant("indices out of range", lambda x: (x < 0) | (x >= categories)),
+        Invariant("picks of zero weight", lambda x: (weight(x) == 0) & enough, roomy(input)),
     ]
     if replacement:
         # A GPU sums the weights in no fixed order, so a draw near the edge between two picks may give either.
         return Sampler(rules, derived={"weights of the picks": weight}, discrete=True, slack=categories * 2.0**-23)
-    rules.append(Rule("repeats without replacement", _repeats))
+    rules.append(Invariant("repeats without replacement", _repeats))
     derived = {
         "weights of the first picks": lambda x: weight(x[..., :1]),
         "weights of the last picks": lambda x: weight(x[..., -1:]),
@@ -47,7 +47,7 @@ def multinomial(out: Tensor, /, input: Tensor, num_samples: int, replacement: bo
 def randperm(out: Tensor, /, *_: Any, **__: Any) -> Sampler:
     """A permutation's counts vary less than those of independent draws, so the same tests are safe for it."""
     places = torch.arange(len(out), device=out.device)
-    rules = [Rule("values missing from the permutation", lambda x: x.sort(dim=-1).values != places)]
+    rules = [Invariant("values missing from the permutation", lambda x: x.sort(dim=-1).values != places)]
     return Sampler(rules, derived={"fixed points": lambda x: x == places}, discrete=True, overlap=2)
 
 
@@ -77,10 +77,10 @@ def gumbel_softmax(
         size = 4 * (y + tiny(out) / eps(out)) * cotangent.abs().amax(dim, keepdim=True) / tau
         return y * (cotangent - (cotangent * y).sum(dim, keepdim=True)) / tau, size
 
-    rules = [Rule("NaNs", torch.isnan, roomy(out)), NEGATIVE, _not_one(out, dim)]
+    rules = [Invariant("NaNs", torch.isnan, roomy(out)), NEGATIVE, _not_one(out, dim)]
     derived = {"logits of the picks": logit}
     if hard:
-        rules.append(Rule("values other than 0 and 1", lambda x: (x - x.round()).abs() > 2 * eps(out)))
+        rules.append(Invariant("values other than 0 and 1", lambda x: (x - x.round()).abs() > 2 * eps(out)))
     else:
         derived["largest shares"] = lambda x: x.amax(dim)
     return Sampler(rules, units=lambda x: x.argmax(dim), derived=derived, gradient=gradient, computed=True)

@@ -10,11 +10,11 @@ import torch
 from torch import Tensor
 
 from golden.fingerprint.format import Textbook
-from golden_replay.sampling.samplers.base import Rule, Sampler, eps, roomy, widened
+from golden_replay.sampling.samplers.base import Invariant, Sampler, eps, roomy, widened
 
-NAN = Rule("NaNs", lambda x: x != x)
-NEGATIVE = Rule("negative values", lambda x: x < 0)
-FRACTIONS = Rule("fractions", lambda x: x != x.floor() if x.is_floating_point() else x != x)
+NAN = Invariant("NaNs", lambda x: x != x)
+NEGATIVE = Invariant("negative values", lambda x: x < 0)
+FRACTIONS = Invariant("fractions", lambda x: x != x.floor() if x.is_floating_point() else x != x)
 
 
 def _textbook(name: str, *args: Any) -> Textbook | None:
@@ -29,19 +29,19 @@ def _tensors(**parameters: Any) -> dict[str, Tensor]:
     return {name: value for name, value in parameters.items() if isinstance(value, Tensor)}
 
 
-def _infinities(out: Tensor) -> Rule:
-    return Rule("infinities", lambda x: x.abs() == math.inf, roomy(out))
+def _infinities(out: Tensor) -> Invariant:
+    return Invariant("infinities", lambda x: x.abs() == math.inf, roomy(out))
 
 
-def _outside(out: Tensor, low: float, high: float) -> Rule:
+def _outside(out: Tensor, low: float, high: float) -> Invariant:
     """Scaling to the range rounds, so a bound other than zero may be passed by a step."""
     step = eps(out) * max(abs(low), abs(high))
-    return Rule("values out of range", lambda x: (x < low - step * bool(low)) | (x > high + step * bool(high)))
+    return Invariant("values out of range", lambda x: (x < low - step * bool(low)) | (x > high + step * bool(high)))
 
 
 def uniform(out: Tensor, /, input: Any = None, low: float = 0.0, high: float = 1.0, *_: Any, **__: Any) -> Sampler:
     top = torch.tensor(high, dtype=out.dtype).item()
-    at_top = Rule("values at the upper bound", lambda x: x == top, exact=(low, high) == (0, 1))
+    at_top = Invariant("values at the upper bound", lambda x: x == top, exact=(low, high) == (0, 1))
     absolute = eps(out) * abs(low)
     return Sampler([NAN, _outside(out, low, high), at_top], _textbook("uniform", low, high - low), absolute=absolute)
 
@@ -67,9 +67,9 @@ def normal(out: Tensor, /, mean: Any = 0.0, std: Any = 1.0, *_: Any, **__: Any) 
     sound = mean.isfinite() & std.isfinite()
     varies = sound & (std > 0)
     rules = [
-        Rule("NaNs", lambda x: (x != x) & sound),
-        Rule("infinities", lambda x: x.isinf() & sound, roomy(out)),
-        Rule("values off the mean where std is 0", lambda x: (x != mean.to(out.dtype)) & sound & (std == 0)),
+        Invariant("NaNs", lambda x: (x != x) & sound),
+        Invariant("infinities", lambda x: x.isinf() & sound, roomy(out)),
+        Invariant("values off the mean where std is 0", lambda x: (x != mean.to(out.dtype)) & sound & (std == 0)),
     ]
     return Sampler(
         rules,
@@ -101,13 +101,18 @@ def scaled(out: Tensor, /, *_: Any, **__: Any) -> Sampler:
 
 
 def exponential(out: Tensor, /, input: Any, lambd: float = 1.0, **_: Any) -> Sampler:
-    zeros = Rule("zeros", lambda x: x == 0, roomy(out) and lambd < 1e15)
+    zeros = Invariant("zeros", lambda x: x == 0, roomy(out) and lambd < 1e15)
     return Sampler([NAN, NEGATIVE, zeros, _infinities(out)], _textbook("expon", 0, 1 / lambd))
 
 
 def log_normal(out: Tensor, /, input: Any, mean: float = 1.0, std: float = 2.0, **_: Any) -> Sampler:
     in_range = roomy(out) and abs(mean) + 9 * std < 85
-    rules = [NAN, NEGATIVE, Rule("zeros", lambda x: x == 0, in_range), Rule("infinities", torch.isinf, in_range)]
+    rules = [
+        NAN,
+        NEGATIVE,
+        Invariant("zeros", lambda x: x == 0, in_range),
+        Invariant("infinities", torch.isinf, in_range),
+    ]
     return Sampler(rules, _textbook("lognorm", std, 0, math.exp(mean)))
 
 
@@ -117,15 +122,15 @@ def cauchy(out: Tensor, /, input: Any, median: float = 0.0, sigma: float = 1.0, 
 
 def geometric(out: Tensor, /, input: Any, p: float, **_: Any) -> Sampler:
     wraps = not out.is_floating_point() and p * (1 if out.dtype == torch.bool else torch.iinfo(out.dtype).max) < 50
-    rules = [FRACTIONS, Rule("values below 1", lambda x: x < 1, not wraps)]
+    rules = [FRACTIONS, Invariant("values below 1", lambda x: x < 1, not wraps)]
     return Sampler(rules, _textbook("geom", p), discrete=True)
 
 
 def _integers(low: int, high: int | None) -> Sampler:
     if high is None:
-        return Sampler([FRACTIONS, Rule("values out of range", lambda x: x < low)], discrete=True)
+        return Sampler([FRACTIONS, Invariant("values out of range", lambda x: x < low)], discrete=True)
     # In float64 and against the last value, since float32 would round the bounds and int64 lacks 2**63.
-    outside = Rule(
+    outside = Invariant(
         "values out of range",
         lambda x: (wide := x.double() if x.is_floating_point() else x).lt(low) | wide.gt(high - 1),
     )
@@ -152,9 +157,9 @@ def randint(out: Tensor, /, *given: Any, low: int | None = None, high: int | Non
 
 def bernoulli_(out: Tensor, /, input: Any, p: Any = 0.5, **_: Any) -> Sampler:
     rules = [
-        Rule("values other than 0 and 1", lambda x: (x != 0) & (x != 1)),
-        Rule("ones where p is 0", lambda x: (x == 1) & (p == 0)),
-        Rule("zeros where p is 1", lambda x: (x == 0) & (p == 1)),
+        Invariant("values other than 0 and 1", lambda x: (x != 0) & (x != 1)),
+        Invariant("ones where p is 0", lambda x: (x == 1) & (p == 0)),
+        Invariant("zeros where p is 1", lambda x: (x == 0) & (p == 1)),
     ]
     return Sampler(rules, _textbook("bernoulli", p), units=Tensor.bool, parameters=_tensors(p=p), discrete=True)
 
@@ -164,15 +169,15 @@ def bernoulli(out: Tensor, /, input: Tensor, p: Any = None, **_: Any) -> Sampler
 
 
 def poisson(out: Tensor, /, input: Tensor, *_: Any, **__: Any) -> Sampler:
-    rules = [FRACTIONS, NEGATIVE, Rule("events where the rate is 0", lambda x: (x != 0) & (input == 0))]
+    rules = [FRACTIONS, NEGATIVE, Invariant("events where the rate is 0", lambda x: (x != 0) & (input == 0))]
     return Sampler(rules, _textbook("poisson", input), parameters={"the rate": input}, discrete=True)
 
 
 def binomial(out: Tensor, /, count: Tensor, prob: Tensor, *_: Any, **__: Any) -> Sampler:
     rules = [
         FRACTIONS,
-        Rule("values out of range", lambda x: (x < 0) | (x > count)),
-        Rule("chance where p is 0 or 1", lambda x: ((prob == 0) | (prob == 1)) & (x != count * prob)),
+        Invariant("values out of range", lambda x: (x < 0) | (x > count)),
+        Invariant("chance where p is 0 or 1", lambda x: ((prob == 0) | (prob == 1)) & (x != count * prob)),
     ]
     return Sampler(rules, _textbook("binom", count, prob), parameters={"count": count, "p": prob}, discrete=True)
 
@@ -183,5 +188,5 @@ def gamma(out: Tensor, /, input: Tensor, *_: Any, **__: Any) -> Sampler:
         # The kernel is an approximation that is good to about 1%, whatever the dtype.
         return expected, expected * max(1, 0.01 / max(eps(out), 3e-7))
 
-    rules = [NAN, NEGATIVE, Rule("zeros", lambda x: (x == 0) & (input > 0), roomy(out)), _infinities(out)]
+    rules = [NAN, NEGATIVE, Invariant("zeros", lambda x: (x == 0) & (input > 0), roomy(out)), _infinities(out)]
     return Sampler(rules, _textbook("gamma", input), parameters={"the shape": input}, gradient=gradient)

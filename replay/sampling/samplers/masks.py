@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from golden.fingerprint.format import Textbook
-from golden_replay.sampling.samplers.base import Rule, Sampler, beyond, eps, tiny, widened
+from golden_replay.sampling.samplers.base import Invariant, Sampler, beyond, eps, tiny, widened
 
 SELU_SATURATION = 1.7580993408473766
 
@@ -40,7 +40,7 @@ def _mask(out: Tensor, input: Tensor, p: float, scale: float, shift: float = 0.0
     def gradient(x: Tensor, cotangent: Tensor) -> tuple[Tensor, Tensor]:
         return torch.where(telling(), cotangent * scale * is_kept(x), torch.nan), cotangent * scale
 
-    rules = [Rule("values neither dropped nor scaled for p", neither)]
+    rules = [Invariant("values neither dropped nor scaled for p", neither)]
     return Mask(rules, Textbook("bernoulli", (1 - p,)), is_kept, gradient=gradient, discrete=True, telling=telling)
 
 
@@ -54,7 +54,7 @@ def _by_channel(sampler: Mask, leading: int) -> Sampler:
         kept, telling = sampler.units(x), sampler.telling()
         return channels(kept & telling).any(-1) & channels(~kept & telling).any(-1)
 
-    rules = [*sampler.rules, Rule("channels dropped in part", split)]
+    rules = [*sampler.rules, Invariant("channels dropped in part", split)]
     return replace(sampler, rules=rules, units=lambda x: channels(sampler.units(x))[..., 0])
 
 
@@ -85,8 +85,8 @@ def rrelu(out: Tensor, /, input: Tensor, lower: float = 1 / 8, upper: float = 1 
         return cotangent * torch.where(values > 0, 1, torch.where(telling, x / values, torch.nan)), cotangent
 
     rules = [
-        Rule("positive values changed", lambda x: (x != values) & (values > 0)),
-        Rule(
+        Invariant("positive values changed", lambda x: (x != values) & (values > 0)),
+        Invariant(
             "slopes out of range",
             lambda x: ~(((x / values) - (lower + upper) / 2).abs() <= (upper - lower) / 2 + step) & telling,
         ),

@@ -27,7 +27,7 @@ SPELLINGS = {
 
 
 @dataclass(frozen=True)
-class Row:
+class SamplerSpec:
     sampler: Callable[..., Sampler]
     resize: Resize = resize.elements
     neutral: float | None = None  # the input value that shows every draw, for an op that transforms its input
@@ -39,38 +39,38 @@ class Row:
 
 
 _ROWS = {
-    "uniform_ uniform": Row(distributions.uniform),
-    "rand": Row(distributions.rand, resize.shape),
-    "rand_like": Row(distributions.rand),
-    "normal_ normal_functional": Row(distributions.normal_),
-    "normal": Row(distributions.normal, resize.shape_or_elements),
-    "randn": Row(distributions.randn, resize.shape),
-    "randn_like": Row(distributions.randn),
-    "exponential_ exponential": Row(distributions.exponential),
-    "log_normal_ log_normal": Row(distributions.log_normal),
-    "cauchy_ cauchy": Row(distributions.cauchy),
-    "geometric_ geometric": Row(distributions.geometric),
-    "random_ random": Row(distributions.random_),
-    "randint": Row(distributions.randint, resize.shape),
-    "randint_like": Row(distributions.random_),
-    "bernoulli_": Row(distributions.bernoulli_),
-    "bernoulli": Row(distributions.bernoulli),
-    "poisson": Row(distributions.poisson),
-    "binomial": Row(distributions.binomial),
-    "_standard_gamma": Row(distributions.gamma),
-    "trunc_normal_": Row(distributions.truncated_normal),
-    "kaiming_uniform_ kaiming_normal_ xavier_uniform_ xavier_normal_": Row(distributions.scaled),
-    "multinomial": Row(choices.multinomial, resize.rows),
-    "randperm": Row(choices.randperm, resize.length),
-    "_sample_dirichlet": Row(choices.dirichlet, resize.rows),
-    "gumbel_softmax": Row(choices.gumbel_softmax, resize.softmax_rows),
-    "dropout dropout_ native_dropout": Row(masks.dropout, neutral=1),
-    "dropout1d": Row(masks.channelwise(masks.dropout, 3), neutral=1),
-    "dropout2d feature_dropout feature_dropout_": Row(masks.channelwise(masks.dropout), neutral=1),
-    "dropout3d": Row(masks.channelwise(masks.dropout, 5), neutral=1),
-    "alpha_dropout alpha_dropout_": Row(masks.alpha_dropout, neutral=1),
-    "feature_alpha_dropout feature_alpha_dropout_": Row(masks.channelwise(masks.alpha_dropout), neutral=1),
-    "rrelu rrelu_": Row(masks.rrelu, neutral=-1),
+    "uniform_ uniform": SamplerSpec(distributions.uniform),
+    "rand": SamplerSpec(distributions.rand, resize.shape),
+    "rand_like": SamplerSpec(distributions.rand),
+    "normal_ normal_functional": SamplerSpec(distributions.normal_),
+    "normal": SamplerSpec(distributions.normal, resize.shape_or_elements),
+    "randn": SamplerSpec(distributions.randn, resize.shape),
+    "randn_like": SamplerSpec(distributions.randn),
+    "exponential_ exponential": SamplerSpec(distributions.exponential),
+    "log_normal_ log_normal": SamplerSpec(distributions.log_normal),
+    "cauchy_ cauchy": SamplerSpec(distributions.cauchy),
+    "geometric_ geometric": SamplerSpec(distributions.geometric),
+    "random_ random": SamplerSpec(distributions.random_),
+    "randint": SamplerSpec(distributions.randint, resize.shape),
+    "randint_like": SamplerSpec(distributions.random_),
+    "bernoulli_": SamplerSpec(distributions.bernoulli_),
+    "bernoulli": SamplerSpec(distributions.bernoulli),
+    "poisson": SamplerSpec(distributions.poisson),
+    "binomial": SamplerSpec(distributions.binomial),
+    "_standard_gamma": SamplerSpec(distributions.gamma),
+    "trunc_normal_": SamplerSpec(distributions.truncated_normal),
+    "kaiming_uniform_ kaiming_normal_ xavier_uniform_ xavier_normal_": SamplerSpec(distributions.scaled),
+    "multinomial": SamplerSpec(choices.multinomial, resize.rows),
+    "randperm": SamplerSpec(choices.randperm, resize.length),
+    "_sample_dirichlet": SamplerSpec(choices.dirichlet, resize.rows),
+    "gumbel_softmax": SamplerSpec(choices.gumbel_softmax, resize.softmax_rows),
+    "dropout dropout_ native_dropout": SamplerSpec(masks.dropout, neutral=1),
+    "dropout1d": SamplerSpec(masks.channelwise(masks.dropout, 3), neutral=1),
+    "dropout2d feature_dropout feature_dropout_": SamplerSpec(masks.channelwise(masks.dropout), neutral=1),
+    "dropout3d": SamplerSpec(masks.channelwise(masks.dropout, 5), neutral=1),
+    "alpha_dropout alpha_dropout_": SamplerSpec(masks.alpha_dropout, neutral=1),
+    "feature_alpha_dropout feature_alpha_dropout_": SamplerSpec(masks.channelwise(masks.alpha_dropout), neutral=1),
+    "rrelu rrelu_": SamplerSpec(masks.rrelu, neutral=-1),
 }
 SAMPLERS = {name: row for names, row in _ROWS.items() for name in names.split()}
 
@@ -93,13 +93,13 @@ DROPOUT_INSIDE = {
 }
 
 
-def row_of(call: Call) -> Row | None:
+def row_of(call: Call) -> SamplerSpec | None:
     row = SAMPLERS.get(call.name)
     complex_mask = row and row.neutral and any(tensor.dtype.startswith("complex") for tensor in call.tensors)
     return None if complex_mask else row
 
 
-def twin(call: Call) -> Call | None:
+def without_dropout(call: Call) -> Call | None:
     """The call with its inner dropout off, so that its arithmetic is compared value by value."""
     switch = DROPOUT_INSIDE.get(call.name)
     if switch is None:

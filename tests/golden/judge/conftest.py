@@ -8,9 +8,10 @@ import torch
 from msgspec.structs import replace
 
 from golden.judge.case import judge
-from golden.judge.tensor import Run
+from golden.judge.tensor import Side
 from golden.model.records import Environment
 from golden.store.journal import Journal, Journals
+from golden_recorder.suites import plan
 from golden_replay.bridge import functions
 from golden_replay.devices import device_named
 from golden_replay.engine import Engine
@@ -32,7 +33,7 @@ class Bench:
         journal.end()
         written = self._stack.enter_context(Journals([journal.path], fallback=source))
         case = written.case(0)
-        return Run(written, case.call, case.outcome, CPU)
+        return Side(written, case.call, case.outcome, CPU)
 
     def _engine(self, run, method, kernel):
         """The kernel takes the op's place, except in float64, so that references stay right."""

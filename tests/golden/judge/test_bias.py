@@ -3,7 +3,7 @@ import torch
 from golden.judge.case import judge
 from golden.model.records import Header
 from golden.report.analysis.bias import bias_lines, far_from_float64
-from golden.report.model import Report, Result, Side
+from golden.report.model import ComparedFile, Report, Result
 from golden.suite import bell, call, uniform
 
 
@@ -13,7 +13,7 @@ def report_of(bench, kernels):
         recorded = bench.record(call(op, bell(4000, "float32")))
         finding = judge(recorded, bench.replay(recorded, kernel), 0, False)
         results.append(Result(module, recorded.call.op, finding, module=module))
-    side = Side("a.h5", Header("program"))
+    side = ComparedFile("a.h5", Header("program"))
     return Report(side, side, results, "tolerant")
 
 

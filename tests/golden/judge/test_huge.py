@@ -11,7 +11,7 @@ from golden.store.validation import check_case
 from golden.suite import bell, call, uniform
 from golden_replay.execute import runner
 from golden_replay.execute.named_dims import by_position
-from golden_replay.reference import slices
+from golden_replay.reference import float64, slices
 
 
 @pytest.fixture(autouse=True)
@@ -113,7 +113,7 @@ def test_named_dimensions_give_what_their_positions_give(bench):
     expected = torch.logsumexp(torch.tensor(named.source.array(named.call.tensors[0])), [2, 0])
 
     assert named.call.tensors[0].names == ("A", "B", "C")
-    np.testing.assert_array_equal(named.side("out.0").array(), expected)
+    np.testing.assert_array_equal(named.result("out.0").array(), expected)
     assert "out.0" in named.outcome.references
 
 

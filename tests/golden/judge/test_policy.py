@@ -2,7 +2,7 @@ import pytest
 
 from golden.judge.finding import Finding
 from golden.judge.policy import Policy
-from golden.judge.tensor import Run
+from golden.judge.tensor import Side
 from golden.model.records import Call, Environment, Group, Modes, Outcome, Ref, Tensor, Verdict
 from golden.ops.unordered import sums_in_any_order
 
@@ -24,7 +24,7 @@ def test_on_one_chip_only_sums_in_no_fixed_order_may_round_another_way(op, chang
     def run(others):
         tensors = {label: Tensor("float32", (2,), f"{label in others:032x}") for label in ("out.0", "grad.0.0")}
         call = Call(op, modes=Modes(flags=flags))
-        return Run(None, call, Outcome(tensors=tensors, stable=True), Environment(device, "one chip"))
+        return Side(None, call, Outcome(tensors=tensors, stable=True), Environment(device, "one chip"))
 
     rounding, runs = Finding(Verdict.EQUIVALENT, symptom="rounding"), (run([]), run(changed))
 

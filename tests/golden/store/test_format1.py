@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import golden
+from golden.model import records
 from golden.model.dtypes import DTYPES
 
 FOLDER = Path(__file__).with_name("format1")

@@ -11,7 +11,7 @@ import pytest
 import torch
 
 import golden
-from golden.store import journal
+from golden.store import journal, zero_copy
 from golden.store.staging import Staging
 
 

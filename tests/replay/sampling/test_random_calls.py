@@ -23,7 +23,7 @@ from golden_replay.bridge import functions
 from golden_replay.devices import device_named
 from golden_replay.execute.runner import Runner
 from golden_replay.sampling import cases as random_cases
-from golden_replay.sampling.cases import GRADIENT_RULE, RandomCalls, probe_of, twin
+from golden_replay.sampling.cases import GRADIENT_RULE, RandomCalls, probe_of, without_dropout
 from golden_replay.sampling.draws import SUITE_DRAWS, affordable
 from golden_replay.sampling.samplers.table import SAMPLERS, row_of
 
@@ -310,7 +310,7 @@ def test_a_soak_counts_one_zero_among_all_its_draws_and_keeps_only_counts(bench)
 def test_a_twin_is_the_same_call_with_its_inner_dropout_off(op, args, kwargs, calm):
     expected = calm and (Call(op, args, calm) if isinstance(calm, dict) else Call(op, calm))
 
-    assert twin(Call(op, args, kwargs, random=True, stand_in=Call(op))) == expected
+    assert without_dropout(Call(op, args, kwargs, random=True, stand_in=Call(op))) == expected
 
 
 @pytest.mark.parametrize(
