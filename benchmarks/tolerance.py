@@ -21,8 +21,7 @@ from msgspec.structs import replace
 
 import golden
 from golden.judge.case import judge
-from golden.judge.recordings import side_of
-from golden.judge.tensor import same_values
+from golden.judge.tensor import same_values, side_of
 from golden.model.records import Verdict
 from golden.store.blobs import digest_of
 from golden.store.source import Source

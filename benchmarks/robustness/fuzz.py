@@ -31,7 +31,7 @@ with atheris.instrument_imports(["golden", "golden_recorder"]) if guided else co
     from golden.fingerprint import format as fingerprints
     from golden.judge.case import inputs_differ, judge
     from golden.judge.random import judge_fingerprints
-    from golden.judge.recordings import side_of
+    from golden.judge.tensor import side_of
     from golden.model.geometry import span
     from golden.model.records import Backward, Case, Header
     from golden.store.frames import frame, frames

@@ -10,9 +10,10 @@ from golden.api import StrPath
 from golden.api.judging import judging_from, open_set
 from golden.api.paths import check_output, for_chip_of
 from golden.errors import GoldenError
-from golden.judge.recordings import Judging, compare
+from golden.judge.recordings import Judging
 from golden.model.records import Verdict
 from golden.options import options_from
+from golden.report.build import compare
 from golden.store.reader import Recording
 from golden.store.sets import member_path
 

@@ -13,10 +13,11 @@ from golden.api import StrPath, require_torch
 from golden.api.paths import check_output, for_chip_of, for_this_chip, may_replace
 from golden.errors import GoldenError
 from golden.judge.policy import Policy
-from golden.judge.recordings import FALSE_ALARM_BUDGET, Judging, compare
+from golden.judge.recordings import FALSE_ALARM_BUDGET, Judging
 from golden.judge.rules.load import find_rules
 from golden.model.records import Origin, Verdict
 from golden.options import Setup, options_from
+from golden.report.build import compare
 from golden.report.model import Report
 from golden.store.reader import Recording
 from golden.store.sets import member_path, member_paths

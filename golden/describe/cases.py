@@ -98,7 +98,7 @@ def inspection(recording: Recording, case: Case) -> Iterator[str]:
     for label, tensor in outcome.tensors.items():
         yield from _tensor_lines(recording, label_text(label, list(outcome.tensors)), tensor)
     if outcome.references:
-        from golden.report.analysis.bias import far_from_float64
+        from golden.judge.accuracy import far_from_float64
 
         yield f"Against float64: {far_from_float64(recording, case) or 'within tolerance, or close to it'}."
     if outcome.raised:

@@ -65,7 +65,7 @@ def _remarks(recording: Recording, case: Case) -> Iterator[str]:
     if outcome.stable is False:
         yield f"{case.call.op} disagrees with itself from run to run, and is judged by tolerance"
     if outcome.references and recording.header.kind == "suite":
-        from golden.report.analysis.bias import far_from_float64
+        from golden.judge.accuracy import far_from_float64
 
         if far_from_float64(recording, case):
             yield f"{case.call.op} is itself far from float64 here; `golden show` says how far"
@@ -77,7 +77,7 @@ def _remarks(recording: Recording, case: Case) -> Iterator[str]:
 
 def _off_reference(recording: Recording, case: Case) -> str | None:
     from golden.judge.accuracy import off_its_reference
-    from golden.judge.recordings import side_of
+    from golden.judge.tensor import side_of
 
     finding = off_its_reference(side_of(recording, case))
     return "\n  ".join([finding.reason, *finding.details]) if finding else None

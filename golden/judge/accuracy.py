@@ -1,13 +1,22 @@
-"""A user's function against its reference function. This holds for each recording by itself."""
+"""One recording against what is right by itself: a user's reference function, or float64."""
 
 import dataclasses
+import math
+from collections.abc import Iterator
 
+import numpy as np
 from msgspec.structs import replace
 
+from golden.judge.answers.check import ambiguity_of
 from golden.judge.case import judge
 from golden.judge.finding import Finding
-from golden.judge.tensor import Side
-from golden.model.records import Environment, Verdict
+from golden.judge.numerics.blocks import TensorPair, distance_from
+from golden.judge.tensor import Side, pair_of, side_of
+from golden.model.records import Case, Environment, Verdict
+from golden.model.text import label_text
+from golden.store.source import IndexedSource
+
+_FAR = 4  # tolerances
 
 
 def off_its_reference(run: Side) -> Finding | None:
@@ -19,3 +28,30 @@ def off_its_reference(run: Side) -> Finding | None:
     if finding.verdict is not Verdict.DIFFERENT:
         return None
     return replace(finding, reason=f"against its reference function, {finding.reason}")
+
+
+def far_from_float64(recording: IndexedSource, case: Case) -> str | None:
+    """Where a recorded result is far beyond its tolerance from float64, so that nobody enshrines a bug unawares."""
+    run, freedom = side_of(recording, case), ambiguity_of(case.call)
+    found = []
+    for label in case.outcome.references.keys() & case.outcome.tensors.keys():
+        if freedom and (label.startswith("grad.") or int(label.split(".")[1]) in freedom.outputs):
+            continue  # float64 may have given another valid answer
+        pair = pair_of(run, run, label, False)
+        if pair.reference and (ratio := max(_ratios(pair), default=0)) > _FAR:
+            found.append((ratio, label))
+    if not found:
+        return None
+    ratio, label = max(found)
+    what = label_text(label, list(case.outcome.tensors))
+    if math.isinf(ratio):
+        return f"{what} does not match float64 in NaN or inf"
+    return f"{what} is {ratio:.3g} times its tolerance away from float64"
+
+
+def _ratios(pair: TensorPair) -> Iterator[float]:
+    for block in pair.blocks():
+        assert block.exact is not None
+        with np.errstate(all="ignore"):
+            distance = distance_from(block.recorded, block.exact, pair.tolerance.dtype.largest)
+            yield float(np.where(distance > 0, distance / block.allowed, 0).max())

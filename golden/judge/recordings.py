@@ -8,11 +8,11 @@ from golden.judge.accuracy import off_its_reference
 from golden.judge.case import badness, inputs_differ, judge
 from golden.judge.finding import Finding
 from golden.judge.policy import Policy
+from golden.judge.result import Result
 from golden.judge.rules.apply import Excuses
 from golden.judge.rules.load import Rule, Rules
-from golden.judge.tensor import Side
-from golden.model.records import Case, Environment, Verdict
-from golden.report.model import ComparedFile, Report, Result
+from golden.judge.tensor import Side, side_of
+from golden.model.records import Verdict
 from golden.store.reader import Recording
 from golden.store.source import IndexedSource
 from golden.support.parallel import in_chunks
@@ -20,7 +20,6 @@ from golden.support.progress import progress
 from golden.support.selection import matcher
 
 FALSE_ALARM_BUDGET = 1e-6
-_UNKNOWN = Environment("unknown", "unknown")
 
 Pairing = tuple[str, int | None, int | None]  # an id, and its position on either side
 
@@ -33,6 +32,13 @@ class Judging:
     budget: float = FALSE_ALARM_BUDGET
     jobs: int = 1
     pictures: bool = False
+
+
+@dataclass
+class Judgement:
+    results: list[Result]  # in the order of the first recording
+    remarks: list[str]
+    stale_rules: list[str]  # known differences that now pass
 
 
 @dataclass
@@ -56,12 +62,6 @@ class _Batch:
             self.note(text, case_id, count)
 
 
-def side_of(recording: IndexedSource, case: Case) -> Side:
-    return Side(
-        recording, case.call, case.outcome, recording.header.environments.get(case.outcome.environment, _UNKNOWN)
-    )
-
-
 def _pairs(ours: Sequence[str], theirs: Sequence[str]) -> Iterator[Pairing]:
     if ours == theirs:
         yield from ((case_id, position, position) for position, case_id in enumerate(ours))
@@ -76,12 +76,10 @@ def is_replay_of(recorded: Recording, replayed: IndexedSource) -> bool:
     return origin is not None and origin.digest in (recorded.digest, *recorded.header.ancestors)
 
 
-def compare(
+def judge_recordings(
     recorded: Recording, replayed: IndexedSource, judging: Judging, among: Sequence[int] | None = None
-) -> Report:
+) -> Judgement:
     """`among` are the positions that a replay ran, where its shard or its caller left others out."""
-    from golden.report.build import gather
-
     matches, whole = matcher(judging.selection), _Batch()
     if among is None:
         pairs = (pair for pair in _pairs(recorded.ids, replayed.ids) if matches(pair[0]))
@@ -94,13 +92,11 @@ def compare(
             whole.absorb(batch)
             advance(len(batch.results))
     remarks = [
-        f"{text} ({first}{f' and {count - 1:,} more' * (count > 1)})" for text, (first, count) in whole.notes.items()
+        f"{text} ({first} and {count - 1:,} more)" if count > 1 else f"{text} ({first})"
+        for text, (first, count) in whole.notes.items()
     ]
-    sides = ComparedFile(recorded.name, recorded.header), ComparedFile(replayed.name, replayed.header)
-    report = Report(*sides, whole.results, judging.policy, judging.selection, is_replay_of(recorded, replayed), remarks)
-    report.stale_rules = [str(rule) for rule in judging.rules.known if rule in whole.covered - whole.needed]
-    gather(report, recorded, replayed, judging.pictures)
-    return report
+    stale = [str(rule) for rule in judging.rules.known if rule in whole.covered - whole.needed]
+    return Judgement(whole.results, remarks, stale)
 
 
 def _judge_pairs(judging: Judging, recorded: Recording, replayed: IndexedSource, pairs: list[Pairing]) -> _Batch:

@@ -11,11 +11,13 @@ from golden.judge.numerics.tolerance import Tolerance
 from golden.judge.numerics.totals import Totals, compare
 from golden.model.dtypes import DTYPES
 from golden.model.geometry import stored_layout, strides_of
-from golden.model.records import Call, Environment, Outcome, Tensor, Verdict
+from golden.model.records import Call, Case, Environment, Outcome, Tensor, Verdict
 from golden.model.text import label_text
 from golden.ops import kinds
 from golden.ops.unordered import sums_in_any_order
-from golden.store.source import Source
+from golden.store.source import IndexedSource, Source
+
+_UNKNOWN = Environment("unknown", "unknown")
 
 
 @dataclass
@@ -30,6 +32,12 @@ class Side:
     def result(self, label: str) -> StoredTensor:
         """An argument that this run left alone still has its value from before the call."""
         return StoredTensor(self.source, self.outcome.tensors.get(label) or self.call.tensors[int(label[4:])])
+
+
+def side_of(recording: IndexedSource, case: Case) -> Side:
+    return Side(
+        recording, case.call, case.outcome, recording.header.environments.get(case.outcome.environment, _UNKNOWN)
+    )
 
 
 def same_values(one: Tensor, other: Tensor) -> bool:

@@ -11,10 +11,11 @@ import pytest
 from golden.api import require_torch
 from golden.api.judging import judging_from, open_set, replaying
 from golden.errors import GoldenError
+from golden.judge.result import Result
 from golden.model.records import Origin, Verdict
 from golden.options import DEFAULT_CHIP, Setup, options_from
 from golden.report.formats.terminal import case_lines
-from golden.report.model import Report, Result
+from golden.report.model import Report
 from golden.store.reader import Recording
 from golden.store.staging import Staging
 from golden.support.wording import printable

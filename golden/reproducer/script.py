@@ -13,8 +13,8 @@ from golden.errors import GoldenError
 from golden.judge.accuracy import off_its_reference
 from golden.judge.case import inputs_differ, judge
 from golden.judge.finding import Finding
-from golden.judge.recordings import FALSE_ALARM_BUDGET, is_replay_of, side_of
-from golden.judge.tensor import Side
+from golden.judge.recordings import FALSE_ALARM_BUDGET, is_replay_of
+from golden.judge.tensor import Side, side_of
 from golden.model.records import Verdict
 from golden.reproducer.inputs import Writer
 from golden.reproducer.literals import is_torch_op

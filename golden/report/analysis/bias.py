@@ -2,24 +2,14 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import dataclass
 
-import numpy as np
-
-from golden.judge.answers.check import ambiguity_of
 from golden.judge.finding import Bias
-from golden.judge.numerics.blocks import TensorPair, distance_from
-from golden.judge.recordings import side_of
-from golden.judge.tensor import pair_of
-from golden.model.records import Case, Verdict
-from golden.model.text import label_text
+from golden.model.records import Verdict
 from golden.report.model import Report
-from golden.store.source import IndexedSource
 
 _SHOWN = 5
 _STEADY = 5  # deviations; changes with random signs stay under it, even across thousands of ops
-_FAR = 4  # tolerances
 
 
 @dataclass
@@ -86,30 +76,3 @@ def bias_lines(report: Report) -> list[str]:
             width = max(len(text) for text, _ in rows)
             lines += [title, *(f"  {text:<{width}}  {name}" for text, name in rows)]
     return lines
-
-
-def far_from_float64(recording: IndexedSource, case: Case) -> str | None:
-    """Where a recorded result is far beyond its tolerance from float64, so that nobody enshrines a bug unawares."""
-    run, freedom = side_of(recording, case), ambiguity_of(case.call)
-    found = []
-    for label in case.outcome.references.keys() & case.outcome.tensors.keys():
-        if freedom and (label.startswith("grad.") or int(label.split(".")[1]) in freedom.outputs):
-            continue  # float64 may have given another valid answer
-        pair = pair_of(run, run, label, False)
-        if pair.reference and (ratio := max(_ratios(pair), default=0)) > _FAR:
-            found.append((ratio, label))
-    if not found:
-        return None
-    ratio, label = max(found)
-    what = label_text(label, list(case.outcome.tensors))
-    if math.isinf(ratio):
-        return f"{what} does not match float64 in NaN or inf"
-    return f"{what} is {ratio:.3g} times its tolerance away from float64"
-
-
-def _ratios(pair: TensorPair) -> Iterator[float]:
-    for block in pair.blocks():
-        assert block.exact is not None
-        with np.errstate(all="ignore"):
-            distance = distance_from(block.recorded, block.exact, pair.tolerance.dtype.largest)
-            yield float(np.where(distance > 0, distance / block.allowed, 0).max())

@@ -10,12 +10,12 @@ from msgspec.structs import replace
 
 from golden.judge.accuracy import off_its_reference
 from golden.judge.numerics.blocks import Block, TensorPair
-from golden.judge.recordings import side_of
-from golden.judge.tensor import Side, judge_form, pair_of
+from golden.judge.result import Result
+from golden.judge.tensor import Side, judge_form, pair_of, side_of
 from golden.model.recipes import sample_positions
 from golden.model.text import label_text
 from golden.report.analysis.histograms import Picture, Spread, overlay, overlay_of_draws
-from golden.report.model import Report, Result
+from golden.report.model import Report
 from golden.store.source import IndexedSource
 
 MOST_CASES = 2000

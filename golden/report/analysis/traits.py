@@ -6,11 +6,12 @@ from collections.abc import Iterator, Sequence
 from functools import cache, partial
 from typing import NamedTuple
 
+from golden.judge.result import FailureKey, Result
 from golden.model.geometry import stored_count
 from golden.model.records import Call, Ref, Symbol, Tensor, Verdict
 from golden.model.text import layout_of, value_text
 from golden.report.analysis.nonfinite import Values
-from golden.report.model import FailureGroup, FailureKey, Report, Result
+from golden.report.model import FailureGroup, Report
 from golden.store.source import IndexedSource
 from golden.support.wording import clipped
 

@@ -2,8 +2,9 @@
 
 import shlex
 
+from golden.judge.result import Result
 from golden.model.records import Verdict
-from golden.report.model import Report, Result
+from golden.report.model import Report
 from golden.store.edit import shows_what_is_gone
 from golden.support.wording import one_line
 

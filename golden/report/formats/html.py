@@ -13,11 +13,12 @@ from importlib.resources import files
 
 import jinja2
 
+from golden.judge.result import Result
 from golden.model.records import Verdict
 from golden.report.analysis.pictures import is_drawn
 from golden.report.formats import sections
 from golden.report.formats.commands import CAPTIONS, commands
-from golden.report.model import Report, Result
+from golden.report.model import Report
 from golden.support.wording import clipped, counted, one_line, printable
 
 MOST_ROWS = 200_000

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 
 import msgspec
 
+from golden.judge.result import Result
 from golden.report.formats.commands import accept_all, commands
-from golden.report.model import Report, Result
+from golden.report.model import Report
 
 _encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False).encode
 

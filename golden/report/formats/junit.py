@@ -4,10 +4,11 @@ from collections import Counter
 from collections.abc import Iterator
 from xml.sax.saxutils import escape, quoteattr
 
+from golden.judge.result import Result
 from golden.model.records import Verdict
 from golden.report.formats import sections
 from golden.report.formats.terminal import case_lines
-from golden.report.model import Report, Result
+from golden.report.model import Report
 from golden.support.wording import one_line, printable
 
 

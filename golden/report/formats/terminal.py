@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
+from golden.judge.result import Result
 from golden.report.formats import sections
 from golden.report.formats.commands import CAPTIONS, commands
-from golden.report.model import FailureGroup, Report, Result
+from golden.report.model import FailureGroup, Report
 from golden.support.wording import clipped, counted, one_line, printable
 
 _IN_FULL = 10  # groups

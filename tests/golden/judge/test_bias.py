@@ -1,9 +1,11 @@
 import torch
 
+from golden.judge.accuracy import far_from_float64
 from golden.judge.case import judge
+from golden.judge.result import Result
 from golden.model.records import Header
-from golden.report.analysis.bias import bias_lines, far_from_float64
-from golden.report.model import ComparedFile, Report, Result
+from golden.report.analysis.bias import bias_lines
+from golden.report.model import ComparedFile, Report
 from golden.suite import bell, call, uniform
 
 
