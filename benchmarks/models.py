@@ -1,0 +1,136 @@
+"""Counts false alarms on real models. It records a training step of each, and replays it on other correct kernels.
+
+usage: python benchmarks/models.py [--models NAME...] [--precisions NAME...] [--other-torch GOLDEN] [--keep FOLDER]
+
+Replays are `--tolerant`, since another torch may change the last bits on the same hardware. Every failure then counts
+as a false alarm, and makes the exit status 1. The four architectures in SET_ASIDE are reported apart. Tune the judge
+with `--models tuning`, and look at the others only when it is settled.
+
+To fit in about 12 CPU-minutes, batches are small, vocabulary embeddings are frozen, loading is not recorded
+(`--paused`), and only the first calls of each signature are (`--max-per-signature`). So the later layers of a
+repeated block are left out, unless you raise that limit. It needs transformers and peft, and downloads 2 GB of weights.
+"""
+
+import argparse
+import json
+import os
+import sys
+import tempfile
+from collections import Counter
+from dataclasses import dataclass, field
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from measure import GOLDEN, SCALAR_KERNELS, WORKLOADS, heading, row, run
+
+TUNING = ("bert", "gpt2", "smollm2-lora", "whisper", "wav2vec2", "resnet", "dinov2", "convnext")
+SET_ASIDE = ("t5", "conformer", "swin", "mobilenet-v2")
+GROUPS = {"tuning": TUNING, "set-aside": SET_ASIDE}
+PRECISIONS = ("float32", "bfloat16")
+COLUMNS = ("Cases", "Equivalent", "Skipped", "Failures")
+
+
+@dataclass(frozen=True)
+class Target:
+    """Where a recording is replayed."""
+
+    name: str
+    golden: str
+    device: str = "cpu"
+    env: dict[str, str] = field(default_factory=dict)
+
+
+def targets_of(options: argparse.Namespace) -> list[Target]:
+    targets = [Target("scalar", options.golden, env=SCALAR_KERNELS | {"ONEDNN_MAX_CPU_ISA": "AVX2"})]
+    if options.other_torch:
+        targets.append(Target("other-torch", options.other_torch))
+    if options.device:
+        targets.append(Target("device", options.golden, options.device))
+    return targets
+
+
+def record(model: str, precision: str, folder: Path, options: argparse.Namespace) -> Path:
+    """Record one step, unless the folder has it already."""
+    recording = folder / f"{model}-{precision}.h5"
+    if not recording.exists():
+        limits = "--paused", "--max-per-signature", options.max_per_signature
+        program = WORKLOADS / "training_step.py", model, precision, options.record_on
+        run(options.golden, "record", "-o", recording, *limits, *program)
+    return recording
+
+
+def replay(recording: Path, target: Target, options: argparse.Namespace) -> dict[str, Any]:
+    """Replay on the target, and return the JSON report."""
+    report = recording.with_suffix(f".{target.name}.json")
+    report.unlink(missing_ok=True)
+    results = ("--force", "-o", report.with_suffix(".h5")) if options.keep else ()
+    settings = "--device", target.device, "--tolerant", "--jobs", 1, "--json", report
+    run(target.golden, "replay", recording, *settings, *results, env=target.env, statuses=(0, 1))
+    return json.loads(report.read_text())
+
+
+def alarms_of(report: dict[str, Any]) -> list[str]:
+    """Whatever fails the run: its cases, and problems such as an incomplete recording."""
+    return [f"{case['id']}: {case['reason']}" for case in report["cases"] if case["failed"]] + report["problems"]
+
+
+def counts_of(report: dict[str, Any]) -> Counter[str]:
+    verdicts = Counter(case["verdict"] for case in report["cases"])
+    counts = verdicts.total(), verdicts["equivalent"], verdicts["skipped"], len(alarms_of(report))
+    return Counter(dict(zip(COLUMNS, counts, strict=True)))
+
+
+def score(group: str, models: list[str], folder: Path, options: argparse.Namespace) -> int:
+    """Print a group's table and its alarms, and return how many there are."""
+    heading(f"Model ({group})", "Precision", "Replayed on", *COLUMNS)
+    total, alarms = Counter(), []
+    for model, precision in product(models, options.precisions):
+        recording = record(model, precision, folder, options)
+        for target in targets_of(options):
+            report = replay(recording, target, options)
+            counts = counts_of(report)
+            row(model, precision, target.name, *(counts[column] for column in COLUMNS))
+            total += counts
+            alarms += [f"- {model}, {precision}, {target.name}: {alarm}" for alarm in alarms_of(report)]
+        if not options.keep:
+            recording.unlink()
+    row("All", "", "", *(total[column] for column in COLUMNS))
+    print("", *alarms, sep="\n")
+    return len(alarms)
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    add = parser.add_argument
+    add("--models", nargs="+", choices=[*GROUPS, *TUNING, *SET_ASIDE], default=list(GROUPS))
+    add("--precisions", nargs="+", choices=PRECISIONS, default=PRECISIONS, help="bfloat16 runs under autocast")
+    add("--golden", default=GOLDEN, help="the command to measure; by default, this environment's")
+    add("--other-torch", metavar="GOLDEN", help="replay with this command too, from another torch's environment")
+    add("--device", help="replay on this device too, such as cuda")
+    add("--record-on", default="cpu", metavar="DEVICE", help="train on this device")
+    add("--max-per-signature", type=int, default=2, metavar="N")
+    add("--keep", type=Path, metavar="FOLDER", help="keep recordings and results here, and reuse its recordings")
+    add("--record-only", action="store_true", help="replay nothing")
+    return parser.parse_args()
+
+
+def main() -> int:
+    options, alarms = parse_options(), 0
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = options.keep or Path(scratch)
+        folder.mkdir(parents=True, exist_ok=True)
+        for group, members in GROUPS.items():
+            models = [model for model in members if {model, group} & set(options.models)]
+            if options.record_only:
+                for model, precision in product(models, options.precisions):
+                    print("Recorded", record(model, precision, folder, options).name, flush=True)
+            elif models:
+                alarms += score(group, models, folder, options)
+    spent = os.times()
+    print(f"\n{(spent.children_user + spent.children_system) / 60:.1f} CPU-minutes")
+    return 1 if alarms else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
