@@ -17,6 +17,8 @@ from numpy_backend import NumPyBackend
 from golden.fingerprint.format import decode, encode
 from golden.judge.random import judge_fingerprints
 from golden.model.records import Call, Case, Verdict
+from golden.ops.lookup import spec_of
+from golden.ops.random_ops import RANDOM
 from golden.store.journal import Journal, Journals
 from golden_recorder.suites.plan import plan
 from golden_replay.devices import device_named
@@ -24,7 +26,6 @@ from golden_replay.execute.runner import Runner
 from golden_replay.sampling.cases import probe_of
 from golden_replay.sampling.draws import DRAWS, draw
 from golden_replay.sampling.probe import Probe
-from golden_replay.sampling.samplers.table import SAMPLERS, row_of
 
 
 def on_numpy(probe: Probe) -> Probe:
@@ -67,7 +68,7 @@ def main() -> int:
             call = case.call
             if options.k not in case.id or not runner.run(call, seed=0).drew:
                 continue
-            rows.add(row_of(call))
+            rows.add(spec_of(call).sampling)
             sides = ["torch"] * (1 + options.seeds) + ["NumPy"] * options.numpy_seeds * is_textbook(call)
             for trial, side in enumerate(sides):
                 probe = probe_of(runner, call)
@@ -83,7 +84,7 @@ def main() -> int:
                     print(f"{finding.verdict.value} {case.id} against {side}: {finding.reason}", flush=True)
     for (side, verdict), count in sorted(verdicts.items()):
         print(f"against {side}: {count} {verdict}")
-    print(f"{len(rows - {None})} of {len(set(SAMPLERS.values()))} rows; largest fingerprint {largest} bytes")
+    print(f"{len(rows - {None})} of {len({row.sampling for row in RANDOM})} rows; largest fingerprint {largest} bytes")
     return any(verdict != "equivalent" for _, verdict in verdicts)
 
 

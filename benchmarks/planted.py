@@ -10,10 +10,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from golden.fingerprint.format import Fingerprint, decode, encode
+from golden.model.records import Call
 from golden_replay.devices import device_named
 from golden_replay.sampling.draws import draw_units
 from golden_replay.sampling.probe import Probe
-from golden_replay.sampling.samplers.table import SAMPLERS
+from golden_replay.sampling.samplers.table import sampler_of
 
 SHAPE = (301, 437)
 Op = Callable[..., Tensor]
@@ -26,7 +27,7 @@ class Subject:
 
     def fingerprint(self, op: Op, draws: int, seed: int) -> Fingerprint:
         probe = Probe(op, self.arguments(), {}, device_named("cpu"))
-        return decode(encode(draw_units(probe, SAMPLERS[self.op.__name__], draws, seed)))
+        return decode(encode(draw_units(probe, sampler_of(Call(f"torch.{self.op.__name__}")), draws, seed)))
 
 
 def _spread(low: float, high: float, shape: tuple[int, ...] = SHAPE) -> Tensor:

@@ -18,9 +18,9 @@ from torch.utils._pytree import tree_map_only
 
 from golden.fingerprint.format import Fingerprint
 from golden.judge.random import judge_fingerprints
-from golden.model.records import Verdict
+from golden.model.records import Call, Verdict
 from golden_replay.sampling.draws import DRAWS, SUITE_DRAWS
-from golden_replay.sampling.samplers.table import SAMPLERS
+from golden_replay.sampling.samplers.table import sampler_of
 
 T = TypeVar("T")
 ALPHA = 1e-6 / 100  # one case's share in a run of 100
@@ -35,7 +35,7 @@ def ks_rejects(subject: Subject, faulty: Op, seed: int, max_rank: int) -> bool:
     example = subject.op(*tree_map_only(torch.Tensor, torch.clone, arguments))
     for _ in range(KS_TESTS):
         size = math.prod(shapes.integers(10, 100, shapes.integers(1, max_rank + 1)).tolist())
-        args, _ = SAMPLERS[subject.op.__name__].resize((arguments, {}), example, size)
+        args, _ = sampler_of(Call(f"torch.{subject.op.__name__}")).resize((arguments, {}), example, size)
         sides = [op(*tree_map_only(torch.Tensor, torch.clone, args)).flatten().numpy() for op in (subject.op, faulty)]
         rejections += scipy.stats.kstest(*sides).pvalue < KS_ALPHA
     return rejections > KS_TESTS * KS_ALPHA + 3.0902 * math.sqrt(KS_TESTS * KS_ALPHA * (1 - KS_ALPHA))

@@ -63,7 +63,7 @@ def live(source, record):
 
 
 def golden_rule(before, after):
-    return judge(before, after, 0, False).verdict not in (Verdict.IDENTICAL, Verdict.EQUIVALENT)
+    return judge(before, after).verdict not in (Verdict.IDENTICAL, Verdict.EQUIVALENT)
 
 
 def by_assertion(check):
@@ -138,7 +138,7 @@ def score(tally, before, after):
     """Only where the two hold the same kinds of tensors, with other values."""
     ours, theirs = before.outcome.tensors, after.outcome.tensors
     forms = [{label: (record.dtype, record.shape) for label, record in side.items()} for side in (ours, theirs)]
-    if not ours or forms[0] != forms[1] or judge(before, after, 0, False).verdict is Verdict.IDENTICAL:
+    if not ours or forms[0] != forms[1] or judge(before, after).verdict is Verdict.IDENTICAL:
         return
     tally.update(["cases", *(name for name, alarms in RULES.items() if alarms(before, after))])
 

@@ -5,20 +5,17 @@ import numpy as np
 from msgspec.structs import replace
 
 from golden.errors import Unsupported
-from golden.judge.numerics.blocks import StoredTensor
 from golden.model.recipes import seed_of
-from golden.model.records import MISSING_KERNEL, Call, Case, Outcome
-from golden_recorder.capture.call import device_kind
+from golden.model.records import Call, Case, ErrorKind, Outcome
+from golden.ops.retarget import retarget
+from golden.ops.transfers import device_arguments
 from golden_replay.bridge.functions import REGISTERED
-from golden_replay.bridge.observe import DEVICE_ERROR
-from golden_replay.execute.named_dims import runnable
-from golden_replay.execute.retarget import retarget
-from golden_replay.execute.runner import Runner
-from golden_replay.execute.signs import signed_outputs
+from golden_replay.bridge.placement import device_kind
+from golden_replay.execute.runner import Runner, runnable
+from golden_replay.execute.signs import deciding_output, signed_outputs
 from golden_replay.reference.float64 import references
 from golden_replay.sampling.cases import RandomCalls
 
-WITHOUT_DROPOUT = "/no-dropout"  # ends the id of a case's twin
 _RERUNS = 2
 _ACCELERATOR_RERUNS = 4  # in a suite: a kernel whose threads race often gives the same bits twice
 _LARGE = 1 << 22  # elements, among which a race shows at once
@@ -28,8 +25,7 @@ def same_bits(one: Outcome, other: Outcome) -> bool:
     return (
         (one.raised, one.error, one.skipped) == (other.raised, other.error, other.skipped)
         and one.returned == other.returned
-        and one.tensors.keys() == other.tensors.keys()
-        and all(tensor.contents == other.tensors[label].contents for label, tensor in one.tensors.items())
+        and one.has_bits_of(other)
     )
 
 
@@ -43,7 +39,7 @@ class Engine:
         if case.outcome.skipped:
             return Case(case.id, case.call, Outcome(skipped=case.outcome.skipped))
         try:
-            return Case(case.id, retarget(case.call, self._recorded_on, self._runner.device))
+            return Case(case.id, retarget(case.call, self._recorded_on, self._runner.device.name))
         except Unsupported as error:
             return Case(case.id, case.call, Outcome(skipped=str(error)))
 
@@ -52,15 +48,14 @@ class Engine:
         case = self._moved(planned)
         if case.outcome.skipped:
             return case
-        given = case.call.args if case.call.op == "torch.Tensor.to" else ()
-        named = device_kind((), (*given, case.call.kwargs.get("device")))
+        named = device_kind((), device_arguments(case.call))
         if named not in ("cpu", "meta", self._runner.device.kind):
             return replace(case, outcome=Outcome(error=f"it names the device {named}; record it with --device {named}"))
         run = self._runner.run(case.call, seed=seed_of(case.id))
         call, outcome, vectors = run.call, run.outcome, run.vectors
-        if outcome.error and outcome.error.startswith(MISSING_KERNEL):
+        if outcome.error_kind is ErrorKind.MISSING_KERNEL and outcome.error:
             outcome = Outcome(skipped=outcome.error)
-        elif outcome.error and outcome.error.startswith(DEVICE_ERROR) and call.raises:
+        elif outcome.error_kind is ErrorKind.DEVICE and call.raises:
             # As CUDA refuses bad values. It is no exception to compare with, and no mistake in the suite.
             outcome = Outcome(skipped=f"{outcome.error}, in place of an exception")
         elif outcome.error or outcome.skipped:
@@ -103,9 +98,9 @@ class Engine:
 
     def _vectors(self, golden: Case) -> np.ndarray | None:
         """A factorisation's recorded vectors, where a gradient depends on their signs."""
-        record = golden.outcome.tensors.get(next(iter(signed_outputs(golden.call)), ""))
-        usable = record and record.size and record.kept and golden.call.backward
-        return StoredTensor(self._runner.source, record).array() if record and usable else None
+        record = golden.outcome.tensors.get(deciding_output(golden.call))
+        usable = signed_outputs(golden.call) and record and record.size and record.kept and golden.call.backward
+        return self._runner.source.widest(record) if record and usable else None
 
     def complete(self, captured: Case) -> Case:
         """Run alone a program's call that drew, raised, or has gradients that hooks could not see."""
@@ -121,14 +116,14 @@ class Engine:
         elif any(
             label in seen.tensors and tensor.contents != seen.tensors[label].contents
             for label, tensor in outcome.tensors.items()
-            if label.startswith("out.")
+            if label.is_output
         ):
             if call.op in REGISTERED:  # its reference judges what the program got, too
                 outcome = replace(
                     outcome, stable=False, reruns=(replace(seen, tensors=outcome.tensors | seen.tensors),)
                 )
             else:
-                self._runner.journal.note(
+                self._runner.sink.note(
                     f"{call.op} at {call.source} gave other bits in the program than alone, as when a weight changes "
                     "inside an autocast region and keeps its stale cast. The recording holds what it gives alone."
                 )
@@ -143,12 +138,12 @@ class Engine:
         return call if first is call else replace(call, stand_in=first)
 
     def _repeated(self, call: Call, outcome: Outcome, times: int, vectors: np.ndarray | None) -> Outcome:
-        """Some kernels disagree with themselves."""
+        """Run the call again, since some kernels give other bits each time."""
         runs = (self._runner.run(call, vectors=vectors).outcome for _ in range(times))
         reruns = tuple(rerun for rerun in runs if not same_bits(rerun, outcome))
         return replace(outcome, stable=not reruns, reruns=reruns)
 
     def _referenced(self, call: Call, outcome: Outcome, vectors: np.ndarray | None) -> Outcome:
         runner = self._runner
-        found = references(call, outcome, runner.source, runner.journal, runner.device.kind, vectors)
+        found = references(call, outcome, runner.source, runner.sink, runner.device.kind, vectors)
         return replace(outcome, references=found)

@@ -33,7 +33,7 @@ with atheris.instrument_imports(["golden", "golden_recorder"]) if guided else co
     from golden.judge.random import judge_fingerprints
     from golden.judge.tensor import side_of
     from golden.model.geometry import span
-    from golden.model.records import Backward, Case, Header
+    from golden.model.records import Backward, Case, Header, decoder
     from golden.store.frames import frame, frames
     from golden.store.journal import Journal, Journals
     from golden.store.layout import INDEX, check_index
@@ -70,7 +70,7 @@ def scrambled(text, data):
 def case_text(which, data):
     file, original = CASES[which % len(CASES)]
     try:
-        case = msgspec.json.decode(data, type=Case)
+        case = decoder(Case).decode(data)
         check_case(case)
     except REFUSED:
         return
@@ -92,7 +92,7 @@ def _judge(file, case, original):
     runs = [side_of(other, other[original.id]) for other in RECORDINGS if original.id in other]
     for run in runs:
         for one, other in itertools.permutations([side_of(file, case), run]):
-            judge(one, other, 1e-6, inputs_differ(one.call, other.call))
+            judge(one, other, alpha=1e-6, drifted=inputs_differ(one.call, other.call))
 
 
 def _rebuild(file, case, original):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -35,13 +36,19 @@ def step() -> None:
 
 
 def op(
-    function: Callable[..., Any] | None = None, *, reference: Callable[..., Any] | None = None, name: str | None = None
+    function: Callable[..., Any] | None = None,
+    *,
+    reference: Callable[..., Any] | None = None,
+    name: str | None = None,
+    rounds_like: Callable[..., Any] | None = None,
 ) -> Any:
     """Make each call of a function one case. Replay finds it when `--import` names its module.
 
     Given `reference`, a plain torch function with the same arguments, outputs and gradients are also judged against
-    what that gives in float64.
+    what that gives in float64. Given `rounds_like`, an op of torch such as `torch.matmul`, the function gets that op's
+    tolerance.
     """
     from golden_recorder.capture.user_ops import register
 
-    return register(function, reference, name) if function else lambda later: register(later, reference, name)
+    decorate = partial(register, reference=reference, name=name, rounds_like=rounds_like)
+    return decorate(function) if function else decorate

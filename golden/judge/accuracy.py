@@ -7,13 +7,13 @@ from collections.abc import Iterator
 import numpy as np
 from msgspec.structs import replace
 
-from golden.judge.answers.check import ambiguity_of
 from golden.judge.case import judge
 from golden.judge.finding import Finding
 from golden.judge.numerics.blocks import TensorPair, distance_from
 from golden.judge.tensor import Side, pair_of, side_of
 from golden.model.records import Case, Environment, Verdict
 from golden.model.text import label_text
+from golden.ops.lookup import spec_of
 from golden.store.source import IndexedSource
 
 _FAR = 4  # tolerances
@@ -24,7 +24,7 @@ def off_its_reference(run: Side) -> Finding | None:
         return None
     outcome = replace(run.outcome, tensors=run.outcome.expected, reruns=())
     reference = dataclasses.replace(run, outcome=outcome, environment=Environment("reference", "reference"))
-    finding = judge(reference, run, 0, False)
+    finding = judge(reference, run)
     if finding.verdict is not Verdict.DIFFERENT:
         return None
     return replace(finding, reason=f"against its reference function, {finding.reason}")
@@ -32,12 +32,12 @@ def off_its_reference(run: Side) -> Finding | None:
 
 def far_from_float64(recording: IndexedSource, case: Case) -> str | None:
     """Where a recorded result is far beyond its tolerance from float64, so that nobody enshrines a bug unawares."""
-    run, freedom = side_of(recording, case), ambiguity_of(case.call)
+    run, ambiguity = side_of(recording, case), spec_of(case.call).ambiguity
     found = []
     for label in case.outcome.references.keys() & case.outcome.tensors.keys():
-        if freedom and (label.startswith("grad.") or int(label.split(".")[1]) in freedom.outputs):
+        if ambiguity and (label.is_gradient or label.number in ambiguity.outputs):
             continue  # float64 may have given another valid answer
-        pair = pair_of(run, run, label, False)
+        pair = pair_of(run, run, label)
         if pair.reference and (ratio := max(_ratios(pair), default=0)) > _FAR:
             found.append((ratio, label))
     if not found:

@@ -7,15 +7,18 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
+from golden.judge.answers.check import allow_other_answers
 from golden.judge.finding import IDENTICAL, Finding
+from golden.judge.random import judge_draws
+from golden.judge.symptom import Symptom
 from golden.judge.tensor import Side, judge_form, judge_tensor, same_values
 from golden.model.dtypes import DTYPES
-from golden.model.records import MISSING_KERNEL, Call, Raised, Ref, Value, Verdict
+from golden.model.labels import Label
+from golden.model.records import Call, ErrorKind, Raised, Verdict
 from golden.model.text import label_text, tensor_text, value_text
-from golden.ops.kinds import argument
+from golden.ops.lookup import written_tensors
 
 _RANKS = {verdict: rank for rank, verdict in enumerate(Verdict)}
-_IN_PLACE_OPERATORS = {"__setitem__", *(f"__i{name}__" for name in ("add", "sub", "mul", "div", "truediv", "pow"))}
 
 
 def badness(finding: Finding) -> tuple[int, float]:
@@ -33,8 +36,12 @@ def inputs_differ(one: Call, other: Call) -> bool:
     ]
 
 
-def judge(recorded: Side, replayed: Side, alpha: float, drifted: bool) -> Finding:
-    """A kernel that disagrees with itself is judged on its worst run."""
+def judge(recorded: Side, replayed: Side, *, alpha: float = 0, drifted: bool = False) -> Finding:
+    """Judge one side against another, which is a recording or any other expected side.
+
+    `alpha` is the chance of a false alarm that a random case may take, and `drifted` says that the inputs differ.
+    A kernel that disagrees with itself is judged on its worst run.
+    """
     finding = _judge_once(recorded, replayed, alpha, drifted)
     for rerun in replayed.outcome.reruns:
         again = dataclasses.replace(replayed, outcome=replace(rerun, references=replayed.outcome.references))
@@ -48,7 +55,7 @@ def _judge_once(recorded: Side, replayed: Side, alpha: float, drifted: bool) -> 
     before, after = recorded.outcome, replayed.outcome
     if after.error:
         reason, *details = after.error.splitlines()
-        symptom = "unimplemented" if reason.startswith(MISSING_KERNEL) else "error"
+        symptom = Symptom.UNIMPLEMENTED if after.error_kind is ErrorKind.MISSING_KERNEL else Symptom.ERROR
         return Finding(Verdict.ERROR, reason, tuple(details), symptom=symptom)
     if skipped := before.skipped or after.skipped:
         return Finding(Verdict.SKIPPED, skipped)
@@ -65,22 +72,20 @@ def _judge_once(recorded: Side, replayed: Side, alpha: float, drifted: bool) -> 
         return min(*findings, _judge_random(recorded, replayed, alpha), key=badness)
     if before.tensors == after.tensors:  # as in nearly every case of a passing run
         return min(findings, key=badness)
-    from golden.judge.answers.check import allow_other_answers
-
     by_label = {label: _judge_label(recorded, replayed, label, drifted) for label in _labels(recorded, replayed)}
     findings += allow_other_answers(by_label, recorded, replayed).values()
     worst, biases = min(findings, key=badness), tuple(drift for finding in findings for drift in finding.biases)
     return worst if biases == worst.biases else replace(worst, biases=biases)
 
 
-def _labels(recorded: Side, replayed: Side) -> list[str]:
+def _labels(recorded: Side, replayed: Side) -> list[Label]:
     """An in-place op returns its argument, which is judged once."""
     ours, theirs = recorded.outcome.tensors, replayed.outcome.tensors
-    returned = [(ours.get(label), theirs.get(label)) for label in ("out.0", "out.1", "out.2") if label in ours]
+    returned = [(ours.get(label), theirs.get(label)) for label in map(Label.output, range(3)) if label in ours]
     return [
         label
         for label in ours | theirs
-        if not label.startswith("arg.") or (ours.get(label), theirs.get(label)) not in returned
+        if not label.is_argument or (ours.get(label), theirs.get(label)) not in returned
     ]
 
 
@@ -93,17 +98,15 @@ def _judge_exceptions(before: Raised | None, after: Raised | None) -> Finding:
         return IDENTICAL
     if before is None:
         assert after
-        return Finding(Verdict.ERROR, f"it now raises {_exception_text(after)}", symptom="exception")
+        return Finding(Verdict.ERROR, f"it now raises {_exception_text(after)}", symptom=Symptom.EXCEPTION)
     if after is None:
         reason = f"it now returns, and used to raise {_exception_text(before)}"
-        return Finding(Verdict.DIFFERENT, reason, severity=math.inf, symptom="exception")
+        return Finding(Verdict.DIFFERENT, reason, severity=math.inf, symptom=Symptom.EXCEPTION)
     details = f"recorded: {_exception_text(before)}", f"replayed: {_exception_text(after)}"
-    if before.type == after.type and before.message.startswith("in backward") == after.message.startswith(
-        "in backward"
-    ):
-        return Finding(Verdict.EQUIVALENT, f"it raises {after.type} in other words", details, symptom="wording")
+    if (before.type, before.in_backward) == (after.type, after.in_backward):
+        return Finding(Verdict.EQUIVALENT, f"it raises {after.type} in other words", details, symptom=Symptom.WORDING)
     return Finding(
-        Verdict.DIFFERENT, f"it raised {before.type} and now raises {after.type}", details, math.inf, "exception"
+        Verdict.DIFFERENT, f"it raised {before.type} and now raises {after.type}", details, math.inf, Symptom.EXCEPTION
     )
 
 
@@ -113,29 +116,31 @@ def _judge_returned(recorded: Side, replayed: Side, drifted: bool) -> Finding:
         # `item` hands on a rounding difference that an earlier call made.
         allowed = 64 * DTYPES[recorded.call.tensors[0].dtype].eps
         if math.isclose(before, after, rel_tol=allowed):
-            return Finding(Verdict.EQUIVALENT, f"it returned {before} and now returns {after}", symptom="rounding")
+            return Finding(
+                Verdict.EQUIVALENT, f"it returned {before} and now returns {after}", symptom=Symptom.ROUNDING
+            )
     texts = [
         value_text(run.outcome.returned, list(run.outcome.tensors.values()), tensor_text)
         for run in (recorded, replayed)
     ]
     return Finding(
-        Verdict.DIFFERENT, "it returned {} and now returns {}".format(*texts), severity=math.inf, symptom="values"
+        Verdict.DIFFERENT, "it returned {} and now returns {}".format(*texts), severity=math.inf, symptom=Symptom.VALUES
     )
 
 
-def _judge_label(recorded: Side, replayed: Side, label: str, drifted: bool) -> Finding:
+def _judge_label(recorded: Side, replayed: Side, label: Label, drifted: bool) -> Finding:
     in_before, in_after = label in recorded.outcome.tensors, label in replayed.outcome.tensors
     if in_before and in_after:
         return judge_tensor(recorded, replayed, label, drifted)
-    if not label.startswith("arg.") or int(label[4:]) >= min(len(recorded.call.tensors), len(replayed.call.tensors)):
+    if not label.is_argument or label.number >= min(len(recorded.call.tensors), len(replayed.call.tensors)):
         reason = f"{label_text(label)} {'is no longer' if in_before else 'is now'} produced"
-        return Finding(Verdict.DIFFERENT, reason, severity=math.inf, symptom="side-effect", label=label)
+        return Finding(Verdict.DIFFERENT, reason, severity=math.inf, symptom=Symptom.SIDE_EFFECT, label=label)
     finding = judge_tensor(recorded, replayed, label, drifted)
     if finding.verdict is Verdict.IDENTICAL:
         return finding  # only a NaN's payload moved, as it may in a transfer
-    if (in_before or _may_write(recorded.call, label)) and finding.verdict is not Verdict.DIFFERENT:
+    if (in_before or label.number in written_tensors(recorded.call)) and finding.verdict is not Verdict.DIFFERENT:
         return finding  # an update so small that one side rounded it away
-    reason = f"it {'no longer changes' if in_before else 'now changes'} tensor argument {label[4:]}"
+    reason = f"it {'no longer changes' if in_before else 'now changes'} tensor argument {label.number}"
     details = (finding.reason, *finding.details) if finding.reason else ()
     return replace(
         finding,
@@ -143,38 +148,16 @@ def _judge_label(recorded: Side, replayed: Side, label: str, drifted: bool) -> F
         reason=reason,
         details=details,
         severity=math.inf,
-        symptom="side-effect",
+        symptom=Symptom.SIDE_EFFECT,
         label=label,
     )
 
 
-def _may_write(call: Call, label: str) -> bool:
-    """Whether the call is meant to write this argument."""
-    name, index = call.name, int(label[4:])
-    if name.startswith(("_foreach_", "_fused_")):
-        return name.endswith("_")
-    if name.endswith(("batch_norm", "instance_norm")):
-        return Ref(index) in _updated_statistics(call)
-    in_place = (
-        (name[-1] == "_" and name[-2] != "_") or name in _IN_PLACE_OPERATORS or call.kwargs.get("inplace") is True
-    )
-    return (in_place and index == 0) or call.kwargs.get("out") == Ref(index)
-
-
-def _updated_statistics(call: Call) -> list[Value]:
-    if argument(call, 5, "training", "use_input_stats", default=call.name == "instance_norm") is not True:
-        return []
-    first = 1 if call.op.startswith("torch.nn.") else 3
-    return [argument(call, first, "running_mean"), argument(call, first + 1, "running_var")]
-
-
 def _judge_random(recorded: Side, replayed: Side, alpha: float) -> Finding:
-    from golden.judge.random import judge_draws
-
     before, after = recorded.outcome, replayed.outcome
     if recorded.call.random != replayed.call.random:
         reason = "it no longer draws random numbers" if recorded.call.random else "it now draws random numbers"
-        return Finding(Verdict.DIFFERENT, reason, severity=math.inf, symptom="distribution")
+        return Finding(Verdict.DIFFERENT, reason, severity=math.inf, symptom=Symptom.DISTRIBUTION)
     for label in before.tensors.keys() & after.tensors.keys():
         if changed := judge_form(
             before.tensors[label], after.tensors[label], label_text(label, list(before.tensors)), label
@@ -182,11 +165,11 @@ def _judge_random(recorded: Side, replayed: Side, alpha: float) -> Finding:
             return changed
     for label in before.tensors.keys() ^ after.tensors.keys():
         # A draw can leave an in-place op's own argument as it was by chance, and no other.
-        if not (label.startswith("arg.") and _may_write(recorded.call, label)):
+        if not (label.is_argument and label.number in written_tensors(recorded.call)):
             reason = (
                 f"{label_text(label)} {'is no longer' if label in before.tensors else 'is now'} produced or changed"
             )
-            return Finding(Verdict.DIFFERENT, reason, severity=math.inf, symptom="side-effect", label=label)
+            return Finding(Verdict.DIFFERENT, reason, severity=math.inf, symptom=Symptom.SIDE_EFFECT, label=label)
 
     def read(digest: str) -> np.ndarray:
         return (recorded if digest == before.fingerprint else replayed).source.read(digest)

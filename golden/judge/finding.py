@@ -1,10 +1,12 @@
+from golden.judge.symptom import Symptom
+from golden.model.labels import Label
 from golden.model.records import Record, Verdict
 
 
 class Bias(Record, frozen=True):
     """How one tensor moved as a whole. Every figure but `size` is a mean, in units of its mean magnitude."""
 
-    label: str
+    label: Label
     size: int
     bias: float  # the signed change
     growth: float  # the change away from zero
@@ -19,11 +21,9 @@ class Finding(Record, frozen=True):
     reason: str = ""
     details: tuple[str, ...] = ()  # lines for a person, under the reason
     severity: float = 0  # ranks findings of one verdict; for values, the worst error in units of its tolerance
-    symptom: str = ""  # a word to group by: values, nonfinite, shape, dtype, exception, side-effect, distribution
-    label: str | None = None  # the tensor that it is about
+    symptom: Symptom = Symptom.NONE
+    label: Label | None = None  # the tensor that it is about
     largest: float | None = None  # the largest absolute difference
-    bias: float | None = None  # the mean signed change, relative to the mean magnitude
-    errors: tuple[float, float] | None = None  # each side's mean distance from float64, on the same scale
     biases: tuple[Bias, ...] = ()  # of every tensor of the case that changed within its tolerance
 
 

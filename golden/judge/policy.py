@@ -4,9 +4,12 @@ from enum import Enum
 
 from golden.errors import GoldenError
 from golden.judge.finding import Finding
+from golden.judge.symptom import Symptom
 from golden.judge.tensor import Side, same_values
 from golden.model.records import Verdict
-from golden.ops.unordered import sums_in_any_order
+from golden.ops.arithmetic import sums_in_any_order
+from golden.ops.lookup import spec_of
+from golden.ops.spec import Product
 
 
 class Policy(str, Enum):
@@ -32,7 +35,9 @@ class Policy(str, Enum):
             recorded.outcome.stable if recorded.outcome.stable is not None else replayed.outcome.stable is not False
         )
         same_hardware = recorded.environment.hardware == replayed.environment.hardware
-        bits_should_hold = same_hardware and stable and not recorded.call.random and finding.symptom != "wording"
+        bits_should_hold = (
+            same_hardware and stable and not recorded.call.random and finding.symptom is not Symptom.WORDING
+        )
         return bits_should_hold and not _only_unordered_sums_changed(recorded, replayed)
 
     def explain(self, same_hardware: bool) -> str:
@@ -48,7 +53,9 @@ class Policy(str, Enum):
 def _only_unordered_sums_changed(recorded: Side, replayed: Side) -> bool:
     call, before = recorded.call, recorded.outcome.tensors
     flags = call.modes.flags
-    ordered = flags.get("deterministic") == 2 or (flags.get("cuda.cudnn.deterministic") and "conv" in call.name)
+    ordered = flags.get("deterministic") == 2 or (
+        flags.get("cuda.cudnn.deterministic") and spec_of(call).product is Product.CONV
+    )
     if recorded.environment.device == "cpu" or ordered:
         return False
     changed = [

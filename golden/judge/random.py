@@ -11,22 +11,17 @@ from golden.fingerprint import power, wording
 from golden.fingerprint.format import Fingerprint, Rate, decode
 from golden.fingerprint.significance import FingerprintComparison
 from golden.judge.finding import IDENTICAL, Finding
+from golden.judge.symptom import Symptom
 from golden.model.records import Outcome, Verdict
 
 T = TypeVar("T")
 Read = Callable[[str], np.ndarray]
 
-SYMPTOM = "distribution"
 REMEMBERED = 4096
 
 
 # Thousands of a program's calls share one fingerprint. Digests are the keys, so no file is held open.
 _memory: dict[Hashable, Any] = {}
-
-
-def same_draws(one: Outcome, other: Outcome) -> bool:
-    ours, theirs = ({label: tensor.contents for label, tensor in side.tensors.items()} for side in (one, other))
-    return ours == theirs
 
 
 def judge_draws(recorded: Outcome, replayed: Outcome, read: Read, *, alpha: float, same_kind: bool) -> Finding:
@@ -45,10 +40,10 @@ def judge_draws(recorded: Outcome, replayed: Outcome, read: Read, *, alpha: floa
     changed = [f"now has {rule}" for rule in replayed.broken if rule not in known]
     changed += [f"no longer has {rule}" for rule in recorded.broken if rule not in {*replayed.broken, *counted}]
     if changed:
-        return Finding(Verdict.DIFFERENT, f"the seeded run {changed[0]}", tuple(changed[1:]), 1.0, SYMPTOM)
+        return Finding(Verdict.DIFFERENT, f"the seeded run {changed[0]}", tuple(changed[1:]), 1.0, Symptom.DISTRIBUTION)
     if finding.verdict is not Verdict.EQUIVALENT:
         return finding
-    if same_draws(recorded, replayed):
+    if recorded.has_bits_of(replayed):
         return replace(finding, verdict=Verdict.IDENTICAL, reason=f"same draws and distribution; {finding.reason}")
     return replace(finding, reason=f"same distribution from other draws; {finding.reason}")
 
@@ -61,11 +56,11 @@ def judge_fingerprints(recorded: Fingerprint, replayed: Fingerprint, alpha: floa
         headline = comparison.headline()
         details = wording.evidence(changes, comparison, recorded.textbook)
         severity = 1.0 if math.isinf(changes[0].log_p) or not headline else headline.distance()
-        return Finding(Verdict.DIFFERENT, wording.sentence(changes[0]), details, severity, SYMPTOM)
+        return Finding(Verdict.DIFFERENT, wording.sentence(changes[0]), details, severity, Symptom.DISTRIBUTION)
     sight = power.sight(comparison)
     if sight is None:
         return Finding(Verdict.SKIPPED, "too few draws to see any change; record and replay with more --draws")
-    return Finding(Verdict.EQUIVALENT, sight, symptom=SYMPTOM)
+    return Finding(Verdict.EQUIVALENT, sight, symptom=Symptom.DISTRIBUTION)
 
 
 def broken_rules(outcome: Outcome, read: Read) -> list[str]:

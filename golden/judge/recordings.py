@@ -114,7 +114,7 @@ def _judge_pairs(judging: Judging, recorded: Recording, replayed: IndexedSource,
         before, after = side_of(recorded, recorded.case(ours)), side_of(replayed, replayed.case(theirs))
         same = (before.outcome.tensors, before.outcome.returned) == (after.outcome.tensors, after.outcome.returned)
         drifted = not is_replay and not same and inputs_differ(before.call, after.call)
-        finding = judge(before, after, alpha, drifted)
+        finding = judge(before, after, alpha=alpha, drifted=drifted)
         if off := off_its_reference(after):
             finding = min(off, finding, key=badness)
         failed, excuse = judging.policy.fails(finding, before, after), ""

@@ -4,6 +4,7 @@ import sys
 from typing import NamedTuple
 
 from golden.judge.finding import Finding
+from golden.judge.symptom import Symptom
 from golden.model.records import Call, Record, Verdict
 from golden.model.text import call_text
 from golden.support.wording import one_line
@@ -14,7 +15,7 @@ class FailureKey(NamedTuple):
 
     verdict: Verdict
     op: str  # empty for the ops that a device lacks, which form one group
-    symptom: str
+    symptom: Symptom
     drifted: bool
 
 
@@ -47,7 +48,9 @@ class Result(Record, frozen=True):
     @property
     def kind(self) -> FailureKey:
         symptom = self.finding.symptom
-        return FailureKey(self.finding.verdict, "" if symptom == "unimplemented" else self.op, symptom, self.drifted)
+        return FailureKey(
+            self.finding.verdict, "" if symptom is Symptom.UNIMPLEMENTED else self.op, symptom, self.drifted
+        )
 
     @property
     def verdict(self) -> Verdict:

@@ -6,15 +6,17 @@ from dataclasses import dataclass
 from golden.judge.finding import IDENTICAL, Bias, Finding
 from golden.judge.numerics import wording
 from golden.judge.numerics.blocks import StoredTensor, TensorPair
-from golden.judge.numerics.precision import SHORTENED, dtype_eps, shortened
+from golden.judge.numerics.precision import SHORTENED, shortened
 from golden.judge.numerics.tolerance import Tolerance
 from golden.judge.numerics.totals import Totals, compare
+from golden.judge.symptom import Symptom
 from golden.model.dtypes import DTYPES
 from golden.model.geometry import stored_layout, strides_of
+from golden.model.labels import Label
 from golden.model.records import Call, Case, Environment, Outcome, Tensor, Verdict
 from golden.model.text import label_text
-from golden.ops import kinds
-from golden.ops.unordered import sums_in_any_order
+from golden.ops import arithmetic
+from golden.ops.lookup import spec_of
 from golden.store.source import IndexedSource, Source
 
 _UNKNOWN = Environment("unknown", "unknown")
@@ -29,9 +31,9 @@ class Side:
     outcome: Outcome
     environment: Environment
 
-    def result(self, label: str) -> StoredTensor:
+    def result(self, label: Label) -> StoredTensor:
         """An argument that this run left alone still has its value from before the call."""
-        return StoredTensor(self.source, self.outcome.tensors.get(label) or self.call.tensors[int(label[4:])])
+        return StoredTensor(self.source, self.outcome.tensors.get(label) or self.call.tensors[label.number])
 
 
 def side_of(recording: IndexedSource, case: Case) -> Side:
@@ -57,33 +59,32 @@ def _walk(tensor: Tensor) -> list[tuple[int, int]]:
     ]
 
 
-def tolerance_of(recorded: Side, replayed: Side, label: str, drifted: bool) -> Tolerance:
+def tolerance_of(recorded: Side, replayed: Side, label: Label, drifted: bool = False) -> Tolerance:
     """Where the inputs had already drifted apart, no op is exact or free of cancellation."""
     call, tensor = recorded.call, recorded.result(label).tensor
-    eps, gradient = dtype_eps(call, recorded.outcome, label, tensor.dtype), label.startswith("grad.")
+    eps, gradient = arithmetic.dtype_eps(call, recorded.outcome, label, tensor.dtype), label.is_gradient
     modes = [shortened(run.call, run.environment, label) for run in (recorded, replayed)]
     mode = max(filter(None, modes), key=SHORTENED.__getitem__, default=None) if eps == DTYPES["float32"].eps else None
     devices = {recorded.environment.device, replayed.environment.device}
-    # CUDA's fused attention builds each float32 product from three in TF32.
-    split_products = "cuda" in devices and "attention" in call.name and tensor.dtype == "float32"
-    accelerated = devices != {"cpu"}
-    adds_in_place = accelerated and sums_in_any_order(call, label) and not kinds.product_kind(call.name)
+    spec, accelerated = spec_of(call), devices != {"cpu"}
+    split_products = spec.splits_products and "cuda" in devices and tensor.dtype == "float32"
+    adds_in_place = accelerated and arithmetic.sums_in_any_order(call, label) and not spec.product
     return Tolerance(
         DTYPES[tensor.dtype],
         SHORTENED[mode] if mode else eps,
-        exact=kinds.is_exact(call.name, label) and not drifted,
-        cancels=kinds.cancels(call.name, label) or drifted,
-        rounds_once=kinds.rounds_once(call) and not gradient,
+        exact=arithmetic.is_exact(call, label) and not drifted,
+        cancels=arithmetic.cancels(call, label) or drifted,
+        rounds_once=arithmetic.rounds_once(call) and not gradient,
         gradient=gradient,
-        rounds_often=kinds.is_recurrent(call.name) or adds_in_place,
-        approximate=split_products or (accelerated and kinds.is_iterative(call.name)),
-        shares_errors=gradient and kinds.saves_rounded_results(call.name),
-        terms=kinds.terms(call, label, tensor.size),
+        rounds_often=spec.recurrent or adds_in_place,
+        approximate=split_products or (accelerated and spec.iterative),
+        shares_errors=gradient and spec.saves_results,
+        terms=arithmetic.terms(call, label, tensor.size),
         shortened=mode,
     )
 
 
-def pair_of(recorded: Side, replayed: Side, label: str, drifted: bool) -> TensorPair:
+def pair_of(recorded: Side, replayed: Side, label: Label, drifted: bool = False) -> TensorPair:
     """Where the inputs had already drifted apart, a reference holds for neither side."""
     before, tolerance = recorded.result(label), tolerance_of(recorded, replayed, label, drifted)
     shape = (before.tensor.sample or before.tensor).shape
@@ -96,19 +97,19 @@ def pair_of(recorded: Side, replayed: Side, label: str, drifted: bool) -> Tensor
     return TensorPair(before, replayed.result(label), tolerance, references[0] if usable else None)
 
 
-def judge_form(before: Tensor, after: Tensor, what: str, label: str) -> Finding | None:
+def judge_form(before: Tensor, after: Tensor, what: str, label: Label) -> Finding | None:
     if before.dtype != after.dtype:
-        reason, symptom = f"{what} was {before.dtype} and is now {after.dtype}", "dtype"
+        reason, symptom = f"{what} was {before.dtype} and is now {after.dtype}", Symptom.DTYPE
     elif before.shape != after.shape:
-        reason, symptom = f"{what} had shape {list(before.shape)} and now has {list(after.shape)}", "shape"
+        reason, symptom = f"{what} had shape {list(before.shape)} and now has {list(after.shape)}", Symptom.SHAPE
     elif before.names and after.names and before.names != after.names:
-        reason, symptom = f"{what} had dimensions {list(before.names)} and now has {list(after.names)}", "shape"
+        reason, symptom = f"{what} had dimensions {list(before.names)} and now has {list(after.names)}", Symptom.SHAPE
     else:
         return None
     return Finding(Verdict.DIFFERENT, reason, severity=math.inf, symptom=symptom, label=label)
 
 
-def judge_tensor(recorded: Side, replayed: Side, label: str, drifted: bool) -> Finding:
+def judge_tensor(recorded: Side, replayed: Side, label: Label, drifted: bool) -> Finding:
     before, after = recorded.result(label).tensor, replayed.result(label).tensor
     if same_values(before, after) and not (before.names and after.names):
         return IDENTICAL
@@ -119,7 +120,7 @@ def judge_tensor(recorded: Side, replayed: Side, label: str, drifted: bool) -> F
         return IDENTICAL
     if before.blank or after.blank:
         reason = f"{what} views other elements of its base"
-        return Finding(Verdict.DIFFERENT, reason, severity=math.inf, symptom="shape", label=label)
+        return Finding(Verdict.DIFFERENT, reason, severity=math.inf, symptom=Symptom.SHAPE, label=label)
     if (before.sample and before.sample.shape) != (after.sample and after.sample.shape):
         reason = f"{what} has other bits, and the two recordings do not hold the same sample of it"
         return Finding(Verdict.SKIPPED, reason, label=label)
@@ -132,23 +133,21 @@ def judge_tensor(recorded: Side, replayed: Side, label: str, drifted: bool) -> F
     if _walk(before) == _walk(after):  # rounding would show in the sample too, so this may be a local fault
         return Finding(Verdict.SKIPPED, f"{what} has other bits, but only outside {wording.sample(pair)}", label=label)
     reason = f"{what} has another layout, and the same bits in {wording.sample(pair)}"
-    return Finding(Verdict.EQUIVALENT, reason, symptom="rounding", label=label)
+    return Finding(Verdict.EQUIVALENT, reason, symptom=Symptom.ROUNDING, label=label)
 
 
-def _finding(found: Totals, pair: TensorPair, what: str, label: str, devices: tuple[str, str]) -> Finding:
+def _finding(found: Totals, pair: TensorPair, what: str, label: Label, devices: tuple[str, str]) -> Finding:
     different = found.off > 0 or found.mean_ratio > 1
     scale = found.magnitude if 0 < found.magnitude < math.inf else math.inf
     errors = (found.recorded_error / scale, found.replayed_error / scale) if wording.has_wider(pair) else None
-    drift = Bias(label, found.size, found.shift / scale, found.growth / scale, math.sqrt(found.squares) / scale, errors)
+    bias = Bias(label, found.size, found.shift / scale, found.growth / scale, math.sqrt(found.squares) / scale, errors)
     return Finding(
         Verdict.DIFFERENT if different else Verdict.EQUIVALENT,
         wording.reason(found, pair, what),
         tuple(wording.details(found, pair, *devices)) if different else (),
         max(found.worst.ratio if found.worst else 0, found.mean_ratio),
-        "nonfinite" if found.nonfinite else "values" if different else "rounding",
+        Symptom.NONFINITE if found.nonfinite else Symptom.VALUES if different else Symptom.ROUNDING,
         label,
         found.largest,
-        drift.bias,
-        errors,
-        (drift,) if not different and math.isfinite(scale + drift.noise) else (),
+        (bias,) if not different and math.isfinite(scale + bias.noise) else (),
     )

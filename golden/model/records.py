@@ -3,14 +3,29 @@
 import math
 from collections.abc import Iterator
 from enum import Enum
-from typing import Literal, Union
+from functools import lru_cache
+from typing import Any, Literal, Union
 
+import msgspec
 from msgspec import Struct
 
+from golden.model.labels import Label
+
 FORMAT_VERSION = 1
-MISSING_KERNEL = "not implemented here"  # starts `Outcome.error` where the device lacks the op
-OUT_OF_MEMORY = "out of memory"  # likewise, where memory ran out
+_TORCH_LIBRARIES = ("aten", "prims", "npu")
 INTERRUPTED = "it was interrupted"  # starts `Header.incomplete`
+IN_BACKWARD = "in backward: "  # starts the message of an exception or error from a backward pass
+
+
+class ErrorKind(Enum):
+    """The errors that never count as an exception that an op should raise. In a file, each starts its reason."""
+
+    MISSING_KERNEL = "not implemented here"
+    OUT_OF_MEMORY = "out of memory"
+    DEVICE = "device error"
+
+    def reason(self, detail: str) -> str:
+        return f"{self.value}: {detail}"
 
 
 class Record(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -38,6 +53,15 @@ class Group(Record, frozen=True, tag="group"):
 
 
 Value = Union[None, bool, int, float, str, Ref, Symbol, Group]  # noqa: UP007 (mypy needs Union in a recursive alias)
+
+
+def tensors_in(value: Value) -> Iterator[int]:
+    """The index of each tensor that a value refers to."""
+    if isinstance(value, Ref):
+        yield value.index
+    elif isinstance(value, Group):
+        for item in value.items:
+            yield from tensors_in(item)
 
 
 class Recipe(Record, frozen=True):
@@ -100,7 +124,7 @@ class Modes(Record, frozen=True):
 class Backward(Record, frozen=True):
     """One backward pass through a call. A suite leaves it empty, and the engine fills it in."""
 
-    cotangents: dict[str, Tensor] = {}  # by result label
+    cotangents: dict[Label, Tensor] = {}
     wanted: tuple[int, ...] = ()  # indices into `Call.tensors`
     modes: Modes | None = None  # None where they are the call's
 
@@ -120,19 +144,27 @@ class Call(Record, frozen=True):
     source: str = ""  # file:line
     code: str = ""
     module: str = ""
+    rounds_like: str = ""  # for a user's op: the op of torch whose rounding it shares
 
     @property
     def name(self) -> str:
-        """The op without its namespace or overload: `exp_` for `torch.Tensor.exp_`.
-
-        A user's op keeps its namespace, so that no table of torch's ops takes it for one of them.
-        """
+        """The op without its namespace or overload: `exp_` for `torch.Tensor.exp_`. A user's op keeps its own."""
         match self.op.split("."):
             case ["torch", "ops", library, name, *_]:
-                return name if library in ("aten", "prims", "npu") else f"{library}.{name}"
+                return name if library in _TORCH_LIBRARIES else f"{library}.{name}"
             case ["torch", *_, name]:
                 return name
         return self.op
+
+    @property
+    def is_torch_op(self) -> bool:
+        """Whether it is an op of torch or torch_npu, and not a user's function or an op of another library."""
+        return self.op.startswith("torch.") and "." not in self.name
+
+    def values(self) -> Iterator[Value]:
+        """Its arguments, by position and then by keyword."""
+        yield from self.args
+        yield from self.kwargs.values()
 
     def all_tensors(self) -> Iterator[Tensor]:
         yield from self.tensors
@@ -146,6 +178,10 @@ class Raised(Record, frozen=True):
     type: str
     message: str
 
+    @property
+    def in_backward(self) -> bool:
+        return self.message.startswith(IN_BACKWARD)
+
 
 class Reference(Record, frozen=True):
     """The float64 result for one label, from which `golden.judge.numerics.tolerance` derives what may differ."""
@@ -155,26 +191,34 @@ class Reference(Record, frozen=True):
 
 
 class Outcome(Record, frozen=True):
-    """What a call did.
-
-    Tensors go by label: `out.N` is the Nth tensor returned, `arg.N` is `Call.tensors[N]` where the call changed
-    it, and `grad.P.N` is its gradient in backward pass P.
-    """
+    """What a call did. An argument is among its tensors only where the call changed it."""
 
     returned: Value = None
-    tensors: dict[str, Tensor] = {}
+    tensors: dict[Label, Tensor] = {}
     raised: Raised | None = None
     error: str | None = None  # a crash, a hang, or a device, memory or missing-kernel error
     skipped: str | None = None
     stable: bool | None = None  # whether it agrees with itself; None where it ran once
     reruns: "tuple[Outcome, ...]" = ()  # further runs that gave other bits
-    references: dict[str, Reference] = {}
-    expected: dict[str, Tensor] = {}  # what a user's reference function gives, rounded to each result's dtype
+    references: dict[Label, Reference] = {}
+    expected: dict[Label, Tensor] = {}  # what a user's reference function gives, rounded to each result's dtype
     fingerprint: str | None = None  # the digest of a blob
     broken: tuple[str, ...] = ()  # exact rules that this run of a random call broke
     notes: tuple[str, ...] = ()
     environment: str = ""  # a key of `Header.environments`
     micros: int = 0
+
+    def has_bits_of(self, other: "Outcome") -> bool:
+        """Whether the two have the same tensors, bit for bit."""
+        return self.tensors.keys() == other.tensors.keys() and all(
+            tensor.contents == other.tensors[label].contents for label, tensor in self.tensors.items()
+        )
+
+    @property
+    def error_kind(self) -> ErrorKind | None:
+        """That of its error, or of the error for which it was skipped."""
+        reason = self.error or self.skipped or ""
+        return next((kind for kind in ErrorKind if reason.startswith(kind.value)), None)
 
     def all_tensors(self) -> Iterator[Tensor]:
         yield from (tensor.sample or tensor for tensor in self.tensors.values())
@@ -241,3 +285,13 @@ class Verdict(str, Enum):
     SKIPPED = "skipped"
     EQUIVALENT = "equivalent"
     IDENTICAL = "identical"
+
+
+def decoder(kind: Any) -> "msgspec.json.Decoder[Any]":
+    """Reads the JSON of records that hold labels."""
+    return msgspec.json.Decoder(kind, dec_hook=_label)
+
+
+@lru_cache(maxsize=4096)
+def _label(kind: type, text: str) -> Label:
+    return Label(text)

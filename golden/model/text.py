@@ -1,8 +1,9 @@
 """Calls and values as short text, for case ids and reports."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from golden.model.geometry import contiguous_strides, extent, stored_layout, strides_of
+from golden.model.labels import Label
 from golden.model.records import Call, Group, Ref, Symbol, Tensor, Value
 
 _MOST_ITEMS = 6
@@ -23,8 +24,14 @@ def layout_of(tensor: Tensor) -> str:
 
 
 def traits(tensor: Tensor) -> list[str]:
-    flags = [layout_of(tensor), "conj" * tensor.conj, "grad" * bool(tensor.grad), "named" * bool(tensor.names)]
-    return [flag for flag in (*flags, "" if tensor.npu_format is None else f"format{tensor.npu_format}") if flag]
+    holds = {
+        layout_of(tensor): True,
+        "conj": tensor.conj,
+        "grad": tensor.grad,
+        "named": tensor.names,
+        f"format{tensor.npu_format}": tensor.npu_format is not None,
+    }
+    return [trait for trait, is_so in holds.items() if trait and is_so]
 
 
 def tensor_text(tensor: Tensor) -> str:
@@ -56,13 +63,11 @@ def call_text(call: Call) -> str:
     return f"{call.op}({', '.join(argument_texts(call))})"
 
 
-def label_text(label: str, labels: Sequence[str] = ()) -> str:
+def label_text(label: Label, labels: Collection[Label] = ()) -> str:
     """An outcome's label in words. Among `labels`, an only output needs no number."""
-    match label.split("."):
-        case ["out", index]:
-            return f"output {index}" if "out.1" in labels else "the output"
-        case ["arg", index]:
-            return f"tensor argument {index} after the call"
-        case ["grad", number, index]:
-            return f"the gradient of tensor argument {index}" + (f" in backward pass {number}" if number != "0" else "")
-    return label
+    if label.is_output:
+        return f"output {label.number}" if Label.output(1) in labels else "the output"
+    if label.is_argument:
+        return f"tensor argument {label.number} after the call"
+    gradient = f"the gradient of tensor argument {label.number}"
+    return f"{gradient} in backward pass {label.backward_pass}" if label.backward_pass else gradient

@@ -15,6 +15,7 @@ from golden.fingerprint.views import VALUES
 from golden.judge.finding import Finding
 from golden.judge.tensor import Side
 from golden.model.dtypes import DTYPES
+from golden.model.labels import FIRST_OUTPUT
 from golden.model.records import Call, Symbol, Value
 from golden.reproducer.inputs import Writer, variables
 from golden.reproducer.literals import constant
@@ -48,7 +49,7 @@ class Draws:
         self.writer, self.call, self.before, self.after, self.finding = writer, call, before, after, finding
         self.fingerprint = _fingerprint(before)
         tensors = before.outcome.tensors
-        self.out = tensors.get("out.0") or next(iter(tensors.values()))
+        self.out = tensors.get(FIRST_OUTPUT) or next(iter(tensors.values()))
         self.by_units = not any(SCALE in series.views for series in self.fingerprint.series)
         # Another kind of device may round a draw into the next bin.
         other_kind = after is None or after.environment.device != before.environment.device

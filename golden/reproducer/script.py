@@ -14,6 +14,7 @@ from golden.judge.accuracy import off_its_reference
 from golden.judge.case import inputs_differ, judge
 from golden.judge.finding import Finding
 from golden.judge.recordings import FALSE_ALARM_BUDGET, is_replay_of
+from golden.judge.symptom import Symptom
 from golden.judge.tensor import Side, side_of
 from golden.model.records import Verdict
 from golden.reproducer.inputs import Writer
@@ -38,7 +39,7 @@ def write_repro(recording: Recording, case_id: str, folder: Path, against: Recor
         elif inputs_differ(before.call, after.call):
             after = None  # its result says nothing about these inputs
     alpha = FALSE_ALARM_BUDGET / max(recording.header.random_cases, 1)
-    finding = judge(before, after, alpha, False) if after else None
+    finding = judge(before, after, alpha=alpha) if after else None
     if off := off_its_reference(run := after or before):
         before, finding = dataclasses.replace(run, outcome=replace(run.outcome, tensors=run.outcome.expected)), off
     writer = Writer(holder.source, main)
@@ -65,7 +66,9 @@ def _body(
             "This call has the same distribution from other draws, and the recording keeps no draws to compare with. "
             "If another stream is expected, replay without --exact."
         )
-    changed = after is not None and bool(after.outcome.fingerprint) and finding and finding.symptom == "distribution"
+    changed = (
+        after is not None and bool(after.outcome.fingerprint) and finding and finding.symptom is Symptom.DISTRIBUTION
+    )
     if drawn and (changed or verdict in (Verdict.IDENTICAL, Verdict.SKIPPED)):
         aim = after if verdict is Verdict.DIFFERENT else None
         return "draws", Draws(writer, call.stand_in or call, before, aim, finding).context()

@@ -5,14 +5,16 @@ from collections.abc import Iterator
 import numpy as np
 
 from golden.errors import GoldenError
-from golden.judge.answers.check import ambiguity_of
 from golden.judge.finding import Finding
 from golden.judge.tensor import Side, judge_form, pair_of
 from golden.model.dtypes import DTYPES
 from golden.model.geometry import strides_of
+from golden.model.labels import FIRST_OUTPUT, Label
 from golden.model.recipes import sample_positions
-from golden.model.records import Call, Group, Ref, Tensor, Value, Verdict
+from golden.model.records import IN_BACKWARD, Call, Group, Ref, Tensor, Value, Verdict
 from golden.model.text import label_text
+from golden.ops.lookup import spec_of, written_tensors
+from golden.ops.spec import Access
 from golden.reproducer.inputs import Writer, is_rewritten, variables
 from golden.reproducer.literals import constant
 
@@ -41,7 +43,7 @@ class Results:
             "call": lines,
             "sources": self.sources,
             "recorded": self.recorded,
-            "raised": raised and (raised.type, raised.message.removeprefix("in backward: ").partition("\n")[0]),
+            "raised": raised and (raised.type, raised.message.removeprefix(IN_BACKWARD).partition("\n")[0]),
             "exact": self._needs_exact(),
             "sampled": any(tensor.sample for tensor in outcome.tensors.values()),
             "runs": _RUNS_OF_AN_UNSTABLE_KERNEL if after and after.reruns else 1,
@@ -58,10 +60,10 @@ class Results:
     def _compares(self) -> bool:
         return not (self.before.outcome.raised or self.before.outcome.error)
 
-    def _returned(self, value: Value, path: str) -> Iterator[tuple[str, str]]:
+    def _returned(self, value: Value, path: str) -> Iterator[tuple[Label, str]]:
         """Each tensor's label, with the source that reaches it."""
         if isinstance(value, Ref):
-            label = f"out.{value.index:d}"
+            label = Label.output(value.index)
             self._tensor(label, path)
             yield label, path
         elif isinstance(value, Group) and value.kind == "array":
@@ -81,14 +83,16 @@ class Results:
         """Those that either run changed. Without a second run, any might be."""
         ours, theirs = self.before.outcome.tensors, self.after.outcome.tensors if self.after else {}
         for index, tensor in enumerate(self.call.tensors):
-            label = f"arg.{index}"
-            returned = all(side.get(label) == side.get("out.0") for side in (ours, theirs or ours)) and label in ours
+            label = Label.argument(index)
+            returned = (
+                all(side.get(label) == side.get(FIRST_OUTPUT) for side in (ours, theirs or ours)) and label in ours
+            )
             if not returned and not tensor.blank and (label in ours or label in theirs or not self.after):
                 self._tensor(label, f"x{index}")
 
-    def _backward(self, paths: dict[str, str]) -> Iterator[str]:
+    def _backward(self, paths: dict[Label, str]) -> Iterator[str]:
         for number, backward in enumerate(self.call.backward):
-            paths |= {f"arg.{index}": f"x{index}" for index in range(len(self.call.tensors))}
+            paths |= {Label.argument(index): f"x{index}" for index in range(len(self.call.tensors))}
             cotangents = {paths[label]: record for label, record in backward.cotangents.items() if label in paths}
             if not cotangents:
                 continue
@@ -101,7 +105,7 @@ class Results:
             statement = f"gradients{number} = torch.autograd.grad({lists}{options})"
             yield from self.writer.under(backward.modes or self.call.modes, statement, set_=self.call.modes)
             for place, index in enumerate(backward.wanted):
-                label, path = f"grad.{number}.{index}", f"gradients{number}[{place}]"
+                label, path = Label.gradient(number, index), f"gradients{number}[{place}]"
                 if label in self.before.outcome.tensors:
                     self._tensor(label, path)
                 else:
@@ -111,7 +115,7 @@ class Results:
         if self._compares:
             self.sources[name], self.recorded[name] = path, f"repr({literal})"
 
-    def _tensor(self, label: str, path: str) -> None:
+    def _tensor(self, label: Label, path: str) -> None:
         if not self._compares:
             return
         tensor, name = self.before.result(label).tensor, label_text(label, list(self.before.outcome.tensors))
@@ -124,18 +128,24 @@ class Results:
         elif tensor.size and not self._arbitrary(label):
             self._values(name, label, tensor)
 
-    def _arbitrary(self, label: str) -> bool:
+    def _arbitrary(self, label: Label) -> bool:
         """Whether the values were drawn at random, never written, or one of several valid answers."""
-        freedom = ambiguity_of(self.call)
-        if freedom and label in (f"out.{index}" for index in freedom.outputs) and self.finding and self.finding.label:
+        ambiguity = spec_of(self.call).ambiguity
+        if (
+            ambiguity
+            and label in (Label.output(index) for index in ambiguity.outputs)
+            and self.finding
+            and self.finding.label
+        ):
             return label != self.finding.label
-        name = self.call.name
-        sizes_only = name == "new" and all(type(value) is int for value in self.call.args[1:])
-        unwritten = name.startswith(("empty", "new_empty")) or name in ("resize_", "resize_as_") or sizes_only
-        written = label in self.before.outcome.tensors or (label == "arg.0" and name.endswith("_"))
+        spec = spec_of(self.call)
+        unwritten = spec.uninitialised or spec.access is Access.GROWS_STORAGE
+        written = label in self.before.outcome.tensors or (
+            label.is_argument and label.number in written_tensors(self.call)
+        )
         return (self.call.random and written) or unwritten
 
-    def _values(self, name: str, label: str, tensor: Tensor) -> None:
+    def _values(self, name: str, label: Label, tensor: Tensor) -> None:
         dtype, arrays = DTYPES[tensor.dtype], self.writer.arrays
         if not dtype.eps and dtype.name != dtype.native:
             raise GoldenError(f"NumPy cannot compare {dtype.name} values. Inspect the case with `golden show`.")
@@ -146,7 +156,7 @@ class Results:
         if not dtype.eps:
             self.shows |= self.finding is not None and label == self.finding.label
             return
-        pair = pair_of(self.before, self._counterpart(label, tensor), label, False)
+        pair = pair_of(self.before, self._counterpart(label, tensor), label)
         bounds: list[np.ndarray] = []
         for block in pair.blocks():
             bounds.append(block.allowed.astype(np.float64 if dtype.largest > 1e39 else np.float32))
@@ -160,11 +170,11 @@ class Results:
             source, reference = pair.reference
             arrays[f"{name}: float64"] = source.array(reference.value)
 
-    def _counterpart(self, label: str, tensor: Tensor) -> Side:
+    def _counterpart(self, label: Label, tensor: Tensor) -> Side:
         """The second run may hold the float64 result, from which the tolerance comes."""
         after = self.after
         theirs = after and after.outcome.tensors.get(label)
-        theirs = theirs or (tensor if label.startswith("arg.") else None)
+        theirs = theirs or (tensor if label.is_argument else None)
         if (
             after
             and theirs

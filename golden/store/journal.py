@@ -15,7 +15,8 @@ import numpy as np
 from msgspec.structs import replace
 
 from golden.errors import DamagedError, GoldenError
-from golden.model.records import Backward, Call, Case, Environment, Outcome, Tensor
+from golden.model.labels import Label
+from golden.model.records import Backward, Call, Case, Environment, Outcome, Tensor, decoder
 from golden.store.blobs import ANNEX_START, BLOB_ROW, LARGE, BlobTable, Bytes, digest_of, nonzero_runs
 from golden.store.frames import DIGEST_LENGTH, HEAD, Frame, frame, frames, payload_at
 from golden.store.limits import MAX_CASES
@@ -60,7 +61,7 @@ class Journal:
     def put(self, raw: Bytes, digest: str | None = None) -> str:
         digest = digest or digest_of(raw)
         key = int(digest, 16)
-        if key in self._seen or (self.known is not None and self.known.blobs.find(digest)):
+        if key in self._seen or (self.known is not None and self.known.find(digest)):
             return digest
         with self._lock:
             if key in self._seen:  # another thread stored it while this one waited
@@ -255,9 +256,9 @@ class Journals(Source):
     def _payload(self, place: int) -> bytes:
         return payload_at(self._file(place >> _FILE_SHIFT), place & _OFFSET_MASK)
 
-    def _decode(self, place: int, decoder: "msgspec.json.Decoder[T]") -> T:
+    def _decode(self, place: int, reader: "msgspec.json.Decoder[T]") -> T:
         try:
-            return decoder.decode(self._payload(place))
+            return reader.decode(self._payload(place))
         except _UNDECODABLE as error:
             raise DamagedError(self.name, f"a case cannot be read ({error!s:.200})") from None
 
@@ -282,7 +283,7 @@ class Journals(Source):
         for index, place in enumerate(self._backward.get(number, ())):
             backward, gradients = self._decode(place, _BACKWARD)
             call = replace(call, backward=(*call.backward, backward))
-            outcome.tensors.update({f"grad.{index}.{slot}": gradient for slot, gradient in gradients.items()})
+            outcome.tensors.update({Label.gradient(index, slot): gradient for slot, gradient in gradients.items()})
         return Case(case_id, call, outcome)
 
     def _fetch(self, place: int, length: int, start: int, into: np.ndarray) -> None:
@@ -299,9 +300,9 @@ class Journals(Source):
 
 
 _UNDECODABLE = (ValueError, msgspec.DecodeError, RecursionError)
-_CALL = msgspec.json.Decoder(Call)
+_CALL = decoder(Call)
 _PLACE = Annotated[int, msgspec.Meta(ge=0, le=_OFFSET_MASK)]
 _ANNEXED = msgspec.json.Decoder(tuple[str, _PLACE, _PLACE])
 _ENDING = msgspec.json.Decoder(str | None)
-_OUTCOME = msgspec.json.Decoder(tuple[str, Outcome])
-_BACKWARD = msgspec.json.Decoder(tuple[Backward, dict[int, Tensor]])
+_OUTCOME = decoder(tuple[str, Outcome])
+_BACKWARD = decoder(tuple[Backward, dict[int, Tensor]])

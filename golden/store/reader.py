@@ -12,14 +12,14 @@ import msgspec
 import numpy as np
 
 from golden.errors import DamagedError, GoldenError
-from golden.model.records import FORMAT_VERSION, Case, Header
+from golden.model.records import FORMAT_VERSION, Case, Header, decoder
 from golden.store import hdf5, limits
 from golden.store.blobs import LARGE, BlobTable, digest_of
 from golden.store.layout import INDEX, MAGIC, check_index, index_digest
 from golden.store.source import IndexedSource
 from golden.store.validation import Invalid, check_case, check_header
 
-_CASE = msgspec.json.Decoder(Case)
+_CASE = decoder(Case)
 
 
 class Recording(IndexedSource):

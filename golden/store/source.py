@@ -1,10 +1,11 @@
-"""Where cases and their blobs come from: a sealed recording, or journals."""
+"""Where cases and their blobs come from: a sealed recording, journals, or memory."""
 
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 import xxhash
@@ -14,10 +15,18 @@ from golden.model.dtypes import DTYPES
 from golden.model.geometry import arrange, stored_count
 from golden.model.recipes import generate
 from golden.model.records import Case, Header, Tensor
-from golden.store.blobs import PIECE, BlobTable, digest_of
+from golden.store.blobs import PIECE, BlobTable, Bytes, digest_of
 from golden.support import free_memory
 
 _WORTH_ASKING = 1 << 28
+
+
+class Sink(Protocol):
+    """Where running a call leaves its tensors and remarks: a journal, or a store in memory."""
+
+    def put(self, raw: Bytes, digest: str | None = None) -> str: ...
+
+    def note(self, text: str) -> None: ...
 
 
 class Source(ABC):
@@ -42,8 +51,16 @@ class Source(ABC):
     def __iter__(self) -> Iterator[Case]:
         return map(self.case, range(len(self)))
 
+    def find(self, digest: str) -> tuple[int, int] | None:
+        """The place and length of a blob that this source holds itself."""
+        return self.blobs.find(digest)
+
+    def lengths(self, digests: np.ndarray) -> np.ndarray:
+        """The length of each blob, or -1 where it is not here."""
+        return self.blobs.lengths(digests)
+
     def _locate(self, digest: str) -> tuple["Source", int, int]:
-        if found := self.blobs.find(digest):
+        if found := self.find(digest):
             return self, *found
         if self.fallback is None:
             raise DamagedError(self.name, "a tensor is missing")
@@ -114,6 +131,11 @@ class Source(ABC):
     def operands(self, tensor: Tensor) -> np.ndarray:
         """The same values for arithmetic, where a wider type will do."""
         return self._arranged(tensor, DTYPES[tensor.dtype].operands)
+
+    def widest(self, tensor: Tensor) -> np.ndarray:
+        """The same values, with floats in the widest type of their kind."""
+        values, dtype = self.operands(tensor), DTYPES[tensor.dtype]
+        return values.astype(np.complex128 if dtype.is_complex else np.float64) if dtype.eps else values
 
     def _arranged(self, tensor: Tensor, decode: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         if tensor.blank:

@@ -148,7 +148,7 @@ class _Blobs:
         lengths, holders = np.full(len(needs), -1), np.zeros(len(needs), np.int32)
         for number, source in enumerate(sources):
             lacking = lengths < 0
-            lengths[lacking], holders[lacking] = source.blobs.lengths(needs["digest"][lacking]), number
+            lengths[lacking], holders[lacking] = source.lengths(needs["digest"][lacking]), number
         if (lengths < 0).any():
             raise DamagedError(sources[0].name, "a tensor is missing")
         self._holders, self._sources = holders, sources

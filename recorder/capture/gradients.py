@@ -15,6 +15,7 @@ from typing import Any
 import torch
 
 from golden.errors import Unsupported
+from golden.model.labels import Label
 from golden.model.records import Backward, Tensor
 from golden.store.journal import Journal
 from golden_replay.bridge.modes import current_modes
@@ -28,7 +29,7 @@ Guard = Callable[..., None]
 
 @dataclass
 class _Pass:
-    cotangents: dict[str, Tensor] = field(default_factory=dict)
+    cotangents: dict[Label, Tensor] = field(default_factory=dict)
     gradients: dict[int, Tensor] = field(default_factory=dict)
     sums: dict[int, torch.Tensor] = field(default_factory=dict)
     arrivals: Counter[int] = field(default_factory=Counter)
@@ -64,7 +65,7 @@ class GradientTap:
         number: int,
         tensors: Sequence[torch.Tensor],
         after: Sequence[Tensor],
-        results: dict[str, torch.Tensor],
+        results: dict[Label, torch.Tensor],
         journal: Journal,
         guard: Guard,
         rerun: set[int],
@@ -81,11 +82,11 @@ class GradientTap:
             node.register_hook(partial(self._hook, outputs.get(node, []), feeds.get(node, [])))
         del self._nodes, self._edges
 
-    def _outputs(self, tensors: Sequence[torch.Tensor], results: dict[str, torch.Tensor]) -> dict[Node, list[Any]]:
+    def _outputs(self, tensors: Sequence[torch.Tensor], results: dict[Label, torch.Tensor]) -> dict[Node, list[Any]]:
         """The nodes at which cotangents enter the call, each with its (slot, label, window) entries."""
         before = {id(tensor): node for tensor, node in zip(tensors, self._nodes, strict=True)}
-        candidates = {label: tensor for label, tensor in results.items() if label.startswith("out.")}
-        candidates |= {f"arg.{index}": tensor for index, tensor in enumerate(tensors)}
+        candidates = {label: tensor for label, tensor in results.items() if label.is_output}
+        candidates |= {Label.argument(index): tensor for index, tensor in enumerate(tensors)}
         outputs: dict[Node, list[Any]] = defaultdict(list)
         taken = set()
         for label, tensor in candidates.items():

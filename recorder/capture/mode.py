@@ -16,7 +16,9 @@ from torch._guards import TracingContext
 from torch.overrides import TorchFunctionMode
 
 from golden.errors import Unsupported
+from golden.model.labels import Label
 from golden.model.records import Call, Outcome
+from golden.ops.lookup import row_of
 from golden.options import Filters
 from golden.store.journal import Journal, JournalFull
 from golden.support.privacy import scrub
@@ -80,7 +82,7 @@ class Capture(TorchFunctionMode):
         pending = self.guard(self._start, op, args, kwargs, frame) if self.wants(op) else None
         if pending is None:
             result = run(func, args, kwargs)
-            if "empty" in op:  # its memory may flow into calls that are recorded
+            if row_of(op).uninitialised:  # its memory may flow into calls that are recorded
                 self.guard(_fill_unrecorded, op, result)
             return result
         began = time.perf_counter()
@@ -140,9 +142,8 @@ class Capture(TorchFunctionMode):
         if site is None or not self.gate.admits_module(site[1]):
             return None
         line, module = site
-        pending = CallInProgress(
-            Call(op, source=line.source, code=line.code, module=module), args, kwargs, self.journal
-        )
+        call = Call(op, source=line.source, code=line.code, module=module, rounds_like=functions.rounds_like(op))
+        pending = CallInProgress(call, args, kwargs, self.journal)
         try:
             if not pending.describe(self.gate):
                 return None
@@ -180,7 +181,9 @@ class Capture(TorchFunctionMode):
             self.rerun.add(pending.number)
         self._finish(pending, outcome)
         if pending.watch:
-            after = [outcome.tensors.get(f"arg.{index}", before) for index, before in enumerate(pending.call.tensors)]
+            after = [
+                outcome.tensors.get(Label.argument(index), before) for index, before in enumerate(pending.call.tensors)
+            ]
             pending.watch.attach(
                 pending.number, pending.tensors, after, pending.results, self.journal, self.guard, self.rerun
             )

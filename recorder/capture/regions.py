@@ -5,16 +5,10 @@ from typing import Any
 import torch
 
 from golden.model.records import Call
+from golden.ops.lookup import is_in_place, row_of
+from golden.ops.spec import Access
 from golden.store.blobs import LARGE
 from golden_replay.bridge.observe import is_view_op
-
-# These reach outside their argument's elements, so its whole storage is recorded as one more tensor.
-_WHOLE_STORAGE = {"as_strided", "as_strided_", "as_strided_copy", "as_strided_scatter", "resize_", "resize_as_"}
-_SHAPE_ONLY = {f"{kind}_like" for kind in ("empty", "zeros", "ones", "full", "rand", "randn")} | {
-    f"new_{kind}" for kind in ("empty", "zeros", "ones", "full", "tensor")
-}
-_BY_INDEX = {"index_copy_", "index_add_", "index_fill_"}
-_BY_SCATTER = {"scatter_", "scatter_add_"}
 
 
 def is_large(value: Any) -> bool:
@@ -30,21 +24,22 @@ def _is_basic(key: Any) -> bool:
 
 def values_matter(call: Call, args: tuple[Any, ...]) -> bool:
     """False where the result does not depend on the values of a large first argument."""
-    if call.name == "__getitem__":
+    if row_of(call.op).access is Access.READS_BY_KEY:
         return not _is_basic(args[1])
-    return not (is_view_op(call) or call.name in _SHAPE_ONLY)
+    return not (is_view_op(call) or row_of(call.op).access is Access.SHAPE_ONLY)
 
 
-def whole_storage(name: str, tensors: list[torch.Tensor]) -> list[torch.Tensor]:
-    if name not in _WHOLE_STORAGE or not tensors:
+def whole_storage(call: Call, tensors: list[torch.Tensor]) -> list[torch.Tensor]:
+    """For an op that reaches outside its argument's elements: the whole storage, as one more tensor."""
+    if row_of(call.op).access not in (Access.WHOLE_STORAGE, Access.GROWS_STORAGE) or not tensors:
         return []
     first = tensors[0]
     return [torch.empty(0, dtype=first.dtype, device=first.device).set_(first.untyped_storage())]
 
 
-def narrowed(name: str, args: tuple[Any, ...]) -> tuple[Any, ...]:
+def narrowed(call: Call, args: tuple[Any, ...]) -> tuple[Any, ...]:
     """`big[key] = value` as the same write into the view `big[key]`, which is all that it touches."""
-    if name == "__setitem__" and _is_basic(args[1]) and not _in_graph(args):
+    if row_of(call.op).access is Access.WRITES_BY_KEY and _is_basic(args[1]) and not _in_graph(args):
         try:
             return args[0].detach()[args[1]], ..., args[2]
         except (IndexError, ValueError):  # the call itself will raise, and is recorded whole
@@ -52,13 +47,16 @@ def narrowed(name: str, args: tuple[Any, ...]) -> tuple[Any, ...]:
     return args
 
 
-def masked(name: str, args: tuple[Any, ...]) -> torch.Tensor | None:
+def masked(call: Call, args: tuple[Any, ...]) -> torch.Tensor | None:
     """For a write through index tensors: the destination with zeros, which take no room, wherever it is not written."""
-    if name in ("__setitem__", "index_put_") and len(args) >= 3 and not _is_basic(args[1]):
-        key = tuple(args[1]) if name == "index_put_" else args[1]
-    elif name in _BY_INDEX and len(args) >= 3 and type(args[1]) is int:
+    access = row_of(call.op).access
+    if len(args) < 3 or not (access is Access.WRITES_BY_KEY or is_in_place(call)):
+        return None
+    if access in (Access.WRITES_BY_KEY, Access.WRITES_BY_INDICES) and not _is_basic(args[1]):
+        key = tuple(args[1]) if access is Access.WRITES_BY_INDICES else args[1]
+    elif access is Access.WRITES_BY_INDEX and type(args[1]) is int:
         key = (*[slice(None)] * (args[1] % args[0].dim()), args[2])
-    elif name in _BY_SCATTER and len(args) >= 3:
+    elif access is Access.WRITES_BY_SCATTER:
         key = None
     else:
         return None

@@ -11,15 +11,16 @@ import torch
 from torch.overrides import _get_current_function_mode_stack
 
 from golden.errors import GoldenError
+from golden.model.records import Call
 from golden_recorder.capture.patches import current_capture, under
-from golden_replay.bridge.functions import REGISTERED, Function
-
-REFERENCE = ".reference"  # ends the name under which a function's reference is registered
+from golden_replay.bridge.functions import REFERENCE, REGISTERED, ROUNDS_LIKE, Function, is_known, name_of
 
 _files: dict[str, str] = {}
 
 
-def register(function: Function, reference: Function | None, name: str | None) -> Function:
+def register(
+    function: Function, reference: Function | None, name: str | None, rounds_like: Function | None
+) -> Function:
     """By its file's name, which is the same whether the file is run, imported, or named with `--import`."""
     inner = inspect.unwrap(function)
     file = getattr(getattr(inner, "__code__", None), "co_filename", "")
@@ -28,6 +29,11 @@ def register(function: Function, reference: Function | None, name: str | None) -
     op = name or f"{Path(file).stem}.{re.sub('[<>]', '', inner.__qualname__.replace('.<locals>', ''))}"
     if op.startswith("torch.") or _files.setdefault(op, file) != file:
         raise GoldenError(f"Another function is already the op {op}. Tell them apart with golden.op(..., name=...).")
+
+    like = name_of(rounds_like) if callable(rounds_like) else None
+    if rounds_like is not None and not (like and is_known(like) and Call(like).is_torch_op):
+        raise GoldenError(f"rounds_like={rounds_like!r} is not an op of torch. Pass one such as torch.matmul.")
+    ROUNDS_LIKE[op] = like or ""
 
     @functools.wraps(function)
     def as_one_case(*args: Any, **kwargs: Any) -> Any:

@@ -7,15 +7,16 @@ from collections import defaultdict
 from msgspec.structs import replace
 
 from golden.model.records import Case
+from golden.ops.dropout import WITHOUT_DROPOUT, without_dropout
 from golden.store.journal import Journal, Journals
 from golden_recorder.capture.mode import Capture
 from golden_recorder.capture.patches import only_modes
 from golden_replay.bridge.modes import neutral
 from golden_replay.devices import device_named
-from golden_replay.engine import WITHOUT_DROPOUT, Engine
+from golden_replay.engine import Engine
 from golden_replay.execute.runner import Runner
+from golden_replay.execute.target import Target
 from golden_replay.reference.user_function import against_reference
-from golden_replay.sampling.cases import without_dropout
 
 
 def complete(capture: Capture, draws: int | None) -> None:
@@ -27,18 +28,17 @@ def complete(capture: Capture, draws: int | None) -> None:
         renamed = _order_threads(captured, capture.threaded, journal)
         kinds = [environment.device for environment in captured.environments.values()]
         device, finished = device_named(kinds[-1]), set(captured.numbers.tolist())
-        runner = Runner(captured, journal, device)
+        runner = Runner(captured, journal, Target(device))
         engine, numbers = Engine(runner, device.kind, draws), itertools.count(max(finished, default=0) + 1)
         with only_modes([]), neutral(device.kind):
             for number in sorted(capture.rerun & finished):
                 case = captured.numbered(number)
                 case = engine.complete(replace(case, id=renamed.get(number, case.id)))
                 journal.add(number, against_reference(runner, case))
-                if case.call.random and (calm := without_dropout(case.call)):
-                    calm = replace(calm, random=False, stand_in=None)
+                if case.call.random and (plain := without_dropout(case.call)):
                     journal.add(
                         next(numbers),
-                        engine.complete(Case(case.id + WITHOUT_DROPOUT, calm, replace(case.outcome, tensors={}))),
+                        engine.complete(Case(case.id + WITHOUT_DROPOUT, plain, replace(case.outcome, tensors={}))),
                     )
 
 

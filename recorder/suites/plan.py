@@ -3,24 +3,22 @@
 import linecache
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-import numpy as np
 import torch
-import xxhash
 from msgspec.structs import replace
 
 from golden.errors import GoldenError, Unsupported
 from golden.model.dtypes import DTYPES
-from golden.model.geometry import contiguous_strides, stored_count, stored_layout
-from golden.model.recipes import generate, pieces, seed_of
+from golden.model.geometry import contiguous_strides, stored_layout
+from golden.model.recipes import seed_of
 from golden.model.records import Backward, Call, Case, Modes, Outcome, Recipe, Tensor
 from golden.model.text import argument_texts, traits
-from golden.store.journal import Journal
+from golden.store.source import Sink
 from golden.suite import STRIDES, Input, Planned
 from golden.support.privacy import scrub
 from golden_recorder.capture import regions
@@ -28,10 +26,10 @@ from golden_recorder.capture.sites import Sites
 from golden_recorder.suites import BUILT_IN
 from golden_replay.bridge import functions
 from golden_replay.bridge.prepare import load, users_code
+from golden_replay.bridge.seeded import seeded
 from golden_replay.bridge.snapshot import check_storable, describe, describe_arguments
 from golden_replay.bridge.values import Encoder
 
-_RECIPE_BYTES = 1024  # a larger seeded input is stored as its recipe
 _ID_LENGTH = 160
 
 
@@ -39,20 +37,34 @@ def load_suite(name: str) -> ModuleType:
     return import_module(f"golden_recorder.suites.{name}") if name in BUILT_IN else load(name)
 
 
-def plan(name: str, journal: Journal) -> Iterator[Case]:
+def plan(name: str, sink: Sink) -> Iterator[Case]:
     suite, sites = load_suite(name), Sites()
     if not callable(getattr(suite, "cases", None)):
         raise GoldenError(f"{name} has no function `cases`. Define one that yields `golden.suite.call(...)`.")
-    repeats: Counter[str] = Counter()
     torch.manual_seed(0)  # for tensors that the suite draws itself
     with users_code(name):
-        for planned in suite.cases():
-            if not isinstance(planned, Planned):
-                raise GoldenError(f"{name} yielded a {type(planned).__name__}. Yield `golden.suite.call(op, ...)`.")
-            file, number = planned.line
-            shown = f"{Path(file).parent.name}/{Path(file).name}" if name in BUILT_IN else sites.relative(file)
-            code = scrub(linecache.getline(file, number).strip()[:200])
-            yield _case(planned, Call(_op(planned), source=f"{shown}:{number}", code=code), repeats, journal)
+        yield from plan_calls(_yielded(suite, name), sink, _in_its_folder if name in BUILT_IN else sites.relative)
+
+
+def _yielded(suite: ModuleType, name: str) -> Iterator[Planned]:
+    for planned in suite.cases():
+        if not isinstance(planned, Planned):
+            raise GoldenError(f"{name} yielded a {type(planned).__name__}. Yield `golden.suite.call(op, ...)`.")
+        yield planned
+
+
+def _in_its_folder(file: str) -> str:
+    return f"{Path(file).parent.name}/{Path(file).name}"
+
+
+def plan_calls(calls: Iterable[Planned], sink: Sink, shown: Callable[[str], str]) -> Iterator[Case]:
+    """A case for each call. `shown` gives the name under which a source file is stored."""
+    repeats: Counter[str] = Counter()
+    for planned in calls:
+        (file, number), op = planned.line, _op(planned)
+        code = scrub(linecache.getline(file, number).strip()[:200])
+        call = Call(op, source=f"{shown(file)}:{number}", code=code, rounds_like=functions.rounds_like(op))
+        yield _case(planned, call, repeats, sink)
 
 
 def register(op: str, name: str) -> None:
@@ -74,15 +86,15 @@ def _op(planned: Planned) -> str:
     return op
 
 
-def _case(planned: Planned, call: Call, repeats: Counter[str], journal: Journal) -> Case:
+def _case(planned: Planned, call: Call, repeats: Counter[str], sink: Sink) -> Case:
     encode, skipped = Encoder((torch.Tensor, Input)), None
     try:
         args, kwargs = tuple(map(encode, planned.args)), {key: encode(value) for key, value in planned.kwargs.items()}
         real = [item for item in encode.tensors if isinstance(item, torch.Tensor)]
         for tensor in real:
             check_storable(tensor)
-        described = iter(describe_arguments(real + regions.whole_storage(call.name, real), journal))
-        tensors = [_geometry(item, journal) if isinstance(item, Input) else next(described) for item in encode.tensors]
+        described = iter(describe_arguments(real + regions.whole_storage(call, real), sink))
+        tensors = [_geometry(item, sink) if isinstance(item, Input) else next(described) for item in encode.tensors]
         call = replace(call, args=args, kwargs=kwargs, tensors=(*tensors, *described))
     except Unsupported as error:
         skipped = str(error)
@@ -96,7 +108,7 @@ def _case(planned: Planned, call: Call, repeats: Counter[str], journal: Journal)
     for index, item in enumerate(encode.tensors):
         if isinstance(item, Input) and item.kind != "values":
             recipe = Recipe(item.kind, seed_of(f"{case_id} {index}"), item.low, item.high)  # type: ignore[arg-type]
-            tensors[index] = seeded(tensors[index], recipe, journal)
+            tensors[index] = seeded(tensors[index], recipe, sink)
     wanted = tuple(index for index, tensor in enumerate(tensors) if tensor.grad)
     # As inner nodes they may be changed in place, and the gradient is the one that flows on to their maker.
     tensors = [replace(tensor, grad="inner") if tensor.grad else tensor for tensor in tensors]
@@ -114,7 +126,7 @@ def _case(planned: Planned, call: Call, repeats: Counter[str], journal: Journal)
     )
 
 
-def _geometry(item: Input, journal: Journal) -> Tensor:
+def _geometry(item: Input, sink: Sink) -> Tensor:
     """An input's record, with its values where they are given."""
     dtype = None if item.dtype is None else str(item.dtype).removeprefix("torch.")
     if dtype is not None and dtype not in DTYPES:
@@ -130,7 +142,7 @@ def _geometry(item: Input, journal: Journal) -> Tensor:
     else:
         order, sizes = stored_layout(shape, layout)
         record = replace(
-            describe(data.permute(order)[tuple(map(slice, sizes))].contiguous().flatten(), journal), shape=shape
+            describe(data.permute(order)[tuple(map(slice, sizes))].contiguous().flatten(), sink), shape=shape
         )
     return replace(
         record,
@@ -142,22 +154,6 @@ def _geometry(item: Input, journal: Journal) -> Tensor:
     )
 
 
-def seeded(record: Tensor, recipe: Recipe, journal: Journal | None) -> Tensor:
-    """The record with values from a recipe. Given a journal, a few values are stored as they are."""
-    count, size = stored_count(record), DTYPES[record.dtype].itemsize
-    if not count:
-        return record
-    first, constant, running = generate(recipe, record.dtype, 1), True, xxhash.xxh3_128()
-    for piece in pieces(recipe, record.dtype, count):
-        running.update(piece.data)
-        constant = constant and bool(np.all(piece.reshape(-1, size) == first))
-    if constant:
-        return replace(record, fill=first.tobytes().hex())
-    if journal and count * size < _RECIPE_BYTES:
-        return replace(record, digest=journal.put(generate(recipe, record.dtype, count)))
-    return replace(record, digest=running.hexdigest(), recipe=recipe, kept=False)
-
-
 def _stem(call: Call, label: str) -> str:
     """Only characters that `-k` and shells take as they are: `logsumexp/float16-3x4x2-transposed/dim:1+2`."""
 
@@ -165,7 +161,9 @@ def _stem(call: Call, label: str) -> str:
         return "-".join([tensor.dtype, "x".join(map(str, tensor.shape)) or "scalar", *traits(tensor)])
 
     form = (
-        "method" if call.op.startswith("torch.Tensor.") and hasattr(torch, call.name) and call.name[-1] != "_" else ""
+        "method"
+        if call.op.startswith("torch.Tensor.") and hasattr(torch, call.name) and not call.name.endswith("_")
+        else ""
     )
     parts = [
         text.replace("=", ":").replace(", ", "+") for text in (call.name, label, form, *argument_texts(call, show))

@@ -1,6 +1,5 @@
-"""The names of ops, and the allowlist: a name from a file resolves through this module or not at all."""
+"""Op names to functions and back. A name from a file resolves through this module and the allowlist, or not at all."""
 
-import re
 from collections.abc import Callable, Iterator
 from functools import cache
 from types import BuiltinFunctionType, FunctionType, ModuleType
@@ -9,54 +8,14 @@ from typing import Any
 import torch
 from torch._ops import OpOverload, OpOverloadPacket
 
+from golden.ops import allowlist
+
 Function = Callable[..., Any]
-
-# Dispatcher ops that read metadata or steer autograd. They compute nothing, so they are not cases.
-_BOOKKEEPING = re.compile(
-    r"is_(?!nonzero).*|sym_.*|q_.*|_use_.*|_has_.*|_cufft_.*|_(add|remove)_batch_dim|_(make|unpack)_dual|_fw_primal"
-    r"|size|stride|numel|dim|(dense|sparse)_dim|storage_offset|output_nr|qscheme|_nnz|_version|data|set_data|set_"
-    r"|can_cast|result_type|promote_types|requires_grad_|retains?_grad|record_stream|_?pin_memory|_backward"
-    r"|_is_zerotensor|_debug_.*|_fused_sdp_choice|_propagate_xla_data|_cudnn_rnn_flatten_weight|has_names|get_npu_format"
-)
-# Dispatcher ops that reach past their arguments.
-_UNSAFE = re.compile(
-    r"from_file|_print|_foobar|_test_.*|_make_dep_token|get_gradients"
-    r"|_reshape_alias(_copy)?"  # takes strides unchecked
-    r"|fbgemm_(pack_.*|linear_(fp16|int8)_.*)|_wrapped_(quantized_)?linear_prepack(ed)?"  # tensors that hold a pointer
-)
-
-# Tensor ops that exist in Python alone, under a name that the dispatcher does not know.
-_BINARY = "add sub mul div truediv floordiv mod pow matmul and or xor lshift rshift"
-_PYTHON_ONLY = {
-    *(f"__{side}{name}__" for name in _BINARY.split() for side in ("", "r", "i")),
-    *(f"__{name}__" for name in "eq ne lt le gt ge abs neg pos invert getitem setitem contains reversed".split()),
-    *(f"__{name}__" for name in "bool int float complex index".split()),
-    *"bfloat16 bool byte cdouble cfloat char double float half int long short type cpu cuda npu xpu".split(),
-    *"tensor as_tensor asarray new new_tensor unique lu to_sparse_coo unravel_index".split(),
-    *"pca_lowrank svd_lowrank lobpcg".split(),
-}
-_SWITCHES = ("_set_grad_enabled", "device", "_parse_to")  # the commonest of the calls that involve no values
-_PROPERTIES = ("T", "mT", "H", "mH", "real", "imag")
-
-# torch's own op libraries that talk to other processes, manage memory or serve its compilers. Its others only compute,
-# and a user's library exists only once `--import` has named it.
-_OTHER_LIBRARIES = re.compile(
-    r".*c10d.*|_?dtensor|device_mesh|fsdp|symm_mem|cplib|bucketing|coor|dist|.*distributed.*"
-    r"|_?inductor.*|debug.*|profiler|prim|rngprims|static_runtime|export|higher_order|onnx_symbolic|triton|_native"
-    r"|cuda|streams|mempool|_quantized|.*prepacked|_test|_torch_testing|npu_define"
-)
-# In any library: ops that say by their name, or by an argument's, that they reach past their tensors.
-_REACHING_OP = re.compile(
-    r"all_?(reduce|gather)|all_?to_?all|reduce_scatter|distribute|hccl|nccl|serialized|^_(make|sink)_token"
-    r"|(^|_)(file|save|dump|print|ptr)(_|$)"
-)
-_REACHING_ARGUMENT = {
-    "str": re.compile(r"path|file|dir$|folder|url|host|hcom|group"),
-    "int": re.compile(r"ptr|pointer|address"),
-}
 
 # Users' own functions, which enter when the module that defines them is imported.
 REGISTERED: dict[str, Function] = {}
+ROUNDS_LIKE: dict[str, str] = {}
+REFERENCE = ".reference"  # ends the name under which a function's reference is registered
 
 
 @cache
@@ -66,8 +25,8 @@ def _aten_names() -> frozenset[str]:
 
 
 def _computes(name: str) -> bool:
-    known = name in _aten_names() or name in _PYTHON_ONLY
-    return known and not _BOOKKEEPING.fullmatch(name) and not _UNSAFE.fullmatch(name)
+    known = name in _aten_names() or name in allowlist.PYTHON_ONLY
+    return known and not allowlist.BOOKKEEPING.fullmatch(name) and not allowlist.UNSAFE.fullmatch(name)
 
 
 def _members(module: ModuleType) -> Iterator[tuple[str, Function]]:
@@ -96,7 +55,7 @@ def _functions() -> dict[str, Function]:
     }
     table |= {f"torch._VF.{name}": getattr(bindings, name) for name in dir(bindings) if _computes(name)}
     for name in dir(torch.Tensor):
-        if name in _PROPERTIES:
+        if name in allowlist.PROPERTIES:
             table[f"torch.Tensor.{name}"] = getattr(torch.Tensor, name).__get__
         elif _computes(name) and callable(member := getattr(torch.Tensor, name)):
             table[f"torch.Tensor.{name}"] = member
@@ -117,14 +76,14 @@ def _names() -> dict[Function, str]:
 def _library_op_allowed(library: str, name: str) -> bool:
     if library == "aten":
         return _computes(name) and name in _aten_names()
-    return not (_OTHER_LIBRARIES.fullmatch(library) or _REACHING_OP.search(name))
+    return not (allowlist.OTHER_LIBRARIES.fullmatch(library) or allowlist.REACHING_OP.search(name))
 
 
 def _reaches_out(schema: torch.FunctionSchema) -> bool:
     return any(
         kind in str(argument.type) and pattern.search(argument.name)
         for argument in schema.arguments
-        for kind, pattern in _REACHING_ARGUMENT.items()
+        for kind, pattern in allowlist.REACHING_ARGUMENT.items()
     )
 
 
@@ -147,23 +106,27 @@ def name_of(function: Function) -> str | None:
         return _names()[function]
     if isinstance(function, OpOverload | OpOverloadPacket):
         library, name = str(function).split(".")[:2]
-        is_bookkeeping = library == "profiler" or (library in ("aten", "npu") and _BOOKKEEPING.fullmatch(name))
+        is_bookkeeping = library == "profiler" or (library in ("aten", "npu") and allowlist.BOOKKEEPING.fullmatch(name))
         return None if is_bookkeeping else f"torch.ops.{function}"
     for name, registered in REGISTERED.items():
         if function is registered:
             return name
     name, owner = getattr(function, "__name__", ""), getattr(function, "__qualname__", "").partition(".")[0]
     module = getattr(function, "__module__", None) or "torch"
-    if name in _PYTHON_ONLY and getattr(torch.Tensor, name, None) is function:  # added by a backend, such as `npu`
+    if (
+        name in allowlist.PYTHON_ONLY and getattr(torch.Tensor, name, None) is function
+    ):  # added by a backend, such as `npu`
         return f"torch.Tensor.{name}"
     if (
         name in ("__get__", "__set__", "__delete__")
         or owner in ("Tensor", "TensorBase")
-        or _BOOKKEEPING.fullmatch(name)
+        or allowlist.BOOKKEEPING.fullmatch(name)
     ):
         return None
     return (
-        None if module.startswith(("torch.autograd", "torch._C._autograd")) or name in _SWITCHES else f"{module}.{name}"
+        None
+        if module.startswith(("torch.autograd", "torch._C._autograd")) or name in allowlist.SWITCHES
+        else f"{module}.{name}"
     )
 
 
@@ -175,7 +138,7 @@ def resolve(name: str) -> Function:
     if (
         parts[:2] == ["torch", "Tensor"]
         and len(parts) == 3
-        and parts[2] in _PYTHON_ONLY
+        and parts[2] in allowlist.PYTHON_ONLY
         and hasattr(torch.Tensor, parts[2])
     ):
         return getattr(torch.Tensor, parts[2])
@@ -192,3 +155,8 @@ def is_known(name: str) -> bool:
     except LookupError:
         return False
     return True
+
+
+def rounds_like(name: str) -> str:
+    """The op of torch whose rounding a user's op says that it shares, if any."""
+    return ROUNDS_LIKE.get(name, "")

@@ -16,7 +16,7 @@ from golden.model.dtypes import DTYPES
 from golden.model.geometry import contiguous_strides, extent, span, stored_layout
 from golden.model.records import Tensor
 from golden.store.blobs import Bytes, digest_of
-from golden.store.journal import Journal
+from golden.store.source import Sink
 from golden_replay.devices import Device, device_named
 
 ALIGNMENT = 64  # kernels choose their path, and so their rounding, by an address's low bits
@@ -106,16 +106,16 @@ def _is_constant(raw: memoryview, size: int) -> bool:
     return all(pattern.startswith(raw[start : start + step]) for start in range(step, len(raw), step))
 
 
-def describe(tensor: torch.Tensor, journal: Journal | None, blank: bool = False) -> Tensor:
-    """Geometry and values. Without a journal, the record has the digest and not the bytes."""
+def describe(tensor: torch.Tensor, sink: Sink | None, blank: bool = False) -> Tensor:
+    """Geometry and values. Without a sink, the record has the digest and not the bytes."""
     shape, strides = tuple(tensor.shape), tensor.stride()
     # Some plug-in backends report strides that do not fit the shape.
     layout = None if strides == contiguous_strides(shape) or len(strides) != len(shape) else strides
     digest = fill = None
     if not blank and 0 not in shape:
         digest, fill, raw = _contents(tensor, layout)
-        if digest and journal:
-            journal.put(raw, digest)
+        if digest and sink is not None:
+            sink.put(raw, digest)
     device = tensor.device.type
     return Tensor(
         DTYPE_NAMES[tensor.dtype],
@@ -126,15 +126,15 @@ def describe(tensor: torch.Tensor, journal: Journal | None, blank: bool = False)
         device=device,
         actual_format=None if device == "cpu" else device_named(device).storage_format(tensor),
         names=tensor.names if HAS_NAMES and tensor.has_names() else None,  # type: ignore[attr-defined]
-        kept=journal is not None or digest is None,
+        kept=sink is not None or digest is None,
     )
 
 
-def describe_arguments(tensors: Sequence[torch.Tensor], journal: Journal, blank: bool = False) -> tuple[Tensor, ...]:
+def describe_arguments(tensors: Sequence[torch.Tensor], sink: Sink, blank: bool = False) -> tuple[Tensor, ...]:
     """With all that replay needs beyond values. `blank` leaves out the values of the first."""
     records: list[Tensor] = []
     for tensor in tensors:
-        record = describe(tensor, journal, blank and not records)
+        record = describe(tensor, sink, blank and not records)
         records.append(
             replace(
                 record,

@@ -8,8 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from golden.model.npu_formats import BASE_FORMATS, BASE_OF, Format
 from golden_replay.devices.dispatch import unrecorded
-from golden_replay.devices.npu.formats import BASE_FORMATS, BASE_OF, Format
 from golden_replay.emulator import runtime
 
 

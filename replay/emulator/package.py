@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
+from golden.model.npu_formats import Format
 from golden_replay.devices.npu.chips import is_recent
-from golden_replay.devices.npu.formats import Format
 from golden_replay.emulator import accelerator, common_utils, generators, kernels, memory, ops, runtime, testcase
 
 _libraries: list[torch.library.Library] = []  # a registration lasts as long as its library

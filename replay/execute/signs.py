@@ -5,8 +5,9 @@ So each vector's cotangent takes that vector's sign. The loss is then the same f
 
 import numpy as np
 
-from golden.judge.answers.check import ambiguity_of
+from golden.model.labels import FIRST_OUTPUT, Label
 from golden.model.records import Call
+from golden.ops.lookup import spec_of
 
 
 class Signs:
@@ -23,7 +24,7 @@ class Signs:
     def changed(self) -> bool:
         return bool((self._signs != 1).any())
 
-    def apply(self, label: str, values: np.ndarray, backwards: bool = False) -> np.ndarray:
+    def apply(self, label: Label, values: np.ndarray, backwards: bool = False) -> np.ndarray:
         if label not in self._axes or not values.size:
             return values
         axis = self._axes[label]
@@ -33,7 +34,12 @@ class Signs:
         return values * np.expand_dims(signs, -3 - axis)
 
 
-def signed_outputs(call: Call) -> dict[str, int]:
-    """The axis that numbers the vectors, by label. The first label decides their signs."""
-    freedom = ambiguity_of(call)
-    return {f"out.{index}": axis for index, axis in freedom.signed.items()} if freedom else {}
+def signed_outputs(call: Call) -> dict[Label, int]:
+    """The axis that numbers the vectors, by label."""
+    ambiguity = spec_of(call).ambiguity
+    return {Label.output(index): axis for index, axis in ambiguity.signed.items()} if ambiguity else {}
+
+
+def deciding_output(call: Call) -> Label:
+    """The output whose vectors decide the signs of all."""
+    return next(iter(signed_outputs(call)), FIRST_OUTPUT)

@@ -11,7 +11,7 @@ from pathlib import Path
 import msgspec
 
 from golden.errors import GoldenError
-from golden.model.records import OUT_OF_MEMORY, Case, Outcome
+from golden.model.records import Case, ErrorKind, Outcome
 from golden.store.journal import Journal, JournalFull, Journals
 from golden.store.source import Source
 from golden.support import free_memory
@@ -127,7 +127,9 @@ class Pool:
                 reasons[worker] = reasons[worker] or worker.hang(expected)
             largest = max(self._workers, key=lambda worker: free_memory.resident(worker.process.pid))
             if (held := free_memory.resident(largest.process.pid)) > _GREED * free_memory.available():
-                reasons[largest] = f"{OUT_OF_MEMORY}: the worker was stopped at {held / 1e9:.1f} GB, with little left"
+                reasons[largest] = ErrorKind.OUT_OF_MEMORY.reason(
+                    f"the worker was stopped at {held / 1e9:.1f} GB, with little left"
+                )
         lost = [(worker, worker.with_last_words(reason)) for worker, reason in reasons.items() if reason]
         for worker, reason in lost:
             if not worker.ready:

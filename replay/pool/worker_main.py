@@ -13,24 +13,25 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from golden.errors import GoldenError
-from golden.model.records import OUT_OF_MEMORY, Case, Outcome
+from golden.model.records import Case, ErrorKind, Outcome
+from golden.ops.dropout import WITHOUT_DROPOUT, without_dropout
 from golden.store.journal import Journal, JournalFull, Journals
 from golden.store.reader import Recording
 from golden.store.source import Source
 from golden.support.privacy import scrub
 from golden_recorder.suites.plan import load_suite, plan, register
-from golden_replay.bridge.observe import DEVICE_ERROR, failure
+from golden_replay.bridge.observe import failure
 from golden_replay.bridge.prepare import prepare
 from golden_replay.devices import device_named, environment_of, open_device
-from golden_replay.engine import WITHOUT_DROPOUT, Engine
+from golden_replay.engine import Engine
 from golden_replay.execute.runner import Runner
+from golden_replay.execute.target import Target
 from golden_replay.pool.child import lasting_imports
 from golden_replay.pool.handle import Job
 from golden_replay.reference.user_function import against_reference
-from golden_replay.sampling.cases import without_dropout
 
 # After a device error, later launches are dropped without a word. After a memory error, the memory may still be held.
-_SPOILING = (DEVICE_ERROR, OUT_OF_MEMORY)
+_SPOILING = (ErrorKind.DEVICE, ErrorKind.OUT_OF_MEMORY)
 _TELL_SECONDS = 0.05
 
 
@@ -76,7 +77,7 @@ def _serve(connection: Connection, job: Job, path: Path) -> None:
         kind: journal.add_environment(environment_of(device_named(name)))
         for kind, name in {"cpu": "cpu", device.kind: device.name}.items()
     }
-    runner = Runner(source, journal, device)
+    runner = Runner(source, journal, Target(device))
     engine = Engine(runner, job.recorded_on, job.setup.draws)
     run = engine.record if job.suite else engine.replay
     stays_on_cpu = _cpu_keys(source) if job.recorded_on != "cpu" and not job.suite else []
@@ -92,8 +93,7 @@ def _serve(connection: Connection, job: Job, path: Path) -> None:
             case = _attempt(run, runner, planned)
             environment = environments["cpu" if planned.outcome.environment in stays_on_cpu else device.kind]
             journal.add(position, replace(case, outcome=replace(case.outcome, environment=environment)))
-            problem = case.outcome.error or (None if planned.outcome.skipped else case.outcome.skipped)
-            if problem and problem.startswith(_SPOILING):
+            if case.outcome.error_kind in _SPOILING and not planned.outcome.skipped:
                 return journal.end()
 
 
@@ -120,8 +120,8 @@ def _write_plan(suite: str, path: Path, tell: Callable[[list[str]], None]) -> No
         first = list(itertools.islice(cases, 1))
     began = told_at = time.monotonic()
     for case in itertools.chain(first, cases):
-        calm = None if case.outcome.skipped else without_dropout(case.call)
-        for each in [case, Case(case.id + WITHOUT_DROPOUT, calm)] if calm else [case]:
+        plain = None if case.outcome.skipped else without_dropout(case.call)
+        for each in [case, Case(case.id + WITHOUT_DROPOUT, plain)] if plain else [case]:
             journal.add(next(numbers), each)
             untold.append(each.id)
         # Ever more rarely, since each time the other workers read the plan anew.

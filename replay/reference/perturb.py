@@ -7,8 +7,9 @@ from functools import partial
 import numpy as np
 import torch
 
-from golden.model.records import Call, Group, Ref, Value
-from golden.ops.kinds import is_elementwise, saves_rounded_results
+from golden.model.records import Call, tensors_in
+from golden.ops.arithmetic import is_elementwise
+from golden.ops.lookup import is_in_place, spec_of
 
 _PIECE = 1 << 16
 _OF_INPUTS = 3
@@ -20,22 +21,14 @@ def widened(array: np.ndarray) -> np.ndarray:
     return np.array(array, wide, order="C")
 
 
-def _indices(value: Value) -> Iterator[int]:
-    if isinstance(value, Ref):
-        yield value.index
-    elif isinstance(value, Group):
-        for item in value.items:
-            yield from _indices(item)
-
-
 def _are_labels(call: Call, values: np.ndarray) -> bool:
     """Losses test such targets for equality."""
-    return call.name.endswith("_loss") and bool((np.abs(values) == 1).all())
+    return spec_of(call).compares_targets and bool((np.abs(values) == 1).all())
 
 
 def directions(call: Call) -> range:
     """Three that move the inputs. A fourth moves saved results alone, so that no move of an input cancels theirs."""
-    return range(_OF_INPUTS + bool(call.backward and saves_rounded_results(call.name)))
+    return range(_OF_INPUTS + bool(call.backward and spec_of(call).saves_results))
 
 
 class Nudge:
@@ -52,12 +45,12 @@ class Nudge:
         argument moves against all others.
         """
         call = self._call
-        arguments = [found for value in (*call.args, *call.kwargs.values()) if (found := set(_indices(value)))]
+        arguments = [found for value in call.values() if (found := set(tensors_in(value)))]
         against = arguments[self._number] if self._number < len(arguments) else set()
         for index, values in enumerate(map(widened, arrays)):
             if self._number == _OF_INPUTS or (index < len(call.tensors) and _are_labels(call, values)):
                 pass
-            elif values.dtype.kind == "f" and index < len(call.tensors) and is_elementwise(call.name):
+            elif values.dtype.kind == "f" and index < len(call.tensors) and is_elementwise(call):
                 values *= 1 - self._step if index in against else 1 + self._step
             elif values.dtype.kind in "fc":
                 self._scatter(values)
@@ -65,9 +58,9 @@ class Nudge:
 
     def saved_tensors(self, inputs: Sequence[torch.Tensor]) -> AbstractContextManager[object]:
         """A backward pass such as softmax's starts from rounded results, which moving the inputs does not imitate."""
-        if not (self._call.backward and saves_rounded_results(self._call.name)):
+        if not (self._call.backward and spec_of(self._call).saves_results):
             return nullcontext()
-        in_place = self._call.name.endswith("_")
+        in_place = is_in_place(self._call)
         given = set() if in_place else {tensor.data_ptr() for tensor in inputs}
         return torch.autograd.graph.saved_tensors_hooks(partial(self._moved, given), lambda tensor: tensor)
 

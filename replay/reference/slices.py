@@ -7,20 +7,22 @@ import numpy as np
 from msgspec.structs import replace
 
 from golden.model.records import Call, Group, Ref
-from golden.ops.kinds import argument, is_elementwise, is_reduction
+from golden.ops.arithmetic import is_elementwise
+from golden.ops.lookup import argument, spec_of, works_on_lists
+from golden.ops.spec import Sum
 
 SLICE = 1 << 20  # input elements in one slice, unless a single output needs more
 
 
 def reduced_dims(call: Call) -> list[int] | None:
     """None where the call cannot be split, and no dimensions where it is elementwise."""
-    if call.backward or not call.tensors or call.name.startswith("_foreach_"):
+    if call.backward or not call.tensors or works_on_lists(call):
         return None
-    if is_elementwise(call.name):
+    if is_elementwise(call):
         return []
-    if not is_reduction(call.name) or call.args[:1] != (Ref(0),):
+    if spec_of(call).sums is not Sum.REDUCED or call.args[:1] != (Ref(0),):
         return None
-    given, rank = argument(call, 1, "dim", "axis"), len(call.tensors[0].shape)
+    given, rank = argument(call, "dim"), len(call.tensors[0].shape)
     dims = given.items if isinstance(given, Group) else () if given is None else (given,)
     return sorted(dim % rank for dim in dims if isinstance(dim, int)) or list(range(rank))
 

@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_map_only
 
 from golden.errors import GoldenError
 from golden.fingerprint.format import encode
-from golden.judge.random import same_draws
+from golden.model.labels import FIRST_OUTPUT
 from golden.model.records import Call, Case, Outcome
 from golden_replay.bridge.observe import failure
 from golden_replay.bridge.rebuild import rebuild
@@ -20,9 +20,7 @@ from golden_replay.execute.runner import Execution, Runner
 from golden_replay.sampling.draws import DRAWS, SUITE_DRAWS, affordable, draw
 from golden_replay.sampling.probe import Probe
 from golden_replay.sampling.samplers.base import Sampler, beyond, eps, widened
-from golden_replay.sampling.samplers.table import SamplerSpec, row_of, without_dropout
-
-__all__ = ["RandomCalls", "without_dropout"]
+from golden_replay.sampling.samplers.table import SamplerSpec, sampler_of
 
 GRADIENT_RULE = "a gradient that does not follow its own draw"
 
@@ -35,7 +33,7 @@ def _seed(data: bytes) -> int:
 def probe_of(runner: Runner, call: Call) -> Probe:
     live = runner.rebuild(call)
     modes = partial(runner.modes, call.modes)
-    cotangent = call.backward[0].cotangents.get("out.0") if call.backward else None
+    cotangent = call.backward[0].cotangents.get(FIRST_OUTPUT) if call.backward else None
     strides = (cotangent and cotangent.strides) or ()
     return Probe(live.function, tuple(live.args), live.kwargs, runner.device, live.generators, modes, strides)
 
@@ -56,7 +54,7 @@ class RandomCalls:
         del run  # a soak's tensor is large
         is_suite = call.raises is not None or not call.source
         # A replay that gives other draws may be accepted as the new golden, which must not weaken it.
-        thorough = is_suite and (golden is None or not same_draws(golden, outcome))
+        thorough = is_suite and (golden is None or not golden.has_bits_of(outcome))
         drawn = self._drawn(call.stand_in or call, SUITE_DRAWS if thorough else DRAWS)
         if drawn.raised:
             return Outcome(error=drawn.raised.message) if golden else Outcome(skipped=drawn.raised.message)
@@ -81,7 +79,7 @@ class RandomCalls:
             made = draws if fixed else affordable(bare, probe_of(self.runner, call), draws)
             blob = encode(draw(bare, probe_of(self.runner, call), made, seed, soak))
             notes = () if made == draws else (f"{call.name} is slow here and got {made:,} draws; --draws sets more",)
-            self.drawn[key] = Outcome(fingerprint=self.runner.journal.put(blob), notes=notes)
+            self.drawn[key] = Outcome(fingerprint=self.runner.sink.put(blob), notes=notes)
         except GoldenError:
             raise
         except Exception as error:
@@ -90,7 +88,7 @@ class RandomCalls:
 
     def _broken(self, call: Call, run: Execution) -> Iterator[str]:
         """The exact rules that the seeded run breaks, on the case's own input and parameters."""
-        row, out = row_of(call), run.results.get("out.0")
+        row, out = sampler_of(call), run.results.get(FIRST_OUTPUT)
         if row is None or out is None or (call.draws or 0) > SUITE_DRAWS:
             return
         sampler, x = self._describe(call, run, row, out), widened(self._fetch(out))[None]
@@ -106,10 +104,10 @@ class RandomCalls:
 
     def _gradients_follow(self, call: Call, run: Execution, sampler: Sampler, out: torch.Tensor) -> Iterator[bool]:
         for label, tensor in run.results.items():
-            if not label.startswith("grad."):
+            if not label.is_gradient:
                 continue
             gradient = self._fetch(tensor)
-            record = call.backward[int(label.split(".")[1])].cotangents.get("out.0")
+            record = call.backward[label.backward_pass].cotangents.get(FIRST_OUTPUT)
             if sampler.gradient is None:
                 yield not gradient.any()
             elif record and gradient.shape == out.shape:

@@ -6,8 +6,9 @@ from contextlib import suppress
 
 from golden.fingerprint.format import Fingerprint, Rate
 from golden.model.records import Call
+from golden.ops.lookup import spec_of
 from golden_replay.sampling.probe import Probe
-from golden_replay.sampling.samplers.table import DROPOUT_INSIDE, SamplerSpec, row_of
+from golden_replay.sampling.samplers.table import SamplerSpec, sampler_of
 from golden_replay.sampling.units import Units, add_counts
 from golden_replay.sampling.whole_calls import WholeCalls
 
@@ -25,22 +26,22 @@ RESIZED = "errors when the call is resized"
 
 
 def draw(call: Call, probe: Probe, draws: int, seed: int, soak: int = 0) -> Fingerprint:
-    if row := row_of(call):
+    if row := sampler_of(call):
         return draw_units(probe, row, draws, seed, soak)
-    return draw_whole(probe, max(draws, soak), seed, network=call.name in DROPOUT_INSIDE)
+    return draw_whole(probe, max(draws, soak), seed, network=bool(spec_of(call).dropout))
 
 
 def affordable(call: Call, probe: Probe, draws: int) -> int:
     """Fewer draws where a device is so slow that they would take hours."""
     made: Units | WholeCalls
-    if row := row_of(call):
+    if row := sampler_of(call):
         made = Units(probe, row)
         with suppress(RuntimeError, ValueError, IndexError):
             made = made.resized(SMALL)
         elements = max(made.work, SMALL)
     else:
         made = WholeCalls(probe)
-        elements = _call_cost(made, call.name in DROPOUT_INSIDE)
+        elements = _call_cost(made, bool(spec_of(call).dropout))
     # The best of three, since the first may compile.
     seconds = min(timeit.repeat(made.draw_once, number=1, repeat=3)) / elements
     if seconds < SLOW_SECONDS:

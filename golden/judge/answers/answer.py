@@ -7,8 +7,9 @@ import numpy as np
 
 from golden.judge.numerics.blocks import StoredTensor
 from golden.judge.tensor import Side, tolerance_of
+from golden.model.labels import FIRST_OUTPUT, Label
 from golden.model.records import Call, Ref
-from golden.ops.kinds import argument
+from golden.ops.lookup import argument
 
 
 class Broken(Exception):
@@ -31,25 +32,25 @@ class Answer:
 
     @cached_property
     def input(self) -> np.ndarray:
-        first = argument(self.call, 0, "input", "self", "A")
+        first = argument(self.call, "input")
         assert isinstance(first, Ref)
         return StoredTensor(self.replayed.source, self.call.tensors[first.index]).array()
 
     def old(self, output: int) -> np.ndarray:
-        return self.recorded.result(f"out.{output}").array()
+        return self.recorded.result(Label.output(output)).array()
 
     def new(self, output: int) -> np.ndarray:
-        return self.replayed.result(f"out.{output}").array()
+        return self.replayed.result(Label.output(output)).array()
 
-    def steps(self, label: str = "out.0") -> float:
+    def steps(self, label: Label = FIRST_OUTPUT) -> float:
         """The relative rounding that is allowed in this result."""
-        tolerance = tolerance_of(self.recorded, self.replayed, label, False)
+        tolerance = tolerance_of(self.recorded, self.replayed, label)
         return tolerance.steps * tolerance.eps
 
-    def cotangent(self, label: str) -> np.ndarray:
+    def cotangent(self, label: Label) -> np.ndarray:
         """That of output 0, in the backward pass that gave this gradient."""
         return StoredTensor(
-            self.replayed.source, self.call.backward[int(label.split(".")[1])].cotangents["out.0"]
+            self.replayed.source, self.call.backward[label.backward_pass].cotangents[FIRST_OUTPUT]
         ).array()
 
     @property

@@ -3,7 +3,8 @@
 import math
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from msgspec.structs import replace
@@ -11,163 +12,129 @@ from msgspec.structs import replace
 from golden.judge.answers import factors, ties
 from golden.judge.answers.answer import Answer, Broken
 from golden.judge.finding import IDENTICAL, Finding
+from golden.judge.symptom import CHANGES_OF_FORM, Symptom
 from golden.judge.tensor import Side
-from golden.model.records import Call, Ref, Verdict
-from golden.ops.kinds import argument
+from golden.model.labels import Label
+from golden.model.records import Ref, Verdict
+from golden.ops.lookup import argument, spec_of
+from golden.ops.spec import Ambiguity
 
 
 @dataclass(frozen=True)
-class Ambiguity:
-    outputs: tuple[int, ...]  # those that may change
-    check: Callable[[Answer], None] | None = None  # raises `Broken`; None for a workspace, which may hold anything
-    what: str = ""
+class Check:
+    """What must hold of one kind of answer. Its functions raise `Broken`."""
+
+    what: str  # the reason of a finding that passes it
+    answer: Callable[[Answer], None] | None = None
     gradient: Callable[[Answer, np.ndarray], np.ndarray] | None = None  # what follows from the cotangent of output 0
-    signed: dict[int, int] = field(default_factory=dict)  # output to the axis that numbers its vectors
-    unless: Callable[[Call], bool] | None = None  # whether these arguments make the answer unique
-    hidden: Callable[[Answer, str], None] | None = None  # checks a gradient, where only that shows the choice
-
-
-def _is_stable(call: Call) -> bool:
-    return argument(call, 3, "stable") is True
-
-
-def _is_training(call: Call) -> bool:
-    """It is the only flag of every overload."""
-    return any(value is True for value in (*call.args, *call.kwargs.values()))
-
-
-def _selection(picks: ties.Picks, *also: int, unless: Callable[[Call], bool] | None = None) -> Ambiguity:
-    return Ambiguity((*also, picks.indices), picks.check, _TIES, picks.gradient, unless=unless)
-
-
-def _factors(
-    check: Callable[[Answer], None], outputs: tuple[int, ...], signed: dict[int, int] | None = None
-) -> Ambiguity:
-    return Ambiguity(outputs, check, "it gives other factors of the same matrix", signed=signed or {})
-
-
-def _each(names: str, freedom: Ambiguity) -> dict[str, Ambiguity]:
-    return dict.fromkeys(names.split(), freedom)
+    hidden: Callable[[Answer, Label], None] | None = None  # checks a gradient, where only that shows the choice
 
 
 _TIES = "it picks other elements among ties"
-_POOLING = Ambiguity((1,), ties.check_pooled, _TIES, ties.pooled_gradient)
+_FACTORS = "it gives other factors of the same matrix"
 
-FREEDOMS = {
-    **_each("max min median nanmedian mode", _selection(ties.Picks(1))),
-    **_each("cummax cummin", _selection(ties.Picks(1, running=True))),
-    **_each("argmax argmin", _selection(ties.Picks(1, default=None, indices=0))),
-    "kthvalue": _selection(ties.Picks(2)),
-    "sort": _selection(ties.Picks(1), unless=_is_stable),
-    "argsort": _selection(ties.Picks(1, indices=0), unless=_is_stable),
-    "msort": Ambiguity((), what=_TIES, hidden=ties.check_sorted_gradient),
-    "topk": _selection(ties.Picks(2), 0),  # unsorted, its values may come in any order
-    **{
-        f"{kind}max_pool{rank}d{end}": _POOLING
-        for kind in ("", "adaptive_")
-        for rank in "123"
-        for end in ("", "_with_indices")
-    },
-    **_each("linalg_svd _linalg_svd", _factors(factors.check_svd, (0, 2), {0: -1, 2: -2})),
-    "svd": _factors(factors.check_old_svd, (0, 2), {0: -1, 2: -1}),
-    **_each("linalg_eigh _linalg_eigh", _factors(factors.check_eigh, (1,), {1: -1})),
-    "linalg_eig": _factors(factors.check_eig, (0, 1)),
-    "linalg_eigvals": Ambiguity((0,), factors.check_eigenvalues, "it gives the same eigenvalues in another order"),
-    **_each("linalg_qr qr", _factors(factors.check_qr, (0, 1), {0: -1, 1: -2})),
-    "geqrf": _factors(factors.check_reflectors, (0, 1)),
-    "linalg_lu": _factors(factors.check_lu, (0, 1, 2)),
-    **_each("linalg_lu_factor linalg_lu_factor_ex lu _lu_with_info", _factors(factors.check_packed_lu, (0, 1))),
-    # What a kernel keeps for its own backward pass.
-    **_each("log_sigmoid_forward _ctc_loss _thnn_fused_gru_cell", Ambiguity((1,))),
-    **_each("_linalg_det _linalg_solve_ex", Ambiguity((1, 2))),
-    "_linalg_slogdet": Ambiguity((2, 3)),
-    "_thnn_fused_lstm_cell": Ambiguity((2,)),
-    **_each("_embedding_bag _embedding_bag_forward_only embedding_bag", Ambiguity((1, 2, 3))),
-    **_each("native_batch_norm _native_batch_norm_legit", Ambiguity((1, 2), unless=_is_training)),
-    "_native_batch_norm_legit_no_training": Ambiguity((1, 2)),
-    "_batch_norm_no_update": Ambiguity((1, 2, 3)),
-    **_each("_batch_norm_with_update _batch_norm_impl_index cudnn_batch_norm mkldnn_rnn_layer", Ambiguity((3,))),
-    "_cudnn_rnn": Ambiguity((3, 4)),
+
+def _among_ties(picks: ties.Picks) -> Check:
+    return Check(_TIES, picks.check, picks.gradient)
+
+
+# By `Ambiguity.check`.
+CHECKS = {
+    "picks": _among_ties(ties.Picks()),
+    "running picks": _among_ties(ties.Picks(running=True)),
+    "indices": _among_ties(ties.Picks(indices=0)),
+    "flat indices": _among_ties(ties.Picks(default=None, indices=0)),
+    "sorted gradient": Check(_TIES, hidden=ties.check_sorted_gradient),
+    "windows": Check(_TIES, partial(ties.check_pooled, ties.fixed_window), ties.pooled_gradient),
+    "adaptive windows": Check(_TIES, partial(ties.check_pooled, ties.adaptive_window), ties.pooled_gradient),
+    "svd": Check(_FACTORS, factors.check_svd),
+    "old svd": Check(_FACTORS, factors.check_old_svd),
+    "eigh": Check(_FACTORS, factors.check_eigh),
+    "eig": Check(_FACTORS, factors.check_eig),
+    "eigenvalues": Check("it gives the same eigenvalues in another order", factors.check_eigenvalues),
+    "qr": Check(_FACTORS, factors.check_qr),
+    "reflectors": Check(_FACTORS, factors.check_reflectors),
+    "lu": Check(_FACTORS, factors.check_lu),
+    "packed lu": Check(_FACTORS, factors.check_packed_lu),
 }
+_WORKSPACE = Check("an output that is only the kernel's workspace changed")
 
 
-def ambiguity_of(call: Call) -> Ambiguity | None:
-    freedom = FREEDOMS.get(f"linalg_{call.name}" if call.op.startswith("torch.linalg.") else call.name)
-    return None if freedom and freedom.unless and freedom.unless(call) else freedom
-
-
-def allow_other_answers(findings: dict[str, Finding], recorded: Side, replayed: Side) -> dict[str, Finding]:
+def allow_other_answers(findings: dict[Label, Finding], recorded: Side, replayed: Side) -> dict[Label, Finding]:
     """The findings by label, with those that only show another valid answer made equivalent."""
-    freedom = ambiguity_of(recorded.call)
-    if freedom is None:
+    ambiguity = spec_of(recorded.call).ambiguity
+    if ambiguity is None:
         return findings
-    if freedom.hidden:
-        return _allow_hidden_choices(findings, freedom, recorded, replayed)
-    free = [f"out.{index}" for index in freedom.outputs]
+    check = CHECKS[ambiguity.check] if ambiguity.check else _WORKSPACE
+    if check.hidden:
+        return _allow_hidden_choices(findings, check, recorded, replayed)
+    free = map(Label.output, ambiguity.outputs)
     changed = [label for label in free if findings.get(label, IDENTICAL).verdict is Verdict.DIFFERENT]
     if not changed:
         return findings
-    if freedom.check is None:
-        reason = "an output that is only the kernel's workspace changed"
+    if check.answer is None:
         return findings | {
-            label: Finding(Verdict.EQUIVALENT, reason, symptom="answer", label=label) for label in changed
+            label: Finding(Verdict.EQUIVALENT, check.what, symptom=Symptom.ANSWER, label=label) for label in changed
         }
     if not _is_checkable(findings, recorded, replayed):
         return findings
     answer = Answer(recorded, replayed)
     try:
         with np.errstate(all="ignore"):
-            freedom.check(answer)
+            check.answer(answer)
     except Broken as broken:
         reason = f"{findings[changed[0]].reason}; it is no other valid answer, since {broken}"
         return findings | {changed[0]: replace(findings[changed[0]], reason=reason)}
     except (ValueError, LookupError, TypeError):  # arguments that no real call has, so the case stays different
         return findings
     allowed = {
-        label: Finding(Verdict.EQUIVALENT, freedom.what, severity=1, symptom="answer", label=label) for label in changed
+        label: Finding(Verdict.EQUIVALENT, check.what, severity=1, symptom=Symptom.ANSWER, label=label)
+        for label in changed
     }
     for label, finding in findings.items():
-        if label.startswith("grad.") and (freedom.gradient or finding.verdict is Verdict.DIFFERENT):
-            allowed[label] = _judge_gradient(label, finding, freedom, answer)
+        if label.is_gradient and (check.gradient or finding.verdict is Verdict.DIFFERENT):
+            allowed[label] = _judge_gradient(label, finding, ambiguity, check, answer)
     return findings | allowed
 
 
 def _allow_hidden_choices(
-    findings: dict[str, Finding], freedom: Ambiguity, recorded: Side, replayed: Side
-) -> dict[str, Finding]:
-    assert freedom.hidden
+    findings: dict[Label, Finding], check: Check, recorded: Side, replayed: Side
+) -> dict[Label, Finding]:
+    assert check.hidden
     if not _is_checkable(findings, recorded, replayed):
         return findings
     allowed = {}
     for label, finding in findings.items():
-        if label.startswith("grad.") and finding.verdict is Verdict.DIFFERENT:
+        if label.is_gradient and finding.verdict is Verdict.DIFFERENT:
             with suppress(Broken, ValueError):
-                freedom.hidden(Answer(recorded, replayed), label)
-                allowed[label] = Finding(Verdict.EQUIVALENT, freedom.what, severity=1, symptom="answer", label=label)
+                check.hidden(Answer(recorded, replayed), label)
+                allowed[label] = Finding(
+                    Verdict.EQUIVALENT, check.what, severity=1, symptom=Symptom.ANSWER, label=label
+                )
     return findings | allowed
 
 
-def _is_checkable(findings: dict[str, Finding], recorded: Side, replayed: Side) -> bool:
+def _is_checkable(findings: dict[Label, Finding], recorded: Side, replayed: Side) -> bool:
     tensors = [*replayed.call.tensors, *recorded.outcome.tensors.values(), *replayed.outcome.tensors.values()]
     return (
-        isinstance(argument(replayed.call, 0, "input", "self", "A"), Ref)
-        and all(finding.symptom not in ("shape", "dtype", "side-effect") for finding in findings.values())
+        isinstance(argument(replayed.call, "input"), Ref)
+        and all(finding.symptom not in CHANGES_OF_FORM for finding in findings.values())
         and not any(tensor.blank or tensor.sample for tensor in tensors)
     )
 
 
-def _judge_gradient(label: str, finding: Finding, freedom: Ambiguity, answer: Answer) -> Finding:
+def _judge_gradient(label: Label, finding: Finding, ambiguity: Ambiguity, check: Check, answer: Answer) -> Finding:
     """A gradient follows the answer that was given."""
-    if freedom.gradient:
+    if check.gradient:
         cotangent = answer.cotangent(label)
-        expected, reach = freedom.gradient(answer, cotangent), freedom.gradient(answer, np.abs(cotangent))
+        expected, reach = check.gradient(answer, cotangent), check.gradient(answer, np.abs(cotangent))
         found = answer.replayed.result(label).array()
         with np.errstate(all="ignore"):
             close = np.abs(found - expected) <= answer.steps(label) * reach
         if np.all(close | (found == expected) | (np.isnan(found) & np.isnan(expected))):
-            return Finding(Verdict.EQUIVALENT, freedom.what, symptom="answer", label=label)
+            return Finding(Verdict.EQUIVALENT, check.what, symptom=Symptom.ANSWER, label=label)
         reason = "the gradient does not flow to the elements that it picked"
-        return Finding(Verdict.DIFFERENT, reason, severity=math.inf, symptom="values", label=label)
-    if freedom.signed and answer.cotangents_differ:  # the replay gave each vector's cotangent that vector's sign
+        return Finding(Verdict.DIFFERENT, reason, severity=math.inf, symptom=Symptom.VALUES, label=label)
+    if ambiguity.signed and answer.cotangents_differ:  # the replay gave each vector's cotangent that vector's sign
         return finding
-    return Finding(Verdict.SKIPPED, f"{freedom.what}, and their gradient cannot be compared with the recorded one")
+    return Finding(Verdict.SKIPPED, f"{check.what}, and their gradient cannot be compared with the recorded one")

@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from golden.judge.answers.answer import Answer, require
-from golden.ops.kinds import argument
+from golden.ops.lookup import argument
 
 _SLACK = 2
 
@@ -55,7 +55,7 @@ def check_old_svd(answer: Answer) -> None:
 
 
 def check_eigh(answer: Answer) -> None:
-    upper = str(argument(answer.call, 1, "UPLO", default="L")).upper() == "U"
+    upper = str(argument(answer.call, "UPLO", default="L")).upper() == "U"
     half = np.tril(_adjoint(answer.input) if upper else answer.input, -1)
     matrix = half + _adjoint(half) + answer.input.real * np.eye(half.shape[-1])
     values, vectors = answer.new(0), answer.new(1)

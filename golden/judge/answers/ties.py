@@ -1,13 +1,17 @@
 """What must hold of indices that may choose among equal elements."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from golden.judge.answers.answer import Answer, require
-from golden.model.records import Group, Value
-from golden.ops.kinds import argument
+from golden.model.labels import Label
+from golden.model.records import Group
+from golden.ops.lookup import argument, spec_of
+
+Window = tuple[np.ndarray, np.ndarray, int]  # the start, stop and step along one axis, for each place in the output
 
 
 def _equal(one: np.ndarray, other: np.ndarray) -> bool:
@@ -29,13 +33,12 @@ def _scatter(shape: tuple[int, ...], indices: np.ndarray, values: np.ndarray) ->
 class Picks:
     """An op that returns indices along one dimension, after their values if it returns those."""
 
-    position: int  # of its `dim` argument
     default: int | None = -1  # None runs over all elements
     indices: int = 1  # the output
     running: bool = False  # whether each index comes from the elements up to its own place
 
     def _dim(self, answer: Answer) -> int | None:
-        dim = argument(answer.call, self.position, "dim", "axis", default=self.default)
+        dim = argument(answer.call, "dim", default=self.default)
         if isinstance(dim, str):
             names = answer.call.tensors[0].names or ()
             return names.index(dim) if dim in names else None
@@ -49,13 +52,13 @@ class Picks:
         return np.moveaxis(values, dim, -1) if values.ndim == rank else values[..., None]
 
     def check(self, answer: Answer) -> None:
-        require(f"out.{self.indices}" in answer.replayed.outcome.tensors, "this form of the op returns no indices")
+        require(Label.output(self.indices) in answer.replayed.outcome.tensors, "this form of the op returns no indices")
         rows = self._rows(answer, answer.input)
         old, new = (self._rows(answer, side(self.indices)) for side in (answer.old, answer.new))
         before, after = _pick(rows, old), _pick(rows, new)
         if self.indices:
             require(_equal(after, self._rows(answer, answer.new(0))), "its indices do not point at its values")
-        if answer.call.name == "topk" and argument(answer.call, 4, "sorted") is False:
+        if argument(answer.call, "sorted") is False:
             before, after = np.sort(before), np.sort(after)
         require(_equal(before, after), "it picks elements of other values")
         if self.running:
@@ -69,7 +72,7 @@ class Picks:
         return rows.reshape(answer.input.shape) if dim is None or not answer.input.ndim else np.moveaxis(rows, -1, dim)
 
 
-def check_sorted_gradient(answer: Answer, label: str) -> None:
+def check_sorted_gradient(answer: Answer, label: Label) -> None:
     """For a sort along the first dimension that returns no indices: equal inputs may swap their gradients."""
     inputs = np.atleast_1d(answer.input)
     sides = (np.atleast_1d(run.result(label).array()) for run in (answer.recorded, answer.replayed))
@@ -78,7 +81,7 @@ def check_sorted_gradient(answer: Answer, label: str) -> None:
 
 
 def _rank(answer: Answer) -> int:
-    return int(answer.call.name.partition("pool")[2][0])
+    return spec_of(answer.call).pooled_dims
 
 
 def _planes(answer: Answer, values: np.ndarray) -> np.ndarray:
@@ -86,30 +89,31 @@ def _planes(answer: Answer, values: np.ndarray) -> np.ndarray:
     return values.reshape(*values.shape[:-rank], math.prod(values.shape[-rank:]))
 
 
-def check_pooled(answer: Answer) -> None:
+def check_pooled(window: Callable[..., Window], answer: Answer) -> None:
     planes, indices, rank = _planes(answer, answer.input), answer.new(1), _rank(answer)
     picked = _pick(planes, _planes(answer, indices))
     require(_equal(picked, _planes(answer, answer.new(0))), "its indices do not point at its values")
     sizes, counts = answer.input.shape[-rank:], indices.shape[-rank:]
     places = np.indices(counts, sparse=True)
     for axis, found in enumerate(np.unravel_index(indices.ravel(), sizes)):
-        start, stop, step = _window(answer, axis, places[axis], sizes[axis], counts[axis])
+        start, stop, step = window(answer, axis, places[axis], sizes[axis], counts[axis])
         at = found.reshape(indices.shape)
         require(((start <= at) & (at < stop) & ((at - start) % step == 0)).all(), "an index lies outside its window")
 
 
-def _window(answer: Answer, axis: int, place: np.ndarray, size: int, count: int) -> tuple[np.ndarray, np.ndarray, int]:
-    if answer.call.name.startswith("adaptive"):
-        return place * size // count, -(-(place + 1) * size // count), 1
+def adaptive_window(answer: Answer, axis: int, place: np.ndarray, size: int, count: int) -> Window:
+    return place * size // count, -(-(place + 1) * size // count), 1
 
-    def setting(position: int, name: str, default: int) -> int:
-        value: Value = argument(answer.call, position, name)
+
+def fixed_window(answer: Answer, axis: int, place: np.ndarray, size: int, count: int) -> Window:
+    def setting(name: str, default: int) -> int:
+        value = argument(answer.call, name)
         if isinstance(value, Group):
             value = value.items[axis % len(value.items)] if value.items else None
         return value if isinstance(value, int) else default
 
-    kernel, step = setting(1, "kernel_size", 1), setting(4, "dilation", 1)
-    start = place * setting(2, "stride", kernel) - setting(3, "padding", 0)
+    kernel, step = setting("kernel_size", 1), setting("dilation", 1)
+    start = place * setting("stride", kernel) - setting("padding", 0)
     return start, start + (kernel - 1) * step + 1, step
 
 

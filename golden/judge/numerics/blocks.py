@@ -23,9 +23,7 @@ class StoredTensor(NamedTuple):
     tensor: Tensor
 
     def array(self) -> np.ndarray:
-        """All values, in the widest type of their kind."""
-        values, dtype = self.source.operands(self.tensor), DTYPES[self.tensor.dtype]
-        return values.astype(np.complex128 if dtype.is_complex else np.float64) if dtype.eps else values
+        return self.source.widest(self.tensor)
 
 
 class Block(NamedTuple):

@@ -10,12 +10,13 @@ from golden.judge.case import judge
 from golden.judge.finding import Finding
 from golden.judge.numerics.blocks import Block
 from golden.judge.rules.load import KnownDifference, Rule, Rules, ToleranceRule
+from golden.judge.symptom import CHANGES_OF_FORM, Symptom
 from golden.judge.tensor import Side, pair_of, same_values
 from golden.model.dtypes import DTYPES
+from golden.model.labels import Label
 from golden.model.records import Outcome, Verdict
 
-_ABOUT_VALUES = ("values", "rounding")
-_ABOUT_FORM = ("shape", "dtype", "side-effect")
+_ABOUT_VALUES = (Symptom.VALUES, Symptom.ROUNDING)
 
 
 class Excuses:
@@ -51,18 +52,18 @@ class Excuses:
         self, rules: list[KnownDifference], finding: Finding, before: Side, after: Side
     ) -> KnownDifference | None:
         match = next((rule for rule in rules if _is_known(rule, finding, before, after)), None)
-        if not match or finding.symptom not in _ABOUT_FORM:
+        if not match or not finding.label or finding.symptom not in CHANGES_OF_FORM:
             return match
         # A change of form outranks all else in its case, so what remains without it is judged in turn.
-        rest = _without(str(finding.label), before, after)
+        rest = _without(finding.label, before, after)
         if rest.outcome == after.outcome:
             return None
-        remaining = judge(before, rest, self._alpha, False)
+        remaining = judge(before, rest, alpha=self._alpha)
         holds = remaining.verdict in (Verdict.IDENTICAL, Verdict.EQUIVALENT)
         return match if holds or self._known(rules, remaining, before, rest) else None
 
 
-def _without(label: str, before: Side, after: Side) -> Side:
+def _without(label: Label, before: Side, after: Side) -> Side:
     """The second side as it would be if this result had not changed."""
 
     def undone(outcome: Outcome) -> Outcome:
@@ -73,7 +74,7 @@ def _without(label: str, before: Side, after: Side) -> Side:
     return dataclasses.replace(after, outcome=undone(after.outcome))
 
 
-def _keeps_its_values(label: str, before: Side, after: Side, max_error: float | None) -> bool:
+def _keeps_its_values(label: Label, before: Side, after: Side, max_error: float | None) -> bool:
     """For a result in another dtype or shape, where both hold as many values."""
     sides = before.result(label), after.result(label)
     if sides[0].tensor.size != sides[1].tensor.size or not all(
@@ -93,9 +94,7 @@ def _blocks(before: Side, after: Side) -> Iterator[tuple[bool, Block]]:
             tensor = before.result(label).tensor
             if not same_values(tensor, run.result(label).tensor):
                 with np.errstate(all="ignore"):
-                    yield from (
-                        (DTYPES[tensor.dtype].eps > 0, block) for block in pair_of(before, run, label, False).blocks()
-                    )
+                    yield from ((DTYPES[tensor.dtype].eps > 0, block) for block in pair_of(before, run, label).blocks())
 
 
 def _by_tolerance(rule: ToleranceRule, finding: Finding, before: Side, after: Side) -> Finding:
@@ -112,27 +111,26 @@ def _by_tolerance(rule: ToleranceRule, finding: Finding, before: Side, after: Si
             verdict=Verdict.DIFFERENT,
             reason=reason,
             details=(finding.reason, *finding.details),
-            symptom="values",
+            symptom=Symptom.VALUES,
         )
     return replace(
         finding,
         verdict=Verdict.EQUIVALENT,
         reason=f"it has other bits, within {bounds}",
         details=(),
-        symptom="rounding",
+        symptom=Symptom.ROUNDING,
     )
 
 
 def _is_known(rule: KnownDifference, finding: Finding, before: Side, after: Side) -> bool:
-    symptom = "skipped" if finding.verdict is Verdict.SKIPPED else finding.symptom
-    symptom = "distribution" if before.call.random and finding.verdict is Verdict.DIFFERENT and not symptom else symptom
-    if rule.symptom != symptom and (rule.symptom, symptom) != ("values", "rounding"):
+    symptom = Symptom.SKIPPED if finding.verdict is Verdict.SKIPPED else finding.symptom
+    if rule.symptom != symptom and (rule.symptom, symptom) != _ABOUT_VALUES:
         return False
     if rule.message and rule.message not in finding.reason:
         return False
-    if symptom in ("shape", "dtype"):
-        return _keeps_its_values(str(finding.label), before, after, rule.max_error)
-    if symptom not in (*_ABOUT_VALUES, "nonfinite"):
+    if finding.label and symptom in (Symptom.SHAPE, Symptom.DTYPE):
+        return _keeps_its_values(finding.label, before, after, rule.max_error)
+    if symptom not in (*_ABOUT_VALUES, Symptom.NONFINITE):
         return True
     if not _has_elements(finding, before, after):
         return False
@@ -140,7 +138,7 @@ def _is_known(rule: KnownDifference, finding: Finding, before: Side, after: Side
     return all(
         (
             (block.distance <= np.maximum(block.allowed, rule.max_error or 0))
-            | (np.isinf(block.distance) & (symptom == "nonfinite"))
+            | (np.isinf(block.distance) & (symptom is Symptom.NONFINITE))
         ).all()
         for _, block in _blocks(before, after)
     )

@@ -10,25 +10,13 @@ from typing import Annotated, Any
 import msgspec
 
 from golden.errors import GoldenError
+from golden.judge.symptom import CHANGES_OF_FORM, Symptom
 from golden.model.dtypes import DTYPES
 from golden.model.records import Call, Record
 from golden.support.selection import op_matches
 
-SYMPTOMS = (
-    "values",
-    "nonfinite",
-    "rounding",
-    "shape",
-    "dtype",
-    "side-effect",
-    "distribution",
-    "exception",
-    "error",
-    "unimplemented",
-    "answer",
-    "skipped",
-)
-_NEED_MESSAGE = ("shape", "dtype", "side-effect", "distribution", "exception", "error")
+SYMPTOMS = [symptom.value for symptom in Symptom if symptom is not Symptom.NONE]
+_NEED_MESSAGE = (*CHANGES_OF_FORM, Symptom.DISTRIBUTION, Symptom.EXCEPTION, Symptom.ERROR)
 _DTYPE_ALIASES = {
     "half": "float16",
     "fp16": "float16",
@@ -70,7 +58,7 @@ class ToleranceRule(Rule, frozen=True, kw_only=True):
 
 
 class KnownDifference(Rule, frozen=True, kw_only=True):
-    symptom: str = "values"
+    symptom: str = Symptom.VALUES  # as typed, until `_rule` has checked it
     max_error: Bound | None = None
     message: str | None = None  # a part of the reported reason
 
@@ -156,8 +144,8 @@ def _rule(entry: Any, kind: type[Rule], where: str) -> Rule:
     if rule.device is not None:
         tidy["device"] = rule.device.strip().lower().partition(":")[0]
     if isinstance(rule, KnownDifference):
-        symptom = tidy["symptom"] = _choose(rule.symptom.strip().lower(), SYMPTOMS, "symptom", where)
-        if symptom == "values" and rule.max_error is None:
+        symptom = tidy["symptom"] = Symptom(_choose(rule.symptom.strip().lower(), SYMPTOMS, "symptom", where))
+        if symptom is Symptom.VALUES and rule.max_error is None:
             raise GoldenError(
                 f"{where}: state its bound (max_error) or its symptom, so that a further change still fails."
             )

@@ -58,7 +58,7 @@ def bias_lines(report: Report) -> list[str]:
     for result in report.results:
         if result.verdict is Verdict.EQUIVALENT and not result.drifted:
             for drift in result.finding.biases:
-                part = " (gradient)" if drift.label.startswith("grad.") else ""
+                part = " (gradient)" if drift.label.is_gradient else ""
                 ops[result.op + part].add(drift)
                 if result.module:
                     modules[f"module {result.module}{part}"].add(drift)

@@ -5,6 +5,7 @@ from itertools import islice
 
 import numpy as np
 
+from golden.judge.symptom import Symptom
 from golden.model.dtypes import DTYPES
 from golden.model.geometry import stored_count
 from golden.model.records import Case, Group, Symbol, Tensor, Value
@@ -48,8 +49,8 @@ class Values:
             if not (found := self.kinds(tensor)):
                 continue
             inputs = list(call.tensors)
-            if label.startswith("grad."):
-                inputs += call.backward[int(label.split(".")[1])].cotangents.values()
+            if label.is_gradient:
+                inputs += call.backward[label.backward_pass].cotangents.values()
             given = _NONE.union(*map(self.kinds, inputs), _scalars([*call.args, *call.kwargs.values()]))
             unknown = self.budget < 0 or any(tensor.blank for tensor in inputs)
             if found - given and "NaN" not in given and not unknown:
@@ -84,7 +85,7 @@ def _scalars(values: Iterable[Value]) -> Iterator[str]:
 def first_nonfinite(report: Report, recorded: IndexedSource, replayed: IndexedSource) -> list[FirstNonfinite]:
     """One that only one side made matters more than an earlier one that both made."""
     sides = {"second": Values(replayed, _SEARCH), "first": Values(recorded, _SEARCH)}
-    changed = (result.id for result in report.results if result.failed and result.finding.symptom == "nonfinite")
+    changed = (result.id for result in report.results if result.failed and result.finding.symptom is Symptom.NONFINITE)
     for case_id in changed:
         made = {name: side.made(side.recording[case_id]) for name, side in sides.items()}
         if any(side.budget < 0 for side in sides.values()):

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from golden.judge.accuracy import off_its_reference
 from golden.judge.numerics.blocks import Block, TensorPair
 from golden.judge.result import Result
+from golden.judge.symptom import Symptom
 from golden.judge.tensor import Side, judge_form, pair_of, side_of
 from golden.model.recipes import sample_positions
 from golden.model.text import label_text
@@ -38,11 +39,13 @@ def pictures_of(report: Report, recorded: IndexedSource, replayed: IndexedSource
         with np.errstate(all="ignore"):
             if before.call.random:
                 found[result.id] = overlay_of_draws(before, after)
-            elif (pair := _pair(before, after, result)) and (size := pair.recorded.tensor.size):
+            elif (
+                result.finding.label and (pair := _pair(before, after, result)) and (size := pair.recorded.tensor.size)
+            ):
                 if found and size > room:
                     continue
                 room -= size if found else 0
-                what = label_text(str(result.finding.label), list(before.outcome.tensors))
+                what = label_text(result.finding.label, before.outcome.tensors)
                 found[result.id] = {"what": "a sample of " * bool(pair.whole.sample) + what, **_tensor(pair)}
     return found
 
@@ -55,7 +58,7 @@ def _in_turns(report: Report) -> Iterator[Result]:
 
 def is_drawn(result: Result) -> bool:
     """Whether it fails by its values, and not by an exception, a shape or the like."""
-    return result.failed and (result.finding.largest is not None or result.finding.symptom == "distribution")
+    return result.failed and (result.finding.largest is not None or result.finding.symptom is Symptom.DISTRIBUTION)
 
 
 def _pair(before: Side, after: Side, result: Result) -> TensorPair | None:

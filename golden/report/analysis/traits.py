@@ -75,7 +75,7 @@ def _sample(results: list[Result]) -> list[Result]:
 
 def _by_label(group: FailureGroup) -> list[str]:
     """A finding names its worst tensor, so this does not say that the outputs are right."""
-    gradients = all((result.finding.label or "").startswith("grad.") for result in group.results)
+    gradients = all(result.finding.label and result.finding.label.is_gradient for result in group.results)
     return ["worst in the gradients"] * (gradients and len(group.results) > 1)
 
 

@@ -4,26 +4,13 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from golden.judge.symptom import Symptom
 from golden.model.records import Verdict
 from golden.report.formats.commands import accept_all
 from golden.report.model import FailureGroup, Report
 from golden.support.wording import counted, one_line, tally
 
 _MOST_LINES = 20
-_SYMPTOMS = {
-    "values": "values changed",
-    "nonfinite": "NaN or inf changed",
-    "rounding": "other bits within rounding",
-    "shape": "shape changed",
-    "dtype": "dtype changed",
-    "exception": "exception changed",
-    "wording": "exception reworded",
-    "side-effect": "side effect changed",
-    "distribution": "distribution changed",
-    "error": "it no longer runs",
-    "unimplemented": "not implemented here",
-    "answer": "another valid answer",
-}
 
 
 class Section(NamedTuple):
@@ -35,8 +22,8 @@ class Section(NamedTuple):
 
 def symptom_text(group: FailureGroup) -> str:
     kind = group.kind
-    same_distribution = kind.symptom == "distribution" and kind.verdict is Verdict.EQUIVALENT
-    words = "other draws" if same_distribution else _SYMPTOMS.get(kind.symptom, kind.symptom or kind.verdict.value)
+    same_distribution = kind.symptom is Symptom.DISTRIBUTION and kind.verdict is Verdict.EQUIVALENT
+    words = "other draws" if same_distribution else kind.symptom.words or kind.verdict.value
     return words + ", on inputs that already differed" * kind.drifted
 
 
@@ -64,7 +51,7 @@ def remarks(report: Report) -> Iterator[Section]:
     """What could not run or be judged, and what passed with a reservation."""
     excuses = Counter(result.excuse for result in report.results if result.excuse)
     skips = Counter(result.reason for result in report.results if result.finding.verdict is Verdict.SKIPPED)
-    lacking = Counter(result.op for result in report.failures if result.finding.symptom == "unimplemented")
+    lacking = Counter(result.op for result in report.failures if result.finding.symptom is Symptom.UNIMPLEMENTED)
     sections = {
         "Not implemented here": _tallied(lacking),
         "Known differences": _tallied(excuses),

@@ -9,12 +9,14 @@ from typing import Any
 import torch
 from msgspec.structs import replace
 
-from golden.model.records import Call, Outcome, Symbol
+from golden.model.labels import FIRST_OUTPUT
+from golden.model.npu_formats import INTERNAL_FORMATS_FLAG, format_name, is_internal
+from golden.model.records import Call, Outcome
+from golden.ops.transfers import asks_for_float64, cast_target
 from golden_replay.devices.base import Device, Flag
 from golden_replay.devices.cpu import Cpu
 from golden_replay.devices.npu.chips import is_recent
 from golden_replay.devices.npu.fallback import Fallbacks
-from golden_replay.devices.npu.formats import INTERNAL_FORMATS_FLAG, cast_target, format_name, is_internal
 
 # Codes x100 and x300 are failed calls into CANN, and an inner error is one from the launch queue.
 _FAULT = re.compile(r"Inner error|ERR\d\d[13]00\b|(NPU|OPS) function error|NPU error|UCE ERROR|ECC ERROR|FORCE STOP")
@@ -22,15 +24,6 @@ _FAULT = re.compile(r"Inner error|ERR\d\d[13]00\b|(NPU|OPS) function error|NPU e
 _REFUSAL = re.compile(r"error code is 16100[12]\b")
 
 _VERSIONS = {"cann": "CANN", "driver": "DRIVER", "cann kernels": "OPP_KERNEL"}
-
-
-def _asks_for_float64(call: Call) -> bool:
-    """torch_npu's casts give float32 instead, and warn only the first time."""
-    return (
-        call.name in ("double", "float_power")
-        or Symbol("dtype", "float64") in (*call.args, *call.kwargs.values())
-        or (call.name in ("to", "type_as") and len(call.tensors) > 1 and call.tensors[1].dtype == "float64")
-    )
 
 
 class Npu(Device):
@@ -104,8 +97,8 @@ class Npu(Device):
         return self._fallbacks.watch()
 
     def review(self, call: Call, tensors: Sequence[torch.Tensor], outcome: Outcome) -> Outcome:
-        output = outcome.tensors.get("out.0")
-        if output and (output.device, output.dtype) == ("npu", "float32") and _asks_for_float64(call):
+        output = outcome.tensors.get(FIRST_OUTPUT)
+        if output and (output.device, output.dtype) == ("npu", "float32") and asks_for_float64(call):
             return Outcome(skipped="the NPU gave float32 for float64", environment=outcome.environment)
         formats: list[tuple[int | None, int | None]] = [
             (record.npu_format, self.storage_format(tensor))

@@ -92,3 +92,9 @@ def rrelu(out: Tensor, /, input: Tensor, lower: float = 1 / 8, upper: float = 1 
         ),
     ]
     return Sampler(rules, Textbook("uniform", (lower, upper - lower)), units=torch.neg, gradient=gradient)
+
+
+dropout1d = channelwise(dropout, 3)
+dropout2d = channelwise(dropout)
+dropout3d = channelwise(dropout, 5)
+feature_alpha_dropout = channelwise(alpha_dropout)

@@ -160,7 +160,7 @@ def test_a_replay_with_other_signs_can_serve_as_a_golden(bench):
     recorded = bench.record(call(torch.linalg.qr, bell((4, 4), grad=True)))
     accepted = bench.replay(recorded, edited(torch.linalg.qr, (columns, rows)))
 
-    assert judge(accepted, bench.replay(accepted), 0, False).verdict is Verdict.EQUIVALENT
+    assert judge(accepted, bench.replay(accepted)).verdict is Verdict.EQUIVALENT
 
 
 def test_eigenvalues_may_come_in_any_order(bench):
@@ -211,7 +211,7 @@ def test_arguments_that_no_real_call_has_leave_a_case_different(bench):
     runs = recorded, bench.replay(recorded, from_the_end(torch.sort))
     forged = [dataclasses.replace(run, call=replace(run.call, kwargs={"dim": 9})) for run in runs]
 
-    assert judge(*forged, 0, False).verdict is Verdict.DIFFERENT
+    assert judge(*forged).verdict is Verdict.DIFFERENT
 
 
 def test_a_sort_without_indices_may_swap_the_gradients_of_equal_inputs_only(bench):

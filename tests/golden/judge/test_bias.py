@@ -13,7 +13,7 @@ def report_of(bench, kernels):
     results = []
     for (op, module), kernel in kernels.items():
         recorded = bench.record(call(op, bell(4000, "float32")))
-        finding = judge(recorded, bench.replay(recorded, kernel), 0, False)
+        finding = judge(recorded, bench.replay(recorded, kernel))
         results.append(Result(module, recorded.call.op, finding, module=module))
     side = ComparedFile("a.h5", Header("program"))
     return Report(side, side, results, "tolerant")

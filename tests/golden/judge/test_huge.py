@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 from golden.judge.case import judge
 from golden.model.recipes import sample_positions
 from golden.model.records import Call, Ref, Tensor, Verdict
+from golden.ops.named_dims import by_position
 from golden.store.validation import check_case
 from golden.suite import bell, call, uniform
 from golden_replay.execute import runner
-from golden_replay.execute.named_dims import by_position
 from golden_replay.reference import float64, slices
 
 
@@ -64,7 +64,7 @@ def test_a_huge_output_that_is_now_constant_is_different(bench):
     replayed = bench.replay(recorded, torch.zeros_like)
 
     check_case(replayed.source.case(0))
-    assert judge(recorded, replayed, 0, False).verdict is Verdict.DIFFERENT
+    assert judge(recorded, replayed).verdict is Verdict.DIFFERENT
 
 
 def test_repeated_elements_are_compared_once_and_all_counted(bench):
@@ -73,7 +73,7 @@ def test_repeated_elements_are_compared_once_and_all_counted(bench):
 
     recorded = bench.record(call(torch.clone, uniform(2)), rows(1.0))
 
-    finding = judge(recorded, bench.replay(recorded, rows(1.5)), 0, False)
+    finding = judge(recorded, bench.replay(recorded, rows(1.5)))
 
     assert finding.reason.startswith(f"{2**36:,} of {2**37:,} elements")
 

@@ -2,9 +2,11 @@ import pytest
 
 from golden.judge.finding import Finding
 from golden.judge.policy import Policy
+from golden.judge.symptom import Symptom
 from golden.judge.tensor import Side
+from golden.model.labels import Label
 from golden.model.records import Call, Environment, Group, Modes, Outcome, Ref, Tensor, Verdict
-from golden.ops.unordered import sums_in_any_order
+from golden.ops.arithmetic import sums_in_any_order
 
 
 @pytest.mark.parametrize(
@@ -22,11 +24,11 @@ from golden.ops.unordered import sums_in_any_order
 )
 def test_on_one_chip_only_sums_in_no_fixed_order_may_round_another_way(op, changed, device, flags, fails):
     def run(others):
-        tensors = {label: Tensor("float32", (2,), f"{label in others:032x}") for label in ("out.0", "grad.0.0")}
+        tensors = {Label(label): Tensor("float32", (2,), f"{label in others:032x}") for label in ("out.0", "grad.0.0")}
         call = Call(op, modes=Modes(flags=flags))
         return Side(None, call, Outcome(tensors=tensors, stable=True), Environment(device, "one chip"))
 
-    rounding, runs = Finding(Verdict.EQUIVALENT, symptom="rounding"), (run([]), run(changed))
+    rounding, runs = Finding(Verdict.EQUIVALENT, symptom=Symptom.ROUNDING), (run([]), run(changed))
 
     assert Policy.DEFAULT.fails(rounding, *runs) == fails
     assert Policy.EXACT.fails(rounding, *runs) and Policy.DEFAULT.fails(Finding(Verdict.DIFFERENT), *runs)
@@ -47,4 +49,4 @@ SLICE = Group("slice", (1, None, None))
 def test_a_form_that_only_copies_is_no_sum(name, copying, summing):
     calls = [Call(f"torch.Tensor.{name}", (Ref(0), *args)) for args in (copying, summing)]
 
-    assert [sums_in_any_order(call, "grad.0.0") for call in calls] == [False, True]
+    assert [sums_in_any_order(call, Label.gradient(0, 0)) for call in calls] == [False, True]

@@ -3,8 +3,7 @@
 import copy
 import itertools
 import tracemalloc
-from contextlib import ExitStack
-from types import SimpleNamespace
+from functools import partial
 from unittest import mock
 
 import pytest
@@ -15,58 +14,48 @@ from torch import Tensor
 
 from golden.fingerprint.format import MAX_BYTES, decode
 from golden.judge.random import broken_rules, judge_draws
-from golden.model.records import Call, Verdict
-from golden.store.journal import Journal, Journals
+from golden.model import records
+from golden.model.records import Call, Ref, Verdict
+from golden.ops.dropout import without_dropout
+from golden.ops.lookup import spec_of
+from golden.ops.random_ops import RANDOM
+from golden.store.memory import MemoryStore
 from golden.suite import bell, call, uniform, values
-from golden_recorder.suites import core_random, plan, random
-from golden_replay.bridge import functions
+from golden_recorder.suites import core_random, random
+from golden_recorder.suites.plan import plan_calls
 from golden_replay.devices import device_named
 from golden_replay.execute.runner import Runner
+from golden_replay.execute.target import Target
 from golden_replay.sampling import cases as random_cases
-from golden_replay.sampling.cases import GRADIENT_RULE, RandomCalls, probe_of, without_dropout
+from golden_replay.sampling.cases import GRADIENT_RULE, RandomCalls, probe_of
 from golden_replay.sampling.draws import SUITE_DRAWS, affordable
-from golden_replay.sampling.samplers.table import SAMPLERS, row_of
 
 DRAWS = 1 << 18
 SHAPE = (37, 53)
 
 
 class Bench:
-    def __init__(self, folder, stack):
-        self.paths, self.stack, self.blobs = (folder / str(number) for number in itertools.count()), stack, {}
-
     def plan(self, *planned):
-        journal = Journal(next(self.paths))
-        with mock.patch.object(plan, "load_suite", lambda name: SimpleNamespace(cases=lambda: planned)):
-            cases = list(plan.plan("random", journal))
-        journal.end()
-        self.runner = Runner(self.stack.enter_context(Journals([journal.path])), self, device_named("cpu"))
-        return cases
-
-    def put(self, raw):
-        self.blobs[digest := f"{hash(raw):x}"] = raw
-        return digest
+        self.store = MemoryStore()
+        self.runner = Runner(self.store, self.store, Target(device_named("cpu")))
+        return list(plan_calls(planned, self.store, str))
 
     def run(self, case, kernel=None, stream=0, draws=DRAWS, golden=None):
         """`kernel` stands in for the op, and is given the real one first."""
-        real, seed = functions.resolve(case.call.op), random_cases._seed
-        function = (lambda *args, **kwargs: kernel(real, *args, **kwargs)) if kernel else real
-        with (
-            mock.patch.object(functions, "resolve", lambda op: function),
-            mock.patch.object(random_cases, "_seed", lambda data: seed(data) + 5000 * stream),
-        ):
-            case = replace(case, call=self.runner.run(case.call, keep=False).call)
-            return RandomCalls(self.runner, draws).run(case, golden)
+        target = Target(self.runner.device, kernel and (lambda real: partial(kernel, real)))
+        runner, seed = Runner(self.store, self.store, target), random_cases._seed
+        with mock.patch.object(random_cases, "_seed", lambda data: seed(data) + 5000 * stream):
+            case = replace(case, call=runner.run(case.call, keep=False).call)
+            return RandomCalls(runner, draws).run(case, golden)
 
     def judge(self, case, kernel=None, recorded_with=None, draws=DRAWS):
         recorded, replayed = self.run(case, recorded_with, 0, draws), self.run(case, kernel, 1, draws)
-        return judge_draws(recorded, replayed, self.blobs.get, alpha=1e-8, same_kind=True)
+        return judge_draws(recorded, replayed, self.store.read, alpha=1e-8, same_kind=True)
 
 
 @pytest.fixture
-def bench(tmp_path):
-    with ExitStack() as stack:
-        yield Bench(tmp_path, stack)
+def bench():
+    return Bench()
 
 
 def test_every_row_passes_on_another_stream_and_breaks_no_rule(bench):
@@ -75,11 +64,11 @@ def test_every_row_passes_on_another_stream_and_breaks_no_rule(bench):
         if "float16" in case.id or not bench.runner.run(case.call, seed=0, keep=False).drew:
             continue
         recorded, replayed = (bench.run(case, stream=stream, draws=DRAWS // 2 + 8) for stream in (0, 1))
-        finding = judge_draws(recorded, replayed, bench.blobs.get, alpha=1e-8, same_kind=True)
-        assert (case.id, finding.verdict, broken_rules(recorded, bench.blobs.get)) == (case.id, Verdict.EQUIVALENT, [])
-        rows.add(row_of(case.call))
+        finding = judge_draws(recorded, replayed, bench.store.read, alpha=1e-8, same_kind=True)
+        assert (case.id, finding.verdict, broken_rules(recorded, bench.store.read)) == (case.id, Verdict.EQUIVALENT, [])
+        rows.add(spec_of(case.call).sampling)
 
-    assert rows == {None, *SAMPLERS.values()}
+    assert rows == {None, *(row.sampling for row in RANDOM)}
     assert max(map(len, bench.blobs.values())) <= MAX_BYTES
 
 
@@ -289,7 +278,7 @@ def test_a_soak_counts_one_zero_among_all_its_draws_and_keeps_only_counts(bench)
 
     outcome = bench.run(case, after(lambda x: len(x) == size and next(calls) == 15 and x[5].fill_(1)))
 
-    fingerprint = decode(bench.blobs[outcome.fingerprint])
+    fingerprint = decode(bench.store.read(outcome.fingerprint))
     assert fingerprint.rules["values at the upper bound"].hits == 1
     assert fingerprint.rules["values at the upper bound"].trials > SUITE_DRAWS + size
     assert [series.resized for series in fingerprint.series] == [True]
@@ -301,16 +290,17 @@ def test_a_soak_counts_one_zero_among_all_its_draws_and_keeps_only_counts(bench)
         ("torch.nn.functional.scaled_dot_product_attention", (0, 0, 0), {"dropout_p": 0.1}, {"dropout_p": 0.0}),
         ("torch.nn.functional.scaled_dot_product_attention", (0, 0, 0, None, 0.1), {}, (0, 0, 0, None, 0.0)),
         ("torch.lstm", (0, 0, 0, True, 2, 0.3, True), {}, (0, 0, 0, True, 2, 0.0, True)),
-        ("torch.gru", (0, 0, 0, 0, True, 2, 0.3, True), {}, (0, 0, 0, 0, True, 2, 0.0, True)),
+        ("torch.gru", (0, Ref(0), 0, 0, True, 2, 0.3, True), {}, (0, Ref(0), 0, 0, True, 2, 0.0, True)),
         ("torch.ops.npu.npu_fusion_attention", (), {"keep_prob": 0.9}, {"keep_prob": 1.0}),
         ("torch.nn.functional.scaled_dot_product_attention", (0, 0, 0), {}, None),
         ("torch.nn.functional.dropout", (0, 0.5), {}, None),
     ],
 )
 def test_a_twin_is_the_same_call_with_its_inner_dropout_off(op, args, kwargs, calm):
-    expected = calm and (Call(op, args, calm) if isinstance(calm, dict) else Call(op, calm))
+    call = Call(op, args, kwargs, (records.Tensor("int64", (2,)),))  # batch sizes, which mark a packed sequence
+    expected = calm and (replace(call, kwargs=calm) if isinstance(calm, dict) else replace(call, args=calm))
 
-    assert without_dropout(Call(op, args, kwargs, random=True, stand_in=Call(op))) == expected
+    assert without_dropout(replace(call, random=True, stand_in=Call(op))) == expected
 
 
 @pytest.mark.parametrize(

@@ -1,18 +1,12 @@
-from types import SimpleNamespace
-
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from golden.errors import Unsupported
 from golden.model.records import Backward, Call, Modes, Ref, Symbol, Tensor
-from golden_replay.execute.retarget import retarget
+from golden.ops.retarget import retarget
 
 X, Y = Ref(0), Ref(1)
-
-
-def device(name):
-    return SimpleNamespace(name=name, kind=name.partition(":")[0])
 
 
 def on(kind, dtype="float32", **fields):
@@ -29,18 +23,18 @@ def test_inputs_cotangents_and_stand_ins_all_move():
         "torch.bernoulli", (X,), tensors=(on("cpu"),), backward=(Backward({"out.0": on("cpu")}),), stand_in=inner
     )
 
-    assert kinds(retarget(call, "cpu", device("cuda:1"))) == ["cuda"] * 3
+    assert kinds(retarget(call, "cpu", "cuda:1")) == ["cuda"] * 3
 
 
 def test_factories_in_a_cpu_recording_run_on_the_target():
-    assert retarget(Call("torch.ones", (3,)), "cpu", device("cuda:1")).modes.default_device == "cuda:1"
-    assert retarget(Call("torch.normal", (0, 1)), "cpu", device("npu")).kwargs == {"device": Symbol("device", "npu")}
+    assert retarget(Call("torch.ones", (3,)), "cpu", "cuda:1").modes.default_device == "cuda:1"
+    assert retarget(Call("torch.normal", (0, 1)), "cpu", "npu").kwargs == {"device": Symbol("device", "npu")}
 
 
 def test_what_ran_on_the_cpu_beside_an_accelerator_stays_there():
     call = Call("torch.exp", (X,), tensors=(on("cpu"),))
 
-    assert retarget(call, "npu", device("cuda")) == call
+    assert retarget(call, "npu", "cuda") == call
 
 
 @pytest.mark.parametrize(
@@ -54,32 +48,30 @@ def test_what_ran_on_the_cpu_beside_an_accelerator_stays_there():
     ],
 )
 def test_every_spelling_of_a_transfer_follows(call):
-    moved = retarget(call, "npu", device("cuda:1"))
+    moved = retarget(call, "npu", "cuda:1")
 
     assert (moved.op, moved.args, kinds(moved)) == ("torch.Tensor.to", (X, Symbol("device", "cuda:1")), ["cpu"])
 
 
 def test_a_legacy_tensor_type_follows():
-    moved = retarget(
-        Call("torch.Tensor.type", (X, "torch.cuda.HalfTensor"), tensors=(on("cuda"),)), "cuda", device("cpu")
-    )
+    moved = retarget(Call("torch.Tensor.type", (X, "torch.cuda.HalfTensor"), tensors=(on("cuda"),)), "cuda", "cpu")
 
     assert moved.args == (X, Symbol("device", "cpu"), Symbol("dtype", "float16"))
 
 
 def test_text_that_only_looks_like_a_device_is_left_alone():
-    assert retarget(Call("torch.einsum", ("cpu", X), tensors=(on("cpu"),)), "cpu", device("npu")).args == ("cpu", X)
+    assert retarget(Call("torch.einsum", ("cpu", X), tensors=(on("cpu"),)), "cpu", "npu").args == ("cpu", X)
 
 
 def test_another_index_of_the_same_kind_is_used():
-    moved = retarget(Call("torch.ones", (3,), {"device": "cuda:3"}), "cuda", device("cuda:0"))
+    moved = retarget(Call("torch.ones", (3,), {"device": "cuda:3"}), "cuda", "cuda:0")
 
     assert moved.kwargs == {"device": Symbol("device", "cuda:0")}
 
 
 def test_a_format_cast_becomes_a_copy_elsewhere():
     call = Call("torch.ops.npu.npu_format_cast", (X, 29), tensors=(on("npu", npu_format=3),))
-    moved = retarget(call, "npu", device("cpu"))
+    moved = retarget(call, "npu", "cpu")
 
     assert (moved.op, moved.args, moved.tensors) == ("torch.clone", (X,), (on("cpu"),))
 
@@ -89,13 +81,13 @@ def test_internal_formats_are_on_only_for_cases_that_ask(asked, flags):
     exp = Call("torch.exp", (X,), tensors=(on("npu", npu_format=asked),))
     cast = Call("torch.ops.npu.npu_format_cast", (X, asked), tensors=(on("npu"),))
 
-    assert [retarget(call, "npu", device("npu")).modes.flags for call in (exp, cast)] == [flags, flags]
+    assert [retarget(call, "npu", "npu").modes.flags for call in (exp, cast)] == [flags, flags]
 
 
 def test_autocast_follows_the_device():
     call = Call("torch.mm", (X, X), tensors=(on("cuda"),), modes=Modes(autocast={"cuda": "float16", "cpu": "bfloat16"}))
 
-    assert retarget(call, "cuda", device("cpu")).modes.autocast == {"cpu": "float16"}
+    assert retarget(call, "cuda", "cpu").modes.autocast == {"cpu": "float16"}
 
 
 @pytest.mark.parametrize(
@@ -110,7 +102,7 @@ def test_autocast_follows_the_device():
 def test_arguments_that_torch_wants_on_the_cpu_stay(op, second, expected):
     call = Call(op, (X, Y), tensors=(on("cpu"), on("cpu", second)))
 
-    assert kinds(retarget(call, "cpu", device("npu"))) == ["npu", expected]
+    assert kinds(retarget(call, "cpu", "npu")) == ["npu", expected]
 
 
 @pytest.mark.parametrize(
@@ -120,9 +112,9 @@ def test_arguments_that_torch_wants_on_the_cpu_stay(op, second, expected):
 def test_a_backends_own_op_runs_only_there(op, source):
     call = Call(op, (X,), tensors=(on(source),))
 
-    assert retarget(call, source, device(source)) == call
+    assert retarget(call, source, source) == call
     with pytest.raises(Unsupported, match=f"only on {source}"):
-        retarget(call, source, device("xpu"))
+        retarget(call, source, "xpu")
 
 
 @settings(derandomize=True, max_examples=50)
@@ -130,7 +122,7 @@ def test_a_backends_own_op_runs_only_there(op, source):
 def test_moving_between_accelerators_and_back_changes_nothing(places, names_device):
     kwargs = {"device": Symbol("device", "npu")} if names_device else {}
     call = Call("torch.cat", tuple(map(Ref, range(len(places)))), kwargs, tuple(map(on, places)))
-    there = retarget(call, "npu", device("cuda"))
+    there = retarget(call, "npu", "cuda")
 
     assert "npu" not in repr(there).replace("npu_format", "")
-    assert retarget(there, "cuda", device("npu")) == call
+    assert retarget(there, "cuda", "npu") == call

@@ -2,31 +2,24 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from msgspec.structs import replace
 
 from golden.errors import Unsupported
+from golden.model.npu_formats import INTERNAL_FORMATS_FLAG, is_internal
 from golden.model.records import Call, Modes, Ref, Symbol, Tensor, Value
-from golden_replay.devices.base import Device
-from golden_replay.devices.npu.formats import INTERNAL_FORMATS_FLAG, cast_target, is_internal
+from golden.ops.lookup import argument, spec_of
+from golden.ops.transfers import cast_target
 
 # Ops that exist on one kind of device only.
-_OWN_OPS = {
-    "npu": re.compile(r"^torch\.ops\.(npu|atb)\.|^torch_npu\."),
-    "cuda": re.compile(r"cudnn|miopen|_cslt_|(flash|efficient)_attention(?!_for_cpu)|\.record_stream"),
-    "cpu": re.compile(r"mkldnn|fbgemm|nnpack|_for_cpu|\._?(thnn|slow)_conv|^torch\.ops\.(mkl|onednn|quantized)\."),
+_OWN_LIBRARIES = {
+    "npu": ("torch.ops.npu.", "torch.ops.atb."),
+    "cpu": tuple(f"torch.ops.{library}." for library in ("mkl", "mkldnn", "onednn", "quantized")),
 }
-
-# Ops on host memory, whatever the main device.
-_HOST_OPS = {"numpy", "__array__", "apply_", "map_", "map2_", "share_memory_", "pin_memory", "frombuffer"}
-
-# Arguments that torch wants on the CPU, as position and keyword.
-_BATCH_SIZES = (1, "batch_sizes")
-_HOST_ARGUMENTS = {
-    "_pack_padded_sequence": (1, "lengths"),
-    "tensor_split": (1, "tensor_indices_or_sections"),
-    **dict.fromkeys(("_pad_packed_sequence", "lstm", "gru", "rnn_tanh", "rnn_relu"), _BATCH_SIZES),
-    **{f"_foreach_addc{op}{inplace}": (3, "scalars") for op in ("mul", "div") for inplace in ("", "_")},
+_OWN_KERNELS = {
+    "cuda": re.compile(r"cudnn|miopen|_cslt_|(flash|efficient)_attention(?!_for_cpu)|^record_stream"),
+    "cpu": re.compile(r"mkldnn|fbgemm|nnpack|_for_cpu|^_?(thnn|slow)_conv"),
 }
 
 _LEGACY_TYPE = re.compile(r"torch\.(?:(\w+)\.)?(\w+)Tensor")
@@ -44,8 +37,18 @@ _LEGACY_DTYPES = {
 }
 
 
-def retarget(call: Call, source: str, target: Device) -> Call:
-    """`call` with everything that was on the `source` kind of device on `target`."""
+@dataclass(frozen=True)
+class _Device:
+    name: str  # as `torch.device` takes it
+
+    @property
+    def kind(self) -> str:
+        return self.name.partition(":")[0]
+
+
+def retarget(call: Call, source: str, device: str) -> Call:
+    """`call` with everything that was on the `source` kind of device on `device`."""
+    target = _Device(device)
     if source == target.kind == "cpu":
         return call
     moved = _move_call(call, source, target)
@@ -59,10 +62,10 @@ def _allow_internal_formats(call: Call) -> Call:
     return replace(call, modes=replace(call.modes, flags=call.modes.flags | {INTERNAL_FORMATS_FLAG: True}))
 
 
-def _move_call(call: Call, source: str, target: Device) -> Call:
+def _move_call(call: Call, source: str, target: _Device) -> Call:
     if source != target.kind:
         call = _portable(call, source)
-        if call.name in _HOST_OPS or call.kwargs.get("pin_memory"):
+        if spec_of(call).on_host or call.kwargs.get("pin_memory"):
             return _host_call(call, source, target)
     moved = _move_device_arguments(call, source, target)
     if source == target.kind:  # only the index can differ
@@ -82,7 +85,7 @@ def _move_call(call: Call, source: str, target: Device) -> Call:
             )
             for backward in call.backward
         ),
-        stand_in=call.stand_in and retarget(call.stand_in, source, target),
+        stand_in=call.stand_in and retarget(call.stand_in, source, target.name),
     )
 
 
@@ -98,7 +101,7 @@ def _portable(call: Call, source: str) -> Call:
     if legacy and (legacy[1] or "cpu") == source and legacy[2] in _LEGACY_DTYPES:
         dtype = Symbol("dtype", _LEGACY_DTYPES[legacy[2]])
         return replace(call, op="torch.Tensor.to", args=(this, device, dtype), kwargs={})
-    if source in _OWN_OPS and _OWN_OPS[source].search(call.op):
+    if _belongs_to(call, source):
         # A format cast keeps the values, unless it also repacks their dtype.
         if call.name == "npu_format_cast" and not any(call.kwargs.get(k) for k in ("customize_dtype", "input_dtype")):
             return replace(call, op="torch.clone", args=(this,), kwargs={})
@@ -108,7 +111,14 @@ def _portable(call: Call, source: str) -> Call:
     return call
 
 
-def _host_call(call: Call, source: str, target: Device) -> Call:
+def _belongs_to(call: Call, kind: str) -> bool:
+    """Whether only this kind of device has the op. A user's op belongs to none, whatever it is called."""
+    if call.op.startswith(_OWN_LIBRARIES.get(kind, ())):
+        return True
+    return call.is_torch_op and kind in _OWN_KERNELS and bool(_OWN_KERNELS[kind].search(call.name))
+
+
+def _host_call(call: Call, source: str, target: _Device) -> Call:
     if target.kind == "cpu" and (call.name == "pin_memory" or call.kwargs.get("pin_memory")):
         raise Unsupported("pinned memory needs an accelerator")
     if source == "cpu":
@@ -138,7 +148,7 @@ def _uses(call: Call, source: str) -> bool:
     return _is_on(call.modes.default_device, source) or any(tensor.device == source for tensor in call.tensors)
 
 
-def _move_device_arguments(call: Call, source: str, target: Device) -> Call:
+def _move_device_arguments(call: Call, source: str, target: _Device) -> Call:
     """Returns `call` itself where no argument names the source."""
 
     def move(value: Value, is_device: bool) -> Value:
@@ -156,7 +166,7 @@ def _move_device_arguments(call: Call, source: str, target: Device) -> Call:
     return call if untouched else replace(call, args=args, kwargs=kwargs)
 
 
-def _name_factory_device(call: Call, source: str, target: Device) -> Call:
+def _name_factory_device(call: Call, source: str, target: _Device) -> Call:
     """A few factories ignore torch's default device, and would pass without ever leaving the CPU."""
     ignores_default = call.op == "torch.normal" or call.op.startswith("torch.ops.aten.")
     if source == "cpu" and ignores_default and not call.tensors and call.kwargs.get("device") is None:
@@ -165,22 +175,19 @@ def _name_factory_device(call: Call, source: str, target: Device) -> Call:
 
 
 def _host_indices(call: Call) -> Iterator[int]:
-    if call.name in _HOST_ARGUMENTS:
-        position, keyword = _HOST_ARGUMENTS[call.name]
-        value = call.args[position] if position < len(call.args) else call.kwargs.get(keyword)
-        # In an unpacked recurrent call, the place of the batch sizes holds the hidden state.
-        if isinstance(value, Ref) and (keyword != "batch_sizes" or call.tensors[value.index].dtype == "int64"):
-            yield value.index
+    name = spec_of(call).host_parameter
+    if name and isinstance(value := argument(call, name), Ref):
+        yield value.index
 
 
-def _move(tensor: Tensor, source: str, target: Device) -> Tensor:
+def _move(tensor: Tensor, source: str, target: _Device) -> Tensor:
     if tensor.device != source:
         return tensor
     requested = tensor.npu_format if target.kind == "npu" else None  # a suite may ask for one
     return replace(tensor, device=target.kind, npu_format=requested, actual_format=None)
 
 
-def _move_modes(modes: Modes, source: str, target: Device) -> Modes:
+def _move_modes(modes: Modes, source: str, target: _Device) -> Modes:
     autocast = {kind: dtype for kind, dtype in modes.autocast.items() if kind not in (source, target.kind)}
     if source in modes.autocast:
         autocast[target.kind] = modes.autocast[source]

@@ -1,6 +1,5 @@
 """A call with named dimensions, as the same call by position."""
 
-import torch
 from msgspec.structs import replace
 
 from golden.errors import Unsupported
@@ -10,12 +9,9 @@ _RENAMING = {"rename", "rename_", "refine_names"}
 _DIMENSION_KEYWORDS = {"dim", "dims", "dim0", "dim1", "dim2", "start_dim", "end_dim", "axis", "outdim"}
 
 
-def runnable(call: Call) -> Call:
-    """The call itself, unless it uses names and this torch has none."""
-    return call if hasattr(torch.Tensor, "has_names") else by_position(call)
-
-
 def by_position(call: Call) -> Call:
+    if not call.is_torch_op:
+        return _unnamed(call) if any(tensor.names for tensor in call.tensors) else call
     if call.name in _RENAMING and call.tensors:
         return _unnamed(replace(call, op="torch.ops.aten.alias", args=call.args[:1], kwargs={}))
     names = next((tensor.names for tensor in call.tensors if tensor.names), ())

@@ -3,8 +3,6 @@
 from enum import IntEnum
 from typing import TypeGuard
 
-from golden.model.records import Call
-
 INTERNAL_FORMATS_FLAG = "npu.internal_formats"
 
 
@@ -38,14 +36,6 @@ BASE_FORMATS = frozenset(Format) - BASE_OF.keys()
 
 def is_internal(number: int | None) -> TypeGuard[int]:
     return number is not None and number not in BASE_FORMATS
-
-
-def cast_target(call: Call) -> int | None:
-    """The format that `call` asks for by number, if it is a format cast."""
-    if "npu_format_cast" not in call.op:
-        return None
-    number = call.args[1] if len(call.args) > 1 else call.kwargs.get("acl_format")
-    return number if isinstance(number, int) else None
 
 
 def format_name(number: int) -> str:

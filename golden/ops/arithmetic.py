@@ -1,0 +1,74 @@
+"""What an op's row means for the rounding of one result of a call."""
+
+import math
+
+from golden.model.dtypes import DTYPES
+from golden.model.labels import Label
+from golden.model.records import Call, Group, Outcome, Ref, Value
+from golden.ops.lookup import spec_of
+from golden.ops.spec import Rounding, Sum, Unordered
+
+
+def is_exact(call: Call, label: Label) -> bool:
+    return spec_of(call).rounding is Rounding.EXACT and not label.is_gradient
+
+
+def is_elementwise(call: Call) -> bool:
+    return spec_of(call).rounding in (Rounding.ONCE, Rounding.ELEMENTWISE)
+
+
+def cancels(call: Call, label: Label) -> bool:
+    """Whether a small element of this result may be the difference of large numbers inside the formula."""
+    return label.is_gradient or spec_of(call).rounding in (Rounding.GENERAL, Rounding.EXACT)
+
+
+def rounds_once(call: Call) -> bool:
+    """Whether no kernel has cause to round an input or a partial result. Some round a scalar to the tensors' dtype."""
+    return (
+        spec_of(call).rounding is Rounding.ONCE
+        and all(map(_is_tensors, call.values()))
+        and len({tensor.dtype for tensor in call.tensors}) == 1
+    )
+
+
+def _is_tensors(value: Value) -> bool:
+    return isinstance(value, Ref) or (isinstance(value, Group) and all(isinstance(item, Ref) for item in value.items))
+
+
+def sums_in_any_order(call: Call, label: Label) -> bool:
+    unordered = spec_of(call).unordered
+    return unordered is Unordered.RESULTS or (unordered is Unordered.GRADIENTS and label.is_gradient)
+
+
+def terms(call: Call, label: Label, size: int) -> int:
+    """About how many inputs feed one element of a result of this size."""
+    spec, inputs = spec_of(call), list(call.tensors)
+    if label.is_gradient and label.backward_pass < len(call.backward):
+        inputs = [tensor for place, tensor in enumerate(inputs) if place != label.number or len(inputs) == 1]
+        inputs += call.backward[label.backward_pass].cotangents.values()
+    if not inputs or not size or (is_elementwise(call) and not label.is_gradient):
+        return 1
+    first, *others = sorted(inputs, key=lambda tensor: -tensor.size)
+    count = first.size / size
+    if others and spec.product:  # [m, k] by [k, n] gives [m, n]
+        count = max(count, min(math.sqrt(first.size * others[0].size / size), others[0].size))
+    elif spec.sums is Sum.CHANNEL and len(first.shape) > 1:
+        count = max(count, first.size / max(first.shape[1], 1))
+    elif spec.sums is Sum.DIMENSION:
+        count = max(count, max(first.shape, default=1))
+    return max(1, round(count))
+
+
+def dtype_eps(call: Call, outcome: Outcome, label: Label, dtype: str) -> float:
+    """A gradient passes through the outputs' dtypes. `out=` and autocast hide the dtype that was computed in."""
+    names = [dtype]
+    if label.is_gradient:
+        names += (tensor.dtype for key, tensor in outcome.tensors.items() if key.is_output)
+    if spec_of(call).product and DTYPES[dtype].eps >= DTYPES["float32"].eps:
+        names += call.modes.autocast.values()
+    if "out" in call.kwargs and len(call.tensors) > 1:
+        inputs = [tensor.dtype for tensor in call.tensors[:-1] if DTYPES[tensor.dtype].eps]
+        names += sorted(inputs, key=lambda name: DTYPES[name].eps)[:1]
+    if call.modes.autocast and spec_of(call).widens_last_step:
+        names += (tensor.dtype for tensor in call.tensors[:1])
+    return max(DTYPES[name].eps for name in names)

@@ -1,0 +1,56 @@
+"""The conditions on arguments that rows use."""
+
+from collections.abc import Callable
+
+from golden.model.records import Group, Ref, Value
+from golden.ops.spec import Arguments
+
+Condition = Callable[[Arguments], bool]
+
+
+def is_given(name: str) -> Condition:
+    return lambda arguments: arguments.get(name) is not None
+
+
+def is_true(name: str, default: bool = False) -> Condition:
+    return lambda arguments: arguments.get(name, default) is True
+
+
+def is_one_of(name: str, *choices: str) -> Condition:
+    return lambda arguments: arguments.get(name) in choices
+
+
+def any_flag_is_on(arguments: Arguments) -> bool:
+    """For an op whose overloads have one flag, each in another place."""
+    return any(value is True for value in arguments.call.values())
+
+
+def has_one_long_dimension(arguments: Arguments) -> bool:
+    return any(tensor.size in tensor.shape for tensor in arguments.call.tensors)
+
+
+def has_spatial_dimensions(arguments: Arguments) -> bool:
+    return any(len(tensor.shape) > 2 for tensor in arguments.call.tensors)
+
+
+def is_packed(arguments: Arguments) -> bool:
+    """A recurrent layer's second argument is then the batch sizes, and otherwise the hidden state."""
+    second = arguments.call.args[1] if len(arguments.call.args) > 1 else arguments.call.kwargs.get("batch_sizes")
+    return isinstance(second, Ref) and arguments.call.tensors[second.index].dtype == "int64"
+
+
+def takes_only_sizes(arguments: Arguments) -> bool:
+    sizes = arguments.call.args[1:]
+    are_sizes = all(type(value) is int or (isinstance(value, Group) and value.kind == "size") for value in sizes)
+    return are_sizes and "data" not in arguments.call.kwargs
+
+
+def picks_elements(arguments: Arguments) -> bool:
+    """Whether an indexing key can name an element twice, which no slice does."""
+    return _picks(arguments.get("key"))
+
+
+def _picks(key: Value) -> bool:
+    if isinstance(key, Group) and key.kind == "tuple":
+        return any(map(_picks, key.items))
+    return isinstance(key, Ref) or (isinstance(key, Group) and key.kind in ("list", "array"))

@@ -1,0 +1,80 @@
+"""Finds an op's row, and reads a call's arguments through it."""
+
+import dataclasses
+import re
+from fnmatch import fnmatchcase
+from functools import lru_cache
+
+from golden.model.records import Call, Value, tensors_in
+from golden.ops.spec import ARITHMETIC, Arguments, OpSpec
+from golden.ops.table import ROWS
+
+UNKNOWN = OpSpec()
+
+_BY_NAME = {name: row for row in ROWS for name in re.split(r"[\s|]+", row.names.strip())}
+_FAMILIES = {name: row for name, row in _BY_NAME.items() if "*" in name or "?" in name}
+_PREFIXES = {"torch.nn.functional": "functional.", "torch.linalg": "linalg_"}
+_IN_PLACE_OPERATOR = re.compile(r"__i(add|sub|mul|div|truediv|floordiv|mod|pow|and|or|xor|lshift|rshift)__")
+
+
+def spec_of(call: Call) -> OpSpec:
+    """What holds for this call: its op's row, with the changes that its arguments make."""
+    if call.rounds_like:
+        return _arithmetic_of(call.rounds_like)
+    row = row_of(call.op)
+    return _changed(call.op) if row.when and row.when.holds(Arguments(call, row)) else row
+
+
+@lru_cache(maxsize=8192)
+def row_of(op: str) -> OpSpec:
+    """The row of one of torch's ops. A user's op has none, whatever it is called."""
+    call = Call(op)
+    if not call.is_torch_op:
+        return UNKNOWN
+    name, prefix = call.name, _PREFIXES.get(op.rpartition(".")[0], "")
+    base = re.sub("^(linalg|special|fft)_", "", name.removeprefix("_foreach_").strip("_"))
+    for key in (prefix + name, name, name.rstrip("_"), name.strip("_"), base):
+        if key in _BY_NAME:
+            return _BY_NAME[key]
+    return next((row for pattern, row in _FAMILIES.items() if fnmatchcase(base, pattern)), UNKNOWN)
+
+
+@lru_cache(maxsize=8192)
+def _changed(op: str) -> OpSpec:
+    row = row_of(op)
+    assert row.when
+    return dataclasses.replace(row, **row.when.changes)
+
+
+@lru_cache(maxsize=8192)
+def _arithmetic_of(op: str) -> OpSpec:
+    """A user's op takes how another op rounds, and nothing that rests on that op's parameters."""
+    row = row_of(op)
+    return OpSpec(**{name: getattr(row, name) for name in ARITHMETIC})
+
+
+def argument(call: Call, name: str, default: Value = None) -> Value:
+    """An argument by its name in the op's row."""
+    return Arguments(call, spec_of(call)).get(name, default)
+
+
+def is_in_place(call: Call) -> bool:
+    """Whether this is the form of one of torch's ops that writes its result into its first argument."""
+    name = call.name
+    is_named_so = (name.endswith("_") and not name.endswith("__")) or bool(_IN_PLACE_OPERATOR.fullmatch(name))
+    return call.is_torch_op and (is_named_so or call.kwargs.get("inplace") is True)
+
+
+def works_on_lists(call: Call) -> bool:
+    return call.is_torch_op and call.name.startswith("_foreach_")
+
+
+def written_tensors(call: Call) -> set[int]:
+    """The indices in `call.tensors` that the call is meant to write."""
+    writes = spec_of(call).writes
+    if writes == "*" and is_in_place(call):
+        return set(range(len(call.tensors)))
+    values = [call.kwargs.get("out"), *(argument(call, name) for name in writes.split())]
+    if is_in_place(call):
+        values.append(next(call.values(), None))
+    return {index for value in values for index in tensors_in(value)}

@@ -1,0 +1,156 @@
+"""What a row of the table can say about an op. Every default is right for an op of which nothing is known."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import Any
+
+from golden.model.records import Call, Value
+
+# The keywords that torch accepts in place of a row's own name for a parameter.
+SPELLINGS = {"input": ("self", "A", "tensor"), "dim": ("axis",), "training": ("use_input_stats",)}
+
+
+class Rounding(Enum):
+    EXACT = auto()  # It moves or selects values and computes none. Its gradients can still sum.
+    ONCE = auto()  # It is elementwise, and no kernel has cause to round an input or a partial result.
+    ELEMENTWISE = auto()  # Each output comes from the inputs at its own position.
+    RELATIVE = auto()  # Nothing cancels in its forward pass, so its smallest results are as accurate as its largest.
+    GENERAL = auto()
+
+
+class Sum(Enum):
+    """What each element of the result sums over."""
+
+    REDUCED = auto()  # the dimensions that `dim` names
+    DIMENSION = auto()  # one whole dimension, which the result keeps
+    CHANNEL = auto()  # a whole channel
+
+
+class Product(str, Enum):
+    """It sums products, on matrix units where there are any. Autocast, TF32 and HF32 apply, by these names."""
+
+    MATMUL = "matmul"
+    CONV = "conv"
+    RNN = "rnn"
+
+
+class Unordered(Enum):
+    """What an accelerator adds up in the order that its threads arrive, unless it is told to be deterministic.
+
+    Such a kernel can repeat its bits a few times by luck, so no rerun shows that it is stable.
+    """
+
+    GRADIENTS = auto()
+    RESULTS = auto()  # and gradients
+
+
+class View(Enum):
+    ALWAYS = auto()  # Its results share the memory of its first argument.
+    MAYBE = auto()  # torch promises neither a view nor a copy.
+
+
+class Access(Enum):
+    """How it uses the memory of its first argument, where that is not simply to read each element."""
+
+    WHOLE_STORAGE = auto()  # It reaches outside the elements.
+    GROWS_STORAGE = auto()  # It reaches outside them, and leaves any new memory unwritten.
+    SHAPE_ONLY = auto()
+    READS_BY_KEY = auto()  # `x[key]`
+    WRITES_BY_KEY = auto()  # `x[key] = value`
+    WRITES_BY_INDICES = auto()  # through a sequence of index tensors
+    WRITES_BY_INDEX = auto()  # through one index tensor along a dimension
+    WRITES_BY_SCATTER = auto()
+
+
+@dataclass(frozen=True)
+class Ambiguity:
+    """Outputs that have more than one right value."""
+
+    outputs: tuple[int, ...]
+    check: str | None = None  # a key of `judge.answers.check.CHECKS`; None for a workspace, which may hold anything
+    signed: dict[int, int] = field(default_factory=dict)  # output to the axis that numbers its vectors
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """How a random op is drawn from. Without this it is judged call by call, which is safe for any op."""
+
+    sampler: str  # a function in `golden_replay.sampling.samplers`
+    resize: str = "elements"  # a function in `golden_replay.sampling.resize`
+    neutral: float | None = None  # the input value that shows every draw, for an op that transforms its input
+
+
+@dataclass(frozen=True)
+class Dropout:
+    """The parameter that switches the dropout inside an op, and the value that turns it off."""
+
+    parameter: str
+    off: float = 0.0
+
+
+class When:
+    """Fields that take other values in the calls that meet a condition."""
+
+    def __init__(self, holds: "Callable[[Arguments], bool]", **changes: Any) -> None:
+        self.holds, self.changes = holds, changes
+
+
+@dataclass(frozen=True)
+class OpSpec:
+    names: str = ""  # as in aten, parted by spaces; `|` joins aliases, and `*` stands for a family of kernels
+    parameters: str = ""  # the leading ones by position, as far as golden reads them
+    when: When | None = None
+
+    # Arithmetic
+    rounding: Rounding = Rounding.GENERAL
+    sums: Sum | None = None
+    product: Product | None = None
+    unordered: Unordered | None = None
+    # Its gradient is a smooth function of results that the forward pass has rounded. This is not for an op that finds
+    # its elements by comparing with a saved result, such as amax, since any move would break the comparison.
+    saves_results: bool = False
+    recurrent: bool = False  # It rounds a state at every step and layer.
+    iterative: bool = False  # An accelerator's solver iterates until its error is a few roundings.
+    splits_products: bool = False  # CUDA builds each of its float32 products from three in TF32.
+    widens_last_step: bool = False  # Autocast leaves the rest of it in the input's dtype.
+    compares_targets: bool = False  # It tests targets of 1 and -1 for equality.
+
+    # Answers
+    ambiguity: Ambiguity | None = None
+    pooled_dims: int = 0
+
+    # Memory
+    view: View | None = None
+    access: Access | None = None
+    writes: str = ""  # parameters, besides `out=` and the first one of an in-place form; `*` is all of them
+    uninitialised: bool = False  # It returns memory that it has not written.
+
+    # Draws
+    sampling: Sampling | None = None
+    dropout: Dropout | None = None
+
+    # Devices
+    on_host: bool = False  # It works on host memory, whatever the main device.
+    host_parameter: str = ""  # torch wants this argument on the CPU.
+
+
+ARITHMETIC = ("rounding", "product", "unordered", "saves_results", "recurrent", "iterative", "splits_products")
+
+
+class Arguments:
+    """A call's arguments by the names in its row, whether they were given by position or by keyword."""
+
+    def __init__(self, call: Call, spec: OpSpec) -> None:
+        self.call, self._parameters = call, spec.parameters.split() or ["input"]
+
+    def position(self, name: str) -> int | None:
+        """None unless this call gives it by position."""
+        given = self._parameters[: len(self.call.args)]
+        return given.index(name) if name in given else None
+
+    def get(self, name: str, default: Value = None) -> Value:
+        if (position := self.position(name)) is not None:
+            return self.call.args[position]
+        keywords = (keyword for keyword in (name, *SPELLINGS.get(name, ())) if keyword in self.call.kwargs)
+        return self.call.kwargs.get(next(keywords, name), default)

@@ -1,0 +1,298 @@
+"""One row for each op, or for each family of ops that behave alike. An op with no row gets the defaults of `OpSpec`.
+
+A name covers the op's method, its in-place and foreach forms, and its namesakes in `torch.linalg`, `torch.special`,
+`torch.fft` and `torch.nn.functional`, unless one of those has a row of its own.
+"""
+
+from functools import partial
+
+from golden.ops import conditions
+from golden.ops.conditions import is_given, is_one_of, is_true
+from golden.ops.random_ops import RANDOM
+from golden.ops.spec import Access, Ambiguity, Dropout, OpSpec, Product, Rounding, Sum, Unordered, View, When
+
+GRADIENTS, RESULTS = Unordered.GRADIENTS, Unordered.RESULTS
+
+exact = partial(OpSpec, rounding=Rounding.EXACT)
+attention = partial(OpSpec, product=Product.MATMUL, saves_results=True, splits_products=True, unordered=GRADIENTS)
+normalisation = partial(OpSpec, sums=Sum.CHANNEL, saves_results=True)
+
+MOVING = [
+    exact(
+        """
+        view view_as transpose|swapaxes|swapdims t T mT permute movedim|moveaxis unsqueeze squeeze unflatten detach
+        select narrow expand expand_as broadcast_to diagonal unfold split split_with_sizes chunk unbind
+        """,
+        view=View.ALWAYS,
+    ),
+    exact(
+        """
+        reshape reshape_as flatten ravel contiguous to type type_as as_tensor asarray cpu cuda npu npu_format_cast
+        bfloat16 half float double chalf cfloat cdouble alias positive conj conj_physical resolve_conj resolve_neg
+        H mH|adjoint real imag view_as_complex view_as_real atleast_1d atleast_2d atleast_3d broadcast_tensors
+        dsplit hsplit vsplit unsafe_chunk unsafe_split meshgrid
+        """,
+        view=View.MAYBE,
+    ),
+    exact(
+        "tensor_split", "input tensor_indices_or_sections", view=View.MAYBE, host_parameter="tensor_indices_or_sections"
+    ),
+    exact(
+        """
+        clone copy tensor cat|concat|concatenate stack column_stack dstack hstack vstack|row_stack block_diag
+        cartesian_prod combinations constant_pad_nd diag diag_embed diagflat flip fliplr flipud roll rot90 repeat tile
+        tril triu where masked_fill masked_scatter masked_select pixel_shuffle pixel_unshuffle channel_shuffle
+        diagonal_scatter select_scatter slice_scatter functional.unfold eye fill zero full ones zeros
+        alias_copy diagonal_copy expand_copy narrow_copy permute_copy split_with_sizes_copy squeeze_copy t_copy
+        transpose_copy unbind_copy unfold_copy unsqueeze_copy view_copy
+        """
+    ),
+    exact("gather index_select take take_along_dim repeat_interleave embedding", unordered=GRADIENTS),
+    exact(
+        "functional.embedding",
+        "input weight padding_idx max_norm",
+        When(is_given("max_norm"), rounding=Rounding.GENERAL, writes="weight"),
+        unordered=GRADIENTS,
+    ),
+    exact("pad", "input pad mode", When(is_one_of("mode", "reflect", "replicate"), unordered=GRADIENTS)),
+    OpSpec("reflection_pad?d replication_pad?d", unordered=GRADIENTS),
+    OpSpec("pack_padded_sequence", "input lengths", host_parameter="lengths"),
+    OpSpec("pad_packed_sequence", "data batch_sizes", host_parameter="batch_sizes"),
+    OpSpec("pin_memory", view=View.MAYBE, on_host=True),
+]
+
+MEMORY = [
+    exact("as_strided", view=View.ALWAYS, access=Access.WHOLE_STORAGE, unordered=GRADIENTS),
+    exact("as_strided_copy as_strided_scatter", access=Access.WHOLE_STORAGE, unordered=GRADIENTS),
+    exact("resize_ resize_as_", access=Access.GROWS_STORAGE),
+    exact("resize resize_as"),
+    exact("empty empty_permuted empty_strided new_empty_strided", uninitialised=True),
+    exact("empty_like new_empty", access=Access.SHAPE_ONLY, uninitialised=True),
+    exact("zeros_like ones_like full_like new_zeros new_ones new_full new_tensor", access=Access.SHAPE_ONLY),
+    OpSpec("new", when=When(conditions.takes_only_sizes, uninitialised=True), view=View.MAYBE),
+]
+
+INDEXING = [
+    exact(
+        "__getitem__",
+        "input key",
+        When(conditions.picks_elements, unordered=GRADIENTS),
+        view=View.MAYBE,
+        access=Access.READS_BY_KEY,
+    ),
+    exact("__setitem__", access=Access.WRITES_BY_KEY, writes="input"),
+    exact("index_copy index_fill", access=Access.WRITES_BY_INDEX),
+    OpSpec("index_add", access=Access.WRITES_BY_INDEX, unordered=RESULTS),
+    OpSpec(
+        "index_put",
+        "input indices values accumulate",
+        When(is_true("accumulate"), unordered=RESULTS),
+        access=Access.WRITES_BY_INDICES,
+    ),
+    OpSpec("put", "input index source accumulate", When(is_true("accumulate"), unordered=RESULTS)),
+    OpSpec("scatter", when=When(is_given("reduce"), unordered=RESULTS), access=Access.WRITES_BY_SCATTER),
+    OpSpec("scatter_add", access=Access.WRITES_BY_SCATTER, unordered=RESULTS),
+    OpSpec("index_reduce scatter_reduce *index_put_accumulate bincount histc", unordered=RESULTS),
+]
+
+SELECTING = [
+    exact("amax amin aminmax _foreach_max fmax fmin maximum minimum"),
+    exact("ceil floor trunc|fix copysign frexp heaviside nan_to_num neg|negative nextafter relu relu6 sign"),
+    exact("max min median nanmedian mode", "input dim", ambiguity=Ambiguity((1,), "picks")),
+    exact("kthvalue", "input k dim", ambiguity=Ambiguity((1,), "picks")),
+    # Unsorted, its values may come in any order.
+    exact("topk", "input k dim largest sorted", ambiguity=Ambiguity((0, 1), "picks")),
+    exact("cummax cummin", "input dim", ambiguity=Ambiguity((1,), "running picks"), unordered=GRADIENTS),
+    exact("sort", "input dim", When(is_true("stable"), ambiguity=None), ambiguity=Ambiguity((1,), "picks")),
+    exact("msort", ambiguity=Ambiguity((), "sorted gradient")),
+    OpSpec("argsort", "input dim", When(is_true("stable"), ambiguity=None), ambiguity=Ambiguity((0,), "indices")),
+    OpSpec("argmax argmin", "input dim", ambiguity=Ambiguity((0,), "flat indices")),
+    OpSpec("quantile nanquantile", unordered=GRADIENTS),
+]
+
+ELEMENTWISE = [
+    OpSpec(
+        """
+        abs|absolute acos|arccos acosh|arccosh asin|arcsin asinh|arcsinh atan|arctan atan2|arctan2 atanh|arctanh
+        cos cosh sin sinh tan erf erfc exp exp2 log log10 log1p log2 hypot reciprocal rsqrt sqrt square
+        clamp|clip clamp_max clamp_min add|iadd sub|subtract|isub rsub mul|multiply|imul pow|ipow
+        div|divide|true_divide|truediv|idiv|itruediv
+        """,
+        rounding=Rounding.ONCE,
+    ),
+    OpSpec("expm1 sigmoid|expit tanh", rounding=Rounding.ONCE, saves_results=True),
+    OpSpec("ldexp leaky_relu radd rdiv|rtruediv rmul rpow", rounding=Rounding.ELEMENTWISE),
+    OpSpec("addcdiv addcmul", rounding=Rounding.ELEMENTWISE),
+    OpSpec(
+        "_foreach_addcdiv _foreach_addcmul",
+        "input tensor1 tensor2 scalars",
+        rounding=Rounding.ELEMENTWISE,
+        host_parameter="scalars",
+    ),
+    OpSpec("elu celu selu tanhshrink i0e i1 i1e erfcx", saves_results=True),
+    OpSpec("__rand__"),  # the reflected `&`, which is no sampler
+    OpSpec("fused_ada* fused_sgd", writes="*"),
+]
+
+SUMS = [
+    OpSpec("sum nansum mean nanmean", "input dim", sums=Sum.REDUCED),
+    OpSpec("prod", "input dim", rounding=Rounding.RELATIVE, sums=Sum.REDUCED),
+    OpSpec("logsumexp", "input dim", sums=Sum.REDUCED, saves_results=True),
+    OpSpec("norm vector_norm", rounding=Rounding.RELATIVE),
+    OpSpec("cumsum", when=When(conditions.has_one_long_dimension, unordered=RESULTS), sums=Sum.DIMENSION),
+    OpSpec("cumulative_trapezoid", when=When(conditions.has_one_long_dimension, unordered=RESULTS)),
+    OpSpec("cumprod", rounding=Rounding.RELATIVE, sums=Sum.DIMENSION),
+    OpSpec("softmax safe_softmax softmin", rounding=Rounding.RELATIVE, sums=Sum.DIMENSION, saves_results=True),
+    OpSpec("log_softmax logcumsumexp *softmax* *layer_norm* *rms_norm*", sums=Sum.DIMENSION, saves_results=True),
+    OpSpec("normalize fft ifft rfft irfft hfft ihfft *fft2 *fftn", sums=Sum.DIMENSION),
+    OpSpec("stft", unordered=GRADIENTS),
+    OpSpec("cosine_similarity", saves_results=True),
+]
+
+_STATISTICS = "running_mean running_var"
+_WHILE_TRAINING = When(is_true("training"), writes=_STATISTICS)
+
+# An ambiguity with no check is what a kernel keeps for its own backward pass.
+NORMALISATIONS = [
+    normalisation("batch_norm", f"input weight bias {_STATISTICS} training", _WHILE_TRAINING),
+    normalisation("functional.batch_norm", f"input {_STATISTICS} weight bias training", _WHILE_TRAINING),
+    normalisation("instance_norm", f"input weight bias {_STATISTICS} training", _WHILE_TRAINING),
+    normalisation(
+        "functional.instance_norm",
+        f"input {_STATISTICS} weight bias training",
+        When(is_true("training", default=True), writes=_STATISTICS),
+    ),
+    normalisation(
+        "native_batch_norm native_batch_norm_legit",
+        f"input weight bias {_STATISTICS} training",
+        When(conditions.any_flag_is_on, ambiguity=None, writes=_STATISTICS),
+        ambiguity=Ambiguity((1, 2)),
+    ),
+    normalisation("native_batch_norm_legit_no_training", ambiguity=Ambiguity((1, 2))),
+    normalisation("batch_norm_no_update", ambiguity=Ambiguity((1, 2, 3))),
+    normalisation(
+        "batch_norm_with_update", f"input weight bias {_STATISTICS}", ambiguity=Ambiguity((3,)), writes=_STATISTICS
+    ),
+    normalisation(
+        "batch_norm_impl_index cudnn_batch_norm",
+        f"input weight bias {_STATISTICS} training",
+        _WHILE_TRAINING,
+        ambiguity=Ambiguity((3,)),
+    ),
+    normalisation("*batch_norm* *group_norm*"),
+]
+
+PRODUCTS = [
+    OpSpec(
+        """
+        matmul rmatmul mm bmm addmm addbmm baddbmm mv addmv linear bilinear einsum tensordot inner chain_matmul
+        multi_dot cdist matrix_power matrix_exp affine_grid transformer_encoder_layer_fwd
+        """,
+        product=Product.MATMUL,
+    ),
+    OpSpec("cov corrcoef lstm_cell gru_cell", product=Product.MATMUL, saves_results=True),
+    OpSpec("rnn_tanh_cell rnn_relu_cell", product=Product.MATMUL, saves_results=True, unordered=GRADIENTS),
+    OpSpec("conv1d conv2d conv3d convolution", product=Product.CONV, unordered=GRADIENTS),
+    OpSpec("conv_transpose*", product=Product.CONV, unordered=RESULTS),
+    OpSpec("*conv?d* *convolution* conv_* *_conv_*", product=Product.CONV),
+    attention("scaled_dot_product_attention", "query key value attn_mask dropout_p", dropout=Dropout("dropout_p")),
+    attention(
+        "multi_head_attention_forward",
+        "query key value embed_dim_to_check num_heads in_proj_weight in_proj_bias bias_k bias_v add_zero_attn "
+        "dropout_p",
+        dropout=Dropout("dropout_p"),
+    ),
+    attention(
+        "npu_fusion_attention",
+        "query key value head_num input_layout pse padding_mask atten_mask scale keep_prob",
+        dropout=Dropout("keep_prob", off=1.0),
+    ),
+    attention("*attention*"),
+    OpSpec(
+        "lstm gru rnn_tanh rnn_relu",
+        "input hx params has_biases num_layers dropout train",
+        When(
+            conditions.is_packed,
+            parameters="data batch_sizes hx params has_biases num_layers dropout train",
+            host_parameter="batch_sizes",
+        ),
+        product=Product.RNN,
+        recurrent=True,
+        saves_results=True,
+        unordered=GRADIENTS,
+        dropout=Dropout("dropout"),
+    ),
+    OpSpec("cudnn_rnn", product=Product.RNN, ambiguity=Ambiguity((3, 4))),
+    OpSpec("mkldnn_rnn_layer", product=Product.RNN, ambiguity=Ambiguity((3,))),
+    OpSpec("cudnn_rnn_* mkldnn_rnn_*", product=Product.RNN),
+    OpSpec("thnn_fused_gru_cell", ambiguity=Ambiguity((1,))),
+    OpSpec("thnn_fused_lstm_cell", ambiguity=Ambiguity((2,))),
+]
+
+RESAMPLING = [
+    *(
+        exact(
+            f"max_pool{rank}d max_pool{rank}d_with_indices",
+            "input kernel_size stride padding dilation",
+            ambiguity=Ambiguity((1,), "windows"),
+            pooled_dims=rank,
+            unordered=GRADIENTS if rank == 3 else None,
+        )
+        for rank in (1, 2, 3)
+    ),
+    *(
+        OpSpec(
+            f"adaptive_max_pool{rank}d adaptive_max_pool{rank}d_with_indices",
+            ambiguity=Ambiguity((1,), "adaptive windows"),
+            pooled_dims=rank,
+            unordered=GRADIENTS,
+        )
+        for rank in (1, 2, 3)
+    ),
+    OpSpec("*_pool3d* adaptive_*pool* fractional_*pool* interpolate upsample* grid_sample*", unordered=GRADIENTS),
+    OpSpec("embedding_bag", ambiguity=Ambiguity((1, 2, 3)), unordered=GRADIENTS),
+    OpSpec("embedding_bag_forward_only", ambiguity=Ambiguity((1, 2, 3))),
+    OpSpec("log_sigmoid_forward", ambiguity=Ambiguity((1,))),
+]
+
+_OVER_AN_IMAGE = When(conditions.has_spatial_dimensions, unordered=RESULTS)
+
+LOSSES = [
+    OpSpec("cross_entropy cross_entropy_loss", when=_OVER_AN_IMAGE, saves_results=True, widens_last_step=True),
+    OpSpec("*_cross_entropy", saves_results=True),
+    OpSpec("nll_loss*", when=_OVER_AN_IMAGE),
+    OpSpec("ctc_loss", saves_results=True, unordered=GRADIENTS),
+    OpSpec("_ctc_loss", saves_results=True, unordered=GRADIENTS, ambiguity=Ambiguity((1,))),
+    OpSpec("*_loss", compares_targets=True),
+]
+
+FACTORISATIONS = [
+    OpSpec("linalg_svd", iterative=True, ambiguity=Ambiguity((0, 2), "svd", signed={0: -1, 2: -2})),
+    OpSpec("svd", iterative=True, ambiguity=Ambiguity((0, 2), "old svd", signed={0: -1, 2: -1})),
+    OpSpec("svdvals pinv pinverse", iterative=True),
+    OpSpec("linalg_eigh", "input UPLO", ambiguity=Ambiguity((1,), "eigh", signed={1: -1})),
+    OpSpec("linalg_eig", ambiguity=Ambiguity((0, 1), "eig")),
+    OpSpec("linalg_eigvals", ambiguity=Ambiguity((0,), "eigenvalues")),
+    OpSpec("qr", ambiguity=Ambiguity((0, 1), "qr", signed={0: -1, 1: -2})),
+    OpSpec("geqrf", ambiguity=Ambiguity((0, 1), "reflectors")),
+    OpSpec("linalg_lu", ambiguity=Ambiguity((0, 1, 2), "lu")),
+    OpSpec("lu lu_with_info lu_factor lu_factor_ex", ambiguity=Ambiguity((0, 1), "packed lu")),
+    OpSpec("_linalg_det _linalg_solve_ex", ambiguity=Ambiguity((1, 2))),
+    OpSpec("_linalg_slogdet", ambiguity=Ambiguity((2, 3))),
+]
+
+# Where two families take in one op, the earlier row holds.
+ROWS = [
+    *MOVING,
+    *MEMORY,
+    *INDEXING,
+    *SELECTING,
+    *ELEMENTWISE,
+    *PRODUCTS,
+    *SUMS,
+    *NORMALISATIONS,
+    *RESAMPLING,
+    *LOSSES,
+    *FACTORISATIONS,
+    *RANDOM,
+]

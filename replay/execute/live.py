@@ -1,0 +1,64 @@
+"""A stored call with real tensors."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from golden.model.labels import Label
+from golden.model.records import Backward, Call
+from golden_replay.bridge.functions import Function
+from golden_replay.bridge.values import decode
+from golden_replay.execute.backward import differentiate
+
+
+def as_array(tensor: torch.Tensor) -> np.ndarray:
+    """A CPU tensor's values in float64 or complex128."""
+    return tensor.detach().to_dense().to(torch.complex128 if tensor.is_complex() else torch.float64).numpy(force=True)
+
+
+class _Inner(torch.autograd.Function):
+    """Makes a tensor the result of a leaf, as the program's own was, without touching its memory."""
+
+    @staticmethod
+    def forward(ctx: Any, tensor: torch.Tensor, leaf: torch.Tensor) -> torch.Tensor:
+        ctx.mark_dirty(tensor)
+        ctx.set_materialize_grads(False)
+        return tensor
+
+    @staticmethod
+    def backward(ctx: Any, gradient: torch.Tensor) -> tuple[None, torch.Tensor]:  # type: ignore[override]
+        return None, gradient
+
+
+class LiveCall:
+    """A stored call with real tensors, ready to be made."""
+
+    def __init__(self, function: Function, call: Call, tensors: list[torch.Tensor]) -> None:
+        self.function = function
+        self.tensors = tensors
+        self.leaves: dict[int, torch.Tensor] = {}
+        for index, record in enumerate(call.tensors):
+            if record.grad == "leaf":
+                self.leaves[index] = tensors[index].requires_grad_()
+            elif record.grad:
+                self.leaves[index] = tensors[index].detach().requires_grad_()
+                tensors[index] = _Inner.apply(tensors[index], self.leaves[index])
+        self.generators: list[torch.Generator] = []
+        self.args = [decode(value, tensors, self.generators) for value in call.args]
+        self.kwargs = {key: decode(value, tensors, self.generators) for key, value in call.kwargs.items()}
+
+    def make(self) -> Any:
+        return self.function(*self.args, **self.kwargs)
+
+    def result(self, label: Label, results: dict[Label, torch.Tensor]) -> torch.Tensor:
+        return self.tensors[label.number] if label.is_argument else results[label]
+
+    def gradients(
+        self, number: int, backward: Backward, cotangents: Sequence[torch.Tensor], results: dict[Label, torch.Tensor]
+    ) -> dict[Label, torch.Tensor]:
+        outputs = [self.result(label, results) for label in backward.cotangents]
+        found = differentiate(outputs, cotangents, [self.leaves[index] for index in backward.wanted])
+        pairs = zip(backward.wanted, found, strict=True)
+        return {Label.gradient(number, index): gradient for index, gradient in pairs if gradient is not None}
