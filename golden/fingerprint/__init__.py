@@ -1,1 +1,1 @@
-"""Small summaries of a random call's distribution, and the tests that compare two. See docs/statistics.md."""
+"""Small summaries of a random call's distribution, and the tests that compare two. See docs/reference/statistics.md."""

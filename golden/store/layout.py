@@ -1,4 +1,4 @@
-"""What the writer and the reader of the HDF5 file agree on. `docs/format.md` describes it for people."""
+"""What the writer and the reader of the HDF5 file agree on. `docs/reference/format.md` describes it for people."""
 
 from collections.abc import Mapping
 

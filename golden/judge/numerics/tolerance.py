@@ -1,4 +1,7 @@
-"""How far two results of one call may lie apart, element by element. `docs/tolerance.md` gives the reasons."""
+"""How far two results of one call may lie apart, element by element.
+
+`docs/reference/tolerance.md` gives the reasons.
+"""
 
 import math
 from dataclasses import dataclass

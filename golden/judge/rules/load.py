@@ -136,7 +136,8 @@ def _rule(entry: Any, kind: type[Rule], where: str) -> Rule:
     try:
         rule = msgspec.convert(entry, kind)
     except msgspec.ValidationError as error:
-        raise GoldenError(f"{where}: {error}. See docs/rules.md for what a rule holds.") from None
+        keys = ", ".join(kind.__struct_fields__)
+        raise GoldenError(f"{where}: {error}. Such a rule is a table with the keys {keys}.") from None
     tidy = {key: value.strip() for key in ("op", "case") if (value := getattr(rule, key))}
     if rule.dtype is not None:
         name = rule.dtype.strip().lower().removeprefix("torch.")

@@ -1,4 +1,4 @@
-"""The report for programs. `docs/reports.md` lists its fields."""
+"""The report for programs. `docs/reference/reports.md` lists its fields."""
 
 import json
 import math

@@ -10,6 +10,7 @@ from golden.model import records
 from golden.model.dtypes import DTYPES
 
 FOLDER = Path(__file__).with_name("format1")
+MANUAL = FOLDER.parents[3] / "docs/reference/format.md"
 PINNED = json.loads((FOLDER / "pinned.json").read_text())
 MAKE = runpy.run_path(str(FOLDER / "make.py"))
 
@@ -34,7 +35,7 @@ def test_the_pinned_verdicts_include_every_verdict():
 @pytest.mark.parametrize("name", ["program.h5", "suite.h5"])
 def test_the_manual_reads_a_file_with_plain_h5py(name):
     manual = {}
-    exec(re.search("```python\n(.*?)```", (FOLDER.parents[3] / "docs/format.md").read_text(), re.DOTALL)[1], manual)
+    exec(re.search("```python\n(.*?)```", MANUAL.read_text(), re.DOTALL)[1], manual)
     with golden.open(FOLDER / name) as recording, manual["h5py"].File(FOLDER / name) as file:
         for case, plain in zip(recording, manual["cases"](file), strict=True):
             tensors = [*case.call.tensors, *case.outcome.tensors.values()]
@@ -45,7 +46,7 @@ def test_the_manual_reads_a_file_with_plain_h5py(name):
 
 
 def test_the_manual_describes_every_field():
-    manual = (FOLDER.parents[3] / "docs/format.md").read_text()
+    manual = MANUAL.read_text()
     kinds = [kind for kind in vars(records).values() if hasattr(kind, "__struct_fields__")]
 
     assert [field for kind in kinds for field in kind.__struct_fields__ if f"`{field}`" not in manual] == []
