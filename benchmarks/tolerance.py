@@ -15,7 +15,6 @@ import warnings
 from collections import Counter
 from pathlib import Path
 
-import numpy as np
 import torch
 from msgspec.structs import replace
 
@@ -23,39 +22,15 @@ import golden
 from golden.judge.case import judge
 from golden.judge.tensor import same_values, side_of
 from golden.model.records import Verdict
-from golden.store.blobs import digest_of
-from golden.store.source import Source
+from golden.store.memory import MemoryStore
 from golden_replay.bridge.rebuild import rebuild
 from golden_replay.bridge.snapshot import describe
 from golden_replay.devices import device_named
 from golden_replay.emulator.testcase import TestCase
 from golden_replay.execute.runner import Runner
+from golden_replay.execute.target import Target
 
 CPU = device_named("cpu")
-
-
-class Scratch(Source):
-    """Holds the planted tensors of one case in memory, in front of a recording. It serves as their journal too."""
-
-    def __init__(self, recording):
-        self.name, self.fallback, self.held = recording.name, recording, {}
-
-    def put(self, raw, digest=None):
-        digest = digest or digest_of(raw)
-        self.held[digest] = np.frombuffer(bytes(raw), np.uint8)
-        return digest
-
-    def _locate(self, digest):
-        return (self, digest, len(self.held[digest])) if digest in self.held else self.fallback._locate(digest)
-
-    def _fetch(self, place, length, start, into):
-        into[:] = self.held[place][start : start + len(into)]
-
-    def __len__(self):
-        return len(self.fallback)
-
-    def case(self, position):
-        return self.fallback.case(position)
 
 
 def live(source, record):
@@ -112,7 +87,7 @@ def computed_in(narrow, dtype):
         if not any(record.dtype == dtype for record in run.outcome.tensors.values()):
             return run
         call = replace(run.call, tensors=tuple(map(argument, run.call.tensors)))
-        outcome = Runner(run.source, run.source, CPU).run(call).outcome
+        outcome = Runner(run.source, run.source, Target(CPU)).run(call).outcome
         return edited(dataclasses.replace(run, outcome=outcome), narrowed, [dtype])
 
     return plant
@@ -164,7 +139,7 @@ def table(recording_path, *replay_paths):
                             side_of(replay, replay[case.id]),
                         )
         for case in cases:
-            before = dataclasses.replace(side_of(recording, case), source=Scratch(recording))
+            before = dataclasses.replace(side_of(recording, case), source=MemoryStore(recording))
             for name, plant in FAULTS.items():
                 score(rows[f"caught: {name}"], before, plant(before))
     rows["caught: all"] = sum((rows[f"caught: {name}"] for name in FAULTS), Counter())

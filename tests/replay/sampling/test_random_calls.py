@@ -15,6 +15,7 @@ from torch import Tensor
 from golden.fingerprint.format import MAX_BYTES, decode
 from golden.judge.random import broken_rules, judge_draws
 from golden.model import records
+from golden.model.labels import FIRST_OUTPUT
 from golden.model.records import Call, Ref, Verdict
 from golden.ops.dropout import without_dropout
 from golden.ops.lookup import spec_of
@@ -66,10 +67,10 @@ def test_every_row_passes_on_another_stream_and_breaks_no_rule(bench):
         recorded, replayed = (bench.run(case, stream=stream, draws=DRAWS // 2 + 8) for stream in (0, 1))
         finding = judge_draws(recorded, replayed, bench.store.read, alpha=1e-8, same_kind=True)
         assert (case.id, finding.verdict, broken_rules(recorded, bench.store.read)) == (case.id, Verdict.EQUIVALENT, [])
+        assert max(len(bench.store.read(side.fingerprint)) for side in (recorded, replayed)) <= MAX_BYTES
         rows.add(spec_of(case.call).sampling)
 
     assert rows == {None, *(row.sampling for row in RANDOM)}
-    assert max(map(len, bench.blobs.values())) <= MAX_BYTES
 
 
 def test_the_core_suite_raises_exactly_where_it_says(bench):
@@ -360,7 +361,7 @@ def test_a_fingerprint_sends_back_cotangents_in_the_recorded_layout(bench):
     inputs = [bell((2, 2, 9, 4), grad=True) for _ in range(3)]
     (case,) = bench.plan(call(F.scaled_dot_product_attention, *inputs, dropout_p=0.2))
     (backward,), seen = bench.runner.run(case.call, keep=False).call.backward, set()
-    cotangents = {"out.0": replace(backward.cotangents["out.0"], strides=(72, 4, 8, 1))}
+    cotangents = {FIRST_OUTPUT: replace(backward.cotangents["out.0"], strides=(72, 4, 8, 1))}
 
     bench.run(replace(case, call=replace(case.call, backward=(replace(backward, cotangents=cotangents),))), kernel)
 
