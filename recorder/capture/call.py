@@ -4,7 +4,6 @@ from typing import Any, cast
 
 import torch
 from msgspec.structs import replace
-from torch.utils._pytree import tree_leaves
 
 from golden.errors import Unsupported
 from golden.model.labels import Label
@@ -22,6 +21,7 @@ from golden_replay.bridge.observe import fill_uninitialised, observe
 from golden_replay.bridge.placement import device_kind
 from golden_replay.bridge.snapshot import check_storable, describe_arguments, generator_states
 from golden_replay.bridge.values import Encoder
+from golden_replay.compat import tree_leaves
 from golden_replay.devices import device_named
 
 _UNFINISHED = Outcome(skipped="the recording ended before this random call got its fingerprint")

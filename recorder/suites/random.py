@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn import init
 
 from golden.suite import Planned, bell, call, uniform, values
+from golden_replay import compat
 
 DTYPES = (torch.float32, torch.float16, torch.bfloat16)
 SHAPE = (37, 53)  # no multiple of a vector's width
@@ -51,8 +52,8 @@ def parameters(dtype: torch.dtype) -> Iterator[Planned]:
     yield call(torch.bernoulli, chances)
     yield call(torch.poisson, rates)
     yield call(torch.binomial, values([[1, 8, 200] * 17] * 12, dtype), uniform((12, 51), dtype, 0, 1))
-    yield call(torch._standard_gamma, uniform(SHAPE, dtype, 0.3, 8, grad=True))
-    yield call(torch._sample_dirichlet, uniform((37, 4), dtype, 0.5, 5))
+    yield call(compat.standard_gamma, uniform(SHAPE, dtype, 0.3, 8, grad=True))
+    yield call(compat.sample_dirichlet, uniform((37, 4), dtype, 0.5, 5))
     yield call(torch.multinomial, uniform((7, 19), dtype, 0, 1), 32, True)
     yield call(torch.multinomial, uniform((7, 19), dtype, 0, 1), 5)
     for hard in (False, True):

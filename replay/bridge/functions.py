@@ -6,9 +6,9 @@ from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
 import torch
-from torch._ops import OpOverload, OpOverloadPacket
 
 from golden.ops import allowlist
+from golden_replay import compat
 
 Function = Callable[..., Any]
 
@@ -20,7 +20,7 @@ REFERENCE = ".reference"  # ends the name under which a function's reference is 
 
 @cache
 def _aten_names() -> frozenset[str]:
-    names = torch._C._dispatch_get_all_op_names()
+    names = compat.dispatcher_op_names()
     return frozenset(name[6:].partition(".")[0] for name in names if name.startswith("aten::"))
 
 
@@ -45,9 +45,9 @@ def _members(module: ModuleType) -> Iterator[tuple[str, Function]]:
 @cache
 def _functions() -> dict[str, Function]:
     """Every allowed function by name. A function's earlier names are the better known."""
-    modules = (torch, torch.nn.functional, torch.linalg, torch.fft, torch.special, torch.nn.init, torch._C._nn)
+    modules = (torch, torch.nn.functional, torch.linalg, torch.fft, torch.special, torch.nn.init, compat.nn_bindings)
     table = {f"{module.__name__}.{name}": member for module in modules for name, member in _members(module)}
-    bindings = torch._C._VariableFunctions
+    bindings = compat.op_bindings
     table |= {
         f"torch.{name}": getattr(bindings, name)
         for name in dir(bindings)
@@ -91,11 +91,11 @@ def _reaches_out(schema: torch.FunctionSchema) -> bool:
 def _library_op(library: str, name: str, overload: str | None = None) -> Function:
     """Only what has a schema, since `torch.ops` also has attributes of its own, such as `load_library`."""
     full = f"torch.ops.{library}.{name}" + (f".{overload}" if overload else "")
-    schemas = torch._C._jit_get_schemas_for_operator(f"{library}::{name}")
+    schemas = compat.schemas_of(f"{library}::{name}")
     if not _library_op_allowed(library, name) or any(map(_reaches_out, schemas)):
         raise LookupError(f"{full} is not a tensor op that golden may run")
     packet = getattr(getattr(torch.ops, library), name, None) if schemas else None
-    if isinstance(packet, OpOverloadPacket) and (overload is None or overload in packet.overloads()):
+    if isinstance(packet, compat.OpOverloadPacket) and (overload is None or overload in packet.overloads()):
         return getattr(packet, overload) if overload else packet
     raise LookupError(f"{full} is not registered here; name the module that defines it with --import")
 
@@ -104,7 +104,7 @@ def name_of(function: Function) -> str | None:
     """The name that users know, or None where the function only reads metadata or switches a mode."""
     if function in _names():
         return _names()[function]
-    if isinstance(function, OpOverload | OpOverloadPacket):
+    if isinstance(function, compat.OpOverload | compat.OpOverloadPacket):
         library, name = str(function).split(".")[:2]
         is_bookkeeping = library == "profiler" or (library in ("aten", "npu") and allowlist.BOOKKEEPING.fullmatch(name))
         return None if is_bookkeeping else f"torch.ops.{function}"

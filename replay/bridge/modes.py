@@ -6,9 +6,9 @@ from functools import cache
 from typing import Any
 
 import torch
-import torch.utils._device
 
 from golden.model.records import Modes
+from golden_replay import compat
 from golden_replay.bridge.snapshot import DTYPE_NAMES, TORCH_DTYPES
 from golden_replay.devices import device_named
 from golden_replay.devices.base import Flag
@@ -32,11 +32,7 @@ def _modes(kind: str, autocast: tuple[Any, ...], flags: tuple[Any, ...], *state:
 def current_modes(kind: str) -> Modes:
     """For a call on this kind of device."""
     autocast: tuple[Any, ...] = ()
-    if (
-        torch._C._is_any_autocast_enabled()
-        and torch.amp.is_autocast_available(kind)
-        and torch.is_autocast_enabled(kind)
-    ):
+    if compat.is_any_autocast_enabled() and torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind):
         autocast = ((kind, torch.get_autocast_dtype(kind)),)
     return _modes(
         kind,
@@ -46,7 +42,7 @@ def current_modes(kind: str) -> Modes:
         torch.is_inference_mode_enabled(),
         torch.get_num_threads(),
         torch.get_default_dtype(),
-        torch.utils._device.CURRENT_DEVICE,
+        compat.default_device(),
     )
 
 
@@ -92,6 +88,6 @@ def neutral(kind: str) -> Iterator[None]:
         for device in {device_named("cpu"), device_named(kind)}:
             if (state := device.generator_state()) is not None:
                 stack.callback(device.restore_generator, state)
-        stack.enter_context(torch._C._DisableAutocast())
+        stack.enter_context(compat.DisableAutocast())
         stack.enter_context(applied(Modes(flags={name: flag.default for name, flag in flags_of(kind).items()}), kind))
         yield

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 import torch
-import torch.utils._device
 
 from golden.model.records import Symbol, Value
+from golden_replay import compat
 
 
 def device_kind(tensors: Sequence[torch.Tensor], values: Sequence[Value]) -> str:
@@ -18,9 +18,9 @@ def device_kind(tensors: Sequence[torch.Tensor], values: Sequence[Value]) -> str
             value = value.name
         if type(value) is str and (kind := value.partition(":")[0]) in _accelerators():
             return kind
-    default = torch.utils._device.CURRENT_DEVICE
+    default = compat.default_device()
     return default.type if default and not tensors else "cpu"
 
 
 def _accelerators() -> tuple[str, ...]:
-    return "meta", "cuda", "xpu", "mps", "xla", "hpu", "mtia", torch._C._get_privateuse1_backend_name()
+    return "meta", "cuda", "xpu", "mps", "xla", "hpu", "mtia", compat.plugin_backend_name()

@@ -11,6 +11,7 @@ from golden.model.dtypes import DTYPES
 from golden.model.geometry import contiguous_strides, span, stored_layout, strides_of
 from golden.model.records import Tensor
 from golden.store.source import Source
+from golden_replay import compat
 from golden_replay.bridge.snapshot import ALIGNMENT, HAS_NAMES, TORCH_DTYPES, in_stored_order, memory, raw_elements
 from golden_replay.devices import Device
 
@@ -116,7 +117,7 @@ def _decorate(tensor: torch.Tensor, record: Tensor) -> torch.Tensor:
     if record.conj:
         tensor = tensor.conj().detach()
     if record.neg:
-        tensor = torch._neg_view(tensor).detach()
+        tensor = compat.negative_view(tensor).detach()
     if record.names and HAS_NAMES:
         tensor.names = record.names  # type: ignore[attr-defined]
     return tensor

@@ -17,6 +17,7 @@ from golden.model.geometry import contiguous_strides, extent, span, stored_layou
 from golden.model.records import Tensor
 from golden.store.blobs import Bytes, digest_of
 from golden.store.source import Sink
+from golden_replay import compat
 from golden_replay.devices import Device, device_named
 
 ALIGNMENT = 64  # kernels choose their path, and so their rounding, by an address's low bits
@@ -42,12 +43,12 @@ def check_storable(tensor: torch.Tensor) -> None:
         raise Unsupported(f"{str(tensor.layout).removeprefix('torch.')} tensors are not recorded")
     if tensor.dtype not in DTYPE_NAMES:
         raise Unsupported(f"{tensor.dtype} tensors are not recorded")
-    if torch._C._functorch.is_functorch_wrapped_tensor(tensor) or not torch._C._has_storage(tensor):
+    if compat.is_transform_wrapper(tensor) or not compat.has_storage(tensor):
         raise Unsupported("a tensor inside vmap or another torch.func transform has no storage")
 
 
 def _overrides_ops(kind: Any) -> bool:
-    plain = (torch._C._disabled_torch_function_impl, torch.Tensor.__torch_function__.__func__)  # type: ignore[attr-defined]
+    plain = (compat.no_torch_function, torch.Tensor.__torch_function__.__func__)  # type: ignore[attr-defined]
     function = getattr(kind.__torch_function__, "__func__", kind.__torch_function__)
     return function not in plain or kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
 
@@ -69,7 +70,7 @@ def in_stored_order(elements: np.ndarray, strides: tuple[int, ...] | None) -> np
 
 def _on_cpu(tensor: torch.Tensor) -> torch.Tensor:
     """The tensor's values in plain memory, which is the tensor itself as a rule."""
-    if tensor._is_zerotensor():
+    if compat.is_zero_tensor(tensor):
         return torch.zeros(tensor.shape, dtype=tensor.dtype, device="cpu")
     if tensor.is_conj() or tensor.is_neg():
         tensor = tensor.detach().resolve_conj().resolve_neg()

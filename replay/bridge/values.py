@@ -12,10 +12,11 @@ from golden.errors import Unsupported
 from golden.model.dtypes import DTYPES
 from golden.model.records import Group, Ref, Symbol, Value
 from golden.support.privacy import holds_path
+from golden_replay import compat
 from golden_replay.bridge.snapshot import DTYPE_NAMES, TORCH_DTYPES
 
 _PYTHON_TYPES: dict[str, Any] = {kind.__name__: kind for kind in (bool, int, float, complex)}
-_TENSOR_TYPES: dict[str, Any] = {f"{kind.__module__}.{kind.__name__}": kind for kind in torch._tensor_classes}
+_TENSOR_TYPES: dict[str, Any] = {f"{kind.__module__}.{kind.__name__}": kind for kind in compat.tensor_classes}
 _CONSTANTS: dict[str, dict[str, Any]] = {
     "dtype": TORCH_DTYPES,
     "layout": {str(value)[6:]: value for value in vars(torch).values() if isinstance(value, torch.layout)},
@@ -38,7 +39,7 @@ _BUILDERS: dict[str, Callable[[list[Any]], Any]] = {
     "array": lambda items: items[0].cpu().numpy(),
     "scalar": lambda items: np.dtype(DTYPES[items[0]].native).type(items[1]),
     "storage": lambda items: items[0].untyped_storage(),
-    "nested": torch._nested_tensor_from_tensor_list,
+    "nested": compat.nested_tensor_of,
 }
 
 

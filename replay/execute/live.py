@@ -10,7 +10,7 @@ from golden.model.labels import Label
 from golden.model.records import Backward, Call
 from golden_replay.bridge.functions import Function
 from golden_replay.bridge.values import decode
-from golden_replay.execute.backward import differentiate
+from golden_replay.compat import differentiate
 
 
 def as_array(tensor: torch.Tensor) -> np.ndarray:

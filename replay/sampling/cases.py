@@ -8,7 +8,6 @@ import msgspec
 import torch
 import xxhash
 from msgspec.structs import replace
-from torch.utils._pytree import tree_map_only
 
 from golden.errors import GoldenError
 from golden.fingerprint.format import encode
@@ -16,6 +15,7 @@ from golden.model.labels import FIRST_OUTPUT
 from golden.model.records import Call, Case, Outcome
 from golden_replay.bridge.observe import failure
 from golden_replay.bridge.rebuild import rebuild
+from golden_replay.compat import tree_map_only
 from golden_replay.execute.runner import Execution, Runner
 from golden_replay.sampling.draws import DRAWS, SUITE_DRAWS, affordable, draw
 from golden_replay.sampling.probe import Probe

@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves
 
 from golden.fingerprint.format import Rate
+from golden_replay.compat import tree_leaves
 from golden_replay.devices.base import Device
 
 # Two calls that differ in this many independent units had less than one chance in 1e18 of being equal.

@@ -9,7 +9,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_map_only
+
+from golden_replay.compat import tree_map_only
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 Resize = Callable[[Arguments, Tensor, int], Arguments]

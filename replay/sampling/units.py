@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_map_only
 
 from golden.fingerprint.format import MAX_BINS, Rate, Series
 from golden.fingerprint.views import Tally
+from golden_replay.compat import tree_map_only
 from golden_replay.sampling import resize
 from golden_replay.sampling.probe import Probe, seed_rules, tensors_in
 from golden_replay.sampling.samplers.base import eps, widened

@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_map_only
 
 from golden.fingerprint.format import Rate, Series
 from golden.fingerprint.summaries import LEAST_ROUNDING, Summaries
-from golden_replay.execute.backward import differentiate
+from golden_replay.compat import differentiate, tree_map_only
 from golden_replay.sampling.probe import Probe, seed_rules, tensors_in
 from golden_replay.sampling.samplers.base import eps, widened
 from golden_replay.sampling.units import BATCH

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from golden.fingerprint.format import Textbook
+from golden_replay import compat
 from golden_replay.sampling.samplers.base import Invariant, Sampler, eps, roomy, widened
 
 NAN = Invariant("NaNs", lambda x: x != x)
@@ -184,7 +185,7 @@ def binomial(out: Tensor, /, count: Tensor, prob: Tensor, *_: Any, **__: Any) ->
 
 def gamma(out: Tensor, /, input: Tensor, *_: Any, **__: Any) -> Sampler:
     def gradient(x: Tensor, cotangent: Tensor) -> tuple[Tensor, Tensor]:
-        expected = cotangent * torch._standard_gamma_grad(widened(input), x)
+        expected = cotangent * compat.standard_gamma_gradient(widened(input), x)
         # The kernel is an approximation that is good to about 1%, whatever the dtype.
         return expected, expected * max(1, 0.01 / max(eps(out), 3e-7))
 

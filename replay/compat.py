@@ -1,0 +1,143 @@
+"""Every private name of torch that golden uses, so that a release which moves one needs a change in one place.
+
+A name that is gone fails where it is called, so a replay needs only those that it uses. Capture cannot let a program
+get that far, and calls `require_all` first.
+"""
+
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any, NoReturn
+
+import torch
+import torch.utils._device
+
+from golden.errors import GoldenError
+
+_missing: list[str] = []
+
+
+def optional(path: str) -> Any:
+    """What `torch.<path>` names, or None."""
+    return reduce(lambda owner, name: getattr(owner, name, None), path.split("."), torch)
+
+
+def required(path: str) -> Any:
+    """What `torch.<path>` names, or else a function that says that it is gone."""
+    if (found := optional(path)) is not None:
+        return found
+    _missing.append(path)
+    return lambda *args, **kwargs: _refuse([path])
+
+
+def require_all() -> None:
+    """Raise a GoldenError if this torch lacks a required name."""
+    if _missing:
+        _refuse(_missing)
+
+
+def _refuse(paths: list[str]) -> NoReturn:
+    names = ", ".join(f"torch.{path}" for path in paths)
+    raise GoldenError(
+        f"golden needs {names}, which torch {torch.__version__} lacks. Upgrade golden, or use an older torch."
+    )
+
+
+# Ops and their schemas
+OpOverload: Any = required("_ops.OpOverload")
+OpOverloadPacket: Any = required("_ops.OpOverloadPacket")
+op_bindings = required("_C._VariableFunctions")
+nn_bindings = required("_C._nn")
+dispatcher_op_names = required("_C._dispatch_get_all_op_names")
+schemas_of = required("_C._jit_get_schemas_for_operator")
+_allows_numbers_as_tensors = required("_C._should_allow_numbers_as_tensors")
+standard_gamma = required("_standard_gamma")
+standard_gamma_gradient = required("_standard_gamma_grad")
+sample_dirichlet = required("_sample_dirichlet")
+
+
+def schema_of(op: OpOverload) -> torch.FunctionSchema:
+    return op._schema
+
+
+def allows_numbers_as_tensors(op: OpOverload) -> bool:
+    return _allows_numbers_as_tensors(op._opname)
+
+
+# Tensors
+tensor_classes = required("_tensor_classes")
+negative_view = required("_neg_view")
+nested_tensor_of = required("_nested_tensor_from_tensor_list")
+has_storage = required("_C._has_storage")
+is_zero_tensor = required("Tensor._is_zerotensor")
+_view_base = required("Tensor._base")
+no_torch_function = required("_C._disabled_torch_function_impl")
+tree_leaves = required("utils._pytree.tree_leaves")
+tree_map_only = required("utils._pytree.tree_map_only")
+
+
+def base_of(view: torch.Tensor) -> torch.Tensor | None:
+    """The tensor that autograd knows this one as a view of."""
+    return _view_base.__get__(view)
+
+
+# Modes
+DisableTorchFunction = required("_C.DisableTorchFunction")
+DisableTorchDispatch = required("_C._DisableTorchDispatch")
+DisableAutocast = required("_C._DisableAutocast")
+is_any_autocast_enabled = required("_C._is_any_autocast_enabled")
+function_modes = required("overrides._get_current_function_mode_stack")
+count_function_modes = required("_C._len_torch_function_stack")
+push_function_mode = required("overrides._push_mode")
+pop_function_mode = required("overrides._pop_mode")
+count_dispatch_modes = required("_C._len_torch_dispatch_stack")
+plugin_backend_name = required("_C._get_privateuse1_backend_name")
+
+
+def default_device() -> torch.device | None:
+    """The device of `with torch.device(...)`. The public getter makes a tensor there to answer."""
+    return torch.utils._device.CURRENT_DEVICE
+
+
+# Autograd
+_run_backward = required("autograd.graph._engine_run_backward")
+next_node_number = required("autograd._get_sequence_nr")
+backward_pass_id = required("_C._current_graph_task_id")
+after_backward_pass = required("autograd.Variable._execution_engine.queue_callback")
+top_saved_tensors_hooks = optional("_C._autograd._top_saved_tensors_default_hooks")  # from torch 2.8
+required("autograd.forward_ad._current_level")
+
+
+def differentiate(
+    outputs: Sequence[torch.Tensor], cotangents: Sequence[torch.Tensor], inputs: Sequence[torch.Tensor]
+) -> Sequence[torch.Tensor | None]:
+    """`torch.autograd.grad`, without the 0.3 s in which that imports sympy to compare two shapes.
+
+    The graph stays, and an input that the outputs do not depend on gets None.
+    """
+    return _run_backward(
+        tuple(outputs),
+        tuple(cotangents),
+        keep_graph=True,
+        create_graph=False,
+        inputs=tuple(inputs),
+        allow_unreachable=True,
+        accumulate_grad=False,
+    )
+
+
+def node_number(node: Any) -> int:
+    """Each thread numbers the nodes of its graphs as it makes them."""
+    return node._sequence_nr()
+
+
+def in_forward_mode() -> bool:
+    return torch.autograd.forward_ad._current_level >= 0
+
+
+# Transforms and tracers
+is_transform_wrapper = required("_C._functorch.is_functorch_wrapped_tensor")
+jit_tracing_state = required("_C._get_tracing_state")
+dynamo_tracing_context = required("_guards.TracingContext.try_get")
+
+# Modules
+module_call = required("nn.Module._call_impl")
