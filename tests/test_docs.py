@@ -1,7 +1,8 @@
 """Runs the commands that the docs show.
 
 A `console` block runs, in order, in a folder that holds `data/` and the page's files: the blocks that start with a
-comment naming them. Commands elsewhere need hardware or a CI server, so they are only parsed.
+comment naming them. Where the block shows a command's output, the command must print that. Commands in other blocks
+need hardware or a CI server, so they are only parsed.
 """
 
 import os
@@ -19,6 +20,7 @@ from golden.judge.rules.load import find_rules
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "data" / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+FRACTION = r"\d+\.\d+(?:e[-+]\d+)?|\d+e[-+]\d+"
 
 
 def blocks(page):
@@ -33,6 +35,32 @@ def pages_with(text):
     )
 
 
+def shows(shown, printed):
+    """Whether a page shows this output. `...` is any text, and another CPU may round a fraction otherwise."""
+    shown, printed = " ".join(shown.split()), " ".join(printed.split())
+    pattern = ".*?".join(
+        f"({FRACTION})".join(map(re.escape, re.split(FRACTION, part.strip()))) for part in shown.split("...")
+    )
+    if not (match := re.fullmatch(pattern, printed)):
+        return False
+    expected = [float(number) for number in re.findall(FRACTION, shown)]
+    return [float(number) for number in match.groups()] == pytest.approx(expected, rel=1e-3, abs=2e-7)
+
+
+@pytest.mark.parametrize(
+    ("printed", "expected"),
+    [
+        ("2 cases\n  off by 0.50001\nand more\nfailed", True),
+        ("3 cases off by 0.5 failed", False),
+        ("2 cases off by 0.6 failed", False),
+        ("2 cases off by 0.5 passed", False),
+        ("2 cases off by 0.5 failed twice", False),
+    ],
+)
+def test_shown_output_may_differ_only_by_rounding_and_what_it_leaves_out(printed, expected):
+    assert shows("2 cases\noff by 0.5\n...\nfailed\n", printed) is expected
+
+
 @pages_with("```console")
 def test_the_commands_of_a_page_run(page, tmp_path):
     (tmp_path / "data").mkdir()
@@ -44,9 +72,14 @@ def test_the_commands_of_a_page_run(page, tmp_path):
     for language, text in blocks(page):
         if named := re.match(r"# (\w+\.\w+)\n", text):
             (tmp_path / named[1]).write_text(text, encoding="utf-8")
-        for command in re.findall(r"^\$ (.*)", text, re.MULTILINE) if language == "console" else ():
+        if language != "console":
+            continue
+        for entry in re.split(r"^\$ ", text, flags=re.MULTILINE)[1:]:
+            command, _, shown = entry.partition("\n")
             done = subprocess.run(command, shell=True, cwd=tmp_path, env=environment, capture_output=True, text=True)
-            assert done.returncode == command.endswith("# fails"), f"{command}\n{done.stdout}{done.stderr}"
+            printed = done.stderr + done.stdout
+            assert done.returncode == command.endswith("# fails"), f"{command}\n{printed}"
+            assert not shown or shows(shown, printed), f"{command}\n{printed}"
 
 
 @pages_with(r"```(sh|yaml)\n[^`]*golden (record|replay|diff|merge)")
@@ -63,7 +96,7 @@ def test_other_commands_have_options_that_exist(page):
 
 @pages_with("# golden.toml")
 def test_the_rules_of_a_page_load(page, tmp_path):
-    for _, text in blocks(page):
+    for text in (text for language, text in blocks(page) if language == "toml"):
         (tmp_path / "golden.toml").write_text(text, encoding="utf-8")
         rules = find_rules(tmp_path / "golden.toml")
         assert rules.tolerance or rules.known
@@ -79,3 +112,10 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", path.read_text(encoding="utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
+@pages_with(r"```python\n# \w+/")
+def test_quoted_source_is_in_the_file_that_it_names(page):
+    for _, text in blocks(page):
+        if quoted := re.fullmatch(r"# (\w+/\S+)\n(.*)\n", text, re.DOTALL):
+            assert quoted[2] in (ROOT / quoted[1]).read_text(encoding="utf-8")
