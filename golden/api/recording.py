@@ -74,16 +74,17 @@ def record_suite(
 ) -> Path:
     """Record a built-in suite or a suite file. The options are the fields of `Setup`."""
     from golden.support.selection import matcher
+    from golden_recorder.suites import record as suites
     from golden_replay.pool import jobs
 
     (setup,) = options_from(options, Setup)
     matcher(select)  # refuse a bad expression before the work
-    setup = jobs.suite_setup(str(suite), setup)
+    setup = suites.suite_setup(str(suite), setup)
     header = Header(
         "suite", Path(suite).name, jobs.kind_of(str(setup.device)), partial=select and scrub(f"-k {select}")
     )
     with _staging(path, force, setup, header) as staging:
-        return jobs.record_suite(str(suite), staging, select, setup)
+        return suites.record_suite(str(suite), staging, select, setup)
 
 
 def recover(path: StrPath) -> Path:

@@ -34,9 +34,9 @@ def frame(kind: Frame, number: int, payload: bytes, following: int = 0) -> bytes
     return HEAD.pack(kind, number, length, _checksum(kind, number, length, payload)) + payload
 
 
-def frames(file: BinaryIO) -> Iterator[tuple[int, int, int, int, bytes]]:
+def frames(file: BinaryIO, offset: int = 0) -> Iterator[tuple[int, int, int, int, bytes]]:
     """Each whole frame's kind, number, offset, length and payload. A blob's payload is its digest alone."""
-    size, offset = file.seek(0, os.SEEK_END), 0
+    size = file.seek(0, os.SEEK_END)
     while offset + HEAD.size <= size:
         file.seek(offset)
         kind, number, length, checksum = HEAD.unpack(file.read(HEAD.size))

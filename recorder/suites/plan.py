@@ -67,15 +67,6 @@ def plan_calls(calls: Iterable[Planned], sink: Sink, shown: Callable[[str], str]
         yield _case(planned, call, repeats, sink)
 
 
-def register(op: str, name: str) -> None:
-    """For a process that did not plan the suite: run its `cases` as far as the import that defines this op."""
-    if not functions.is_known(op):
-        with users_code(name):
-            for _ in load_suite(name).cases():
-                if functions.is_known(op):
-                    break
-
-
 def _op(planned: Planned) -> str:
     op = functions.name_of(planned.function) or ""
     if not functions.is_known(op):

@@ -12,6 +12,7 @@ RECORDING_VARIABLE = "GOLDEN_RECORDING"  # set in the processes of a recorded pr
 
 
 def die_with(parent: int) -> None:
+    """End this process when its parent ends, or now if that has happened."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(1, signal.SIGKILL)  # PR_SET_PDEATHSIG
     if os.getppid() != parent:
@@ -20,7 +21,7 @@ def die_with(parent: int) -> None:
 
 @contextmanager
 def lasting_imports() -> Iterator[None]:
-    """torch's objects live as long as the process. Searching them for garbage costs a quarter of a short run."""
+    """Keep what the block imports from the garbage collector, whose search of torch costs a quarter of a short run."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:

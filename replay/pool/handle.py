@@ -5,55 +5,44 @@ import signal
 import subprocess
 import time
 from contextlib import suppress
-from dataclasses import dataclass
 from multiprocessing import Pipe
-from pathlib import Path
 
 from golden.errors import GoldenError
-from golden.options import Setup
 from golden.support.privacy import scrub
 from golden_replay.pool import spawn
+from golden_replay.pool.job import Assignment
 
 _STARTUP_SECONDS = 120  # beyond the timeout: a device's libraries can load slowly from a network disk
-_TAIL = 1000  # characters of stderr
-
-
-@dataclass(frozen=True)
-class Job:
-    source: Path  # a recording, or the journal of a suite's plan, which the first worker writes
-    recorded_on: str
-    setup: Setup
-    suite: str | None = None
-    plans: bool = False  # whether this is that first worker
+_TAIL_LENGTH = 1000  # characters of stderr
 
 
 class WorkerHandle:
-    def __init__(self, job: Job, journal: Path) -> None:
-        self.job, self.journal, self._log = job, journal, journal.with_suffix(".log")
-        self.batch: list[int] = []
-        self.ready = False
-        self.planned: list[str] = []  # the ids that it has added to the plan
+    def __init__(self, assignment: Assignment) -> None:
+        self.assignment = assignment
+        self.batch: list[int] = []  # the numbers of the cases that it has been given and not yet answered for
+        self.is_ready = False  # whether it has ever asked for a batch
+        self._log = assignment.journal.with_suffix(".log")
         self.connection, theirs = Pipe()
         with theirs, self._log.open("wb") as log:
             descriptor = theirs.fileno()
             # In its own session, so that Ctrl-C reaches only the parent and is not taken for a crash.
             self.process = spawn.start(
-                "golden_replay.pool.worker_main", [str(descriptor)], job.setup,
+                "golden_replay.pool.worker_main", [str(descriptor)], assignment.job.setup,
                 stdin=subprocess.DEVNULL, stderr=log, pass_fds=[descriptor], start_new_session=True,
             )  # fmt: skip
-        self._send((job, journal))
+        self._send(assignment)
 
     def give(self, batch: list[int]) -> None:
         self.batch = batch
         self._send(batch)
 
     def _send(self, request: object) -> None:
-        self._progress = -1, time.monotonic()
-        with suppress(ConnectionError):  # it has died, which `death` reports
+        self._last_size, self._last_change = -1, time.monotonic()
+        with suppress(ConnectionError):  # it has died, which `poll` reports
             self.connection.send(request)
 
-    def death(self) -> str | None:
-        """Take its answer, if it has one. How it died, if it did."""
+    def poll(self) -> str | None:
+        """Take its answer if it has one, and say how it died if it did."""
         ended = self.process.poll() is not None  # its pipe stays open where an op has forked
         if not self.connection.poll():
             return self._ending() if ended else None
@@ -63,10 +52,7 @@ class WorkerHandle:
             return self._ending()
         if isinstance(answer, GoldenError):
             raise answer
-        if answer is not None:
-            self.planned += answer
-            return None
-        self.ready, self.batch = True, []
+        self.is_ready, self.batch = True, []
         return None
 
     def _ending(self) -> str:
@@ -77,28 +63,32 @@ class WorkerHandle:
         hint = ", as happens when memory runs out" if status == -signal.SIGKILL else ""
         return f"the worker {spawn.ending(status)}{hint}"
 
-    def hang(self, expected: float) -> str | None:
-        """How long it has been silent, if that is too long for a case that should take `expected` seconds."""
-        if self.ready and not self.batch:
+    def hang(self, expected_seconds: float) -> str | None:
+        """Say that it hung, if it has been silent too long for a case that should take this many seconds."""
+        if self.is_ready and not self.batch:
             return None
-        limit = self.job.setup.timeout + (10 * expected if self.ready else _STARTUP_SECONDS)
-        growing = self.journal if self.ready else self.job.source  # with each case that it runs, or plans
+        if self.is_ready:
+            allowance, growing = 10 * expected_seconds, self.assignment.journal
+        else:  # it may be planning a suite, or waiting for the worker that does
+            allowance, growing = _STARTUP_SECONDS, self.assignment.submitted
         size = growing.stat().st_size if growing.exists() else 0
-        if size != self._progress[0]:
-            self._progress = size, time.monotonic()
-        if time.monotonic() - self._progress[1] <= limit:
+        if size != self._last_size:
+            self._last_size, self._last_change = size, time.monotonic()
+        limit = self.assignment.job.setup.timeout + allowance
+        if time.monotonic() - self._last_change <= limit:
             return None
         return f"it hung: no result in {round(limit, 1):g} s (--timeout sets the limit)"
 
-    def with_last_words(self, reason: str) -> str:
+    def with_stderr(self, reason: str) -> str:
+        """Add the end of what it wrote to stderr."""
         with self._log.open("rb") as log:
-            log.seek(max(log.seek(0, os.SEEK_END) - 16 * _TAIL, 0))
+            log.seek(max(log.seek(0, os.SEEK_END) - 16 * _TAIL_LENGTH, 0))
             # Scrubbed before it is cut, since half a path would not be recognised.
-            tail = scrub(log.read().decode(errors="replace")).strip()[-_TAIL:]
+            tail = scrub(log.read().decode(errors="replace")).strip()[-_TAIL_LENGTH:]
         return f"{reason}:\n{tail}" if tail else reason
 
     def kill(self) -> None:
-        """With whatever it started, such as a kernel compiler."""
+        """Kill it with whatever it started, such as a kernel compiler."""
         if not self.connection.closed:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self.process.pid, signal.SIGKILL)

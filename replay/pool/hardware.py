@@ -15,9 +15,15 @@ def main() -> None:
     setup = msgspec.json.decode(sys.argv[1], type=Setup)
     try:
         prepare(setup)
-        present = (
-            kind for kind in ("npu", "cuda", "xpu") if hasattr(torch, kind) and getattr(torch, kind).is_available()
-        )
-        print(open_device((setup.device or next(present, "cpu")).partition(",")[0]).hardware())
+        first_device = (setup.device or _default_device()).partition(",")[0]
+        print(open_device(first_device).hardware())
     except GoldenError as error:
         sys.exit(str(error))
+
+
+def _default_device() -> str:
+    """The kind of accelerator that is present, or else the CPU."""
+    for kind in ("npu", "cuda", "xpu"):
+        if hasattr(torch, kind) and getattr(torch, kind).is_available():
+            return kind
+    return "cpu"

@@ -1,11 +1,9 @@
-"""Whole runs, from the side that has no torch: replay a recording, or record a suite."""
+"""What the API asks of workers, from the side that has no torch: a replay, and the name of a chip."""
 
 import subprocess
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cache
-from pathlib import Path
-from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -13,17 +11,17 @@ from msgspec.structs import replace
 from golden.errors import GoldenError
 from golden.model.records import Origin
 from golden.options import Setup
-from golden.store.journal import Journals, RunStopped
 from golden.store.reader import Recording
 from golden.store.staging import Staging
 from golden.support.progress import progress
-from golden.support.selection import matcher, select
-from golden_recorder.suites import BUILT_IN
 from golden_replay.pool import spawn
-from golden_replay.pool.pool import Job, Pool
+from golden_replay.pool.job import Action, Job
+from golden_replay.pool.pool import Pool
+from golden_replay.pool.ray import Cluster
 
 
 def kind_of(devices: str) -> str:
+    """The one kind of device in a list such as `npu:0,npu:1`."""
     kinds = {device.partition(":")[0] for device in devices.split(",")}
     if len(kinds) > 1:
         raise GoldenError(f"--device {devices} mixes kinds of device. Run once for each kind.")
@@ -31,14 +29,19 @@ def kind_of(devices: str) -> str:
 
 
 def hardware(setup: Setup) -> str:
+    """Ask a new process which chip this setup runs on."""
     arguments = [msgspec.json.encode(setup).decode()]
     process = spawn.start(
         "golden_replay.pool.hardware", arguments, setup, stdout=subprocess.PIPE, stderr=subprocess.PIPE
     )
-    said = process.communicate()[bool(process.returncode)].decode(errors="replace").strip().rpartition("\n")[2]
+    output, errors = process.communicate()
     if process.returncode:
-        raise GoldenError(said)
-    return said
+        raise GoldenError(_last_line(errors))
+    return _last_line(output)
+
+
+def _last_line(output: bytes) -> str:
+    return output.decode(errors="replace").strip().rpartition("\n")[2]
 
 
 @contextmanager
@@ -52,43 +55,21 @@ def replaying(
     device = setup.device or golden.header.device
     header = replace(golden.header, device=kind_of(device), environments={}, origin=origin, ancestors=())
     staging.begin(header, golden.path)
-    job = Job(golden.path.absolute(), golden.header.device, replace(setup, device=device))
-    pool: Any = Pool
-    if setup.ray:
-        from golden_replay.pool.ray import Cluster as pool
-    micros = golden.micros.tolist()
+    job = Job(Action.REPLAY, replace(setup, device=device), golden.header.device)
     with ExitStack() as stack:
-        workers = cache(lambda: stack.enter_context(pool(job, staging.folder)))  # a set's list of members has no cases
+
+        @cache
+        def workers() -> Pool | Cluster:
+            """Start the workers at first use, since a set's list of members has no cases."""
+            if setup.ray:
+                return stack.enter_context(Cluster(job, staging.folder, golden))
+            return stack.enter_context(Pool(job, staging.folder, golden))
 
         def run(positions: Sequence[int]) -> None:
             if positions:
                 with progress("Replaying", len(positions)) as advance:
-                    workers().run(golden, positions, micros, advance)
+                    workers().run(positions, advance)
             if once:
                 stack.close()
 
         yield run
-
-
-def suite_setup(suite: str, setup: Setup) -> Setup:
-    if suite not in BUILT_IN and not (suite.endswith(".py") and Path(suite).is_file()):
-        raise GoldenError(f"There is no suite {suite!r}. Name a Python file, or one of {', '.join(BUILT_IN)}.")
-    return replace(setup, device=setup.device or ("npu" if setup.emulated_chip else "cpu"))
-
-
-def record_suite(suite: str, staging: Staging, selection: str | None, setup: Setup) -> Path:
-    with Pool(Job(staging.plan, "cpu", setup, suite, plans=True), staging.folder) as workers:
-        try:
-            with progress("Recording", None) as advance:
-                ids = workers.run_plan(matcher(selection), advance)
-        except GoldenError as error:
-            # After a mistake in the suite, the cases before it must not block the next try.
-            if not workers.has_plan and not isinstance(error, RunStopped):
-                workers.stop()
-                staging.clear()
-            raise
-    if not ids:
-        raise GoldenError(f"{suite} yields no calls. Yield `golden.suite.call(op, ...)` from `cases`.")
-    select(ids, selection, suite)  # refuses a selection that matched nothing
-    with Journals([staging.plan]) as plan, Journals(staging.journal_paths()) as journals:
-        return staging.publish(staging.header(journals), journals, [journals, plan])

@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-import numpy as np
 
 from golden.errors import GoldenError
 from golden.store.journal import Journal, Journals
 from golden.store.reader import Recording
 from golden.store.writer import write
-from golden_replay.pool.pool import Job, Pool
+from golden_replay.pool.job import Job
+from golden_replay.pool.pool import Pool
 from golden_replay.pool.shards import split
 
 _RESOURCES = {"cuda": "GPU", "npu": "NPU"}
@@ -24,41 +24,41 @@ _RETRIES = 8
 
 
 def _run_parcel(job: Job, parcel: bytes, files: dict[str, bytes]) -> list[bytes] | str:
-    """On a node: the journals of a small recording's replay, or the text of an error."""
+    """Replay a small recording on a node. Returns its journals, or the text of an error."""
     with tempfile.TemporaryDirectory(prefix="golden-") as scratch:
         folder = Path(scratch)
         (folder / "parcel.h5").write_bytes(parcel)
         for name, text in files.items():
             (folder / Path(name).name).write_bytes(text)
         imports = tuple(str(folder / Path(name).name) if name in files else name for name in job.setup.imports)
-        job = replace(job, source=folder / "parcel.h5", setup=msgspec.structs.replace(job.setup, imports=imports))
+        job = replace(job, setup=msgspec.structs.replace(job.setup, imports=imports))
         try:
-            with Recording(job.source) as cases, Pool(job, folder) as workers:
-                workers.run(cases, range(len(cases)), cases.micros.tolist(), lambda count: None)
+            with Recording(folder / "parcel.h5") as cases, Pool(job, folder, cases) as pool:
+                pool.run(range(len(cases)))
         except GoldenError as error:
             return str(error)
         return [path.read_bytes() for path in sorted(folder.glob("*.journal"))]
 
 
 class Cluster:
-    """Stands in for `Workers`."""
+    """Runs a recording's cases as `Pool.run` does, in parcels that each get a pool on some node."""
 
-    def __init__(self, job: Job, folder: Path) -> None:
+    def __init__(self, job: Job, folder: Path, recording: Recording) -> None:
         try:
-            import ray
+            import ray  # optional, and slow to import
         except ImportError:
             raise GoldenError("--ray needs Ray. Install golden with its `ray` extra, here and on every node.") from None
         self._ray: Any = ray
-        self._folder, self._address = folder, job.setup.ray
+        self._folder, self._recording, self._address = folder, recording, job.setup.ray
         kind = str(job.setup.device).partition(":")[0]
         # Ray shows a task only the device that it was given.
         self._job = replace(job, setup=msgspec.structs.replace(job.setup, device=kind, jobs=1, ray=None))
         self._resource = "CPU" if job.setup.emulated_chip else _RESOURCES.get(kind, "CPU")
         self._files = {name: Path(name).read_bytes() for name in job.setup.imports if name.endswith(".py")}
-        self._connected = not ray.is_initialized()
+        self._owns_connection = not ray.is_initialized()
 
     def __enter__(self) -> "Cluster":
-        if self._connected:
+        if self._owns_connection:
             os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
             try:
                 self._ray.init(self._address, logging_level="ERROR", log_to_driver=False)
@@ -69,7 +69,7 @@ class Cluster:
 
     def __exit__(self, *exception: object) -> None:
         self._journal.close()
-        if self._connected:
+        if self._owns_connection:
             self._ray.shutdown()
 
     def _slots(self) -> int:
@@ -78,26 +78,24 @@ class Cluster:
             raise GoldenError(f"No node of the Ray cluster offers the resource {self._resource}. Start one that does.")
         return slots
 
-    def run(
-        self, source: Recording, positions: Sequence[int], micros: Sequence[int], advance: Callable[[int], None]
-    ) -> None:
-        count = max(self._slots() * _PARCELS_PER_SLOT, source.path.stat().st_size // _PARCEL_BYTES)
-        waiting = [part for part in reversed(split(positions, np.asarray(micros), count)) if part]
+    def run(self, positions: Sequence[int], advance: Callable[[int], None]) -> None:
+        count = max(self._slots() * _PARCELS_PER_SLOT, self._recording.path.stat().st_size // _PARCEL_BYTES)
+        waiting = [part for part in reversed(split(positions, self._recording.micros, count)) if part]
         wants: Any = {"CPU": {}, "GPU": {"num_gpus": 1}, "NPU": {"resources": {"NPU": 1}}}[self._resource]
         task = self._ray.remote(num_cpus=1, max_retries=_RETRIES, **wants)(_run_parcel)
         running: dict[Any, list[int]] = {}
         while waiting or running:
             while len(running) < self._slots() + 1 and waiting:
                 part = waiting.pop()
-                running[task.remote(self._job, self._pack(source, part), self._files)] = part
+                running[task.remote(self._job, self._pack(part), self._files)] = part
             for reference in self._ray.wait(list(running), timeout=5)[0]:
                 part = running.pop(reference)
                 self._unpack(self._result(reference), part)
                 advance(len(part))
 
-    def _pack(self, source: Recording, part: list[int]) -> bytes:
+    def _pack(self, part: list[int]) -> bytes:
         path = self._folder / "parcel.h5"
-        write(path, source.header, map(source.case, part), [source])
+        write(path, self._recording.header, map(self._recording.case, part), [self._recording])
         return path.read_bytes()
 
     def _result(self, reference: Any) -> list[bytes]:
