@@ -8,7 +8,9 @@ with `--models tuning`, and look at the others only when it is settled.
 
 To fit in about 12 CPU-minutes, batches are small, vocabulary embeddings are frozen, loading is not recorded
 (`--paused`), and only the first calls of each signature are (`--max-per-signature`). So the later layers of a
-repeated block are left out, unless you raise that limit. It needs transformers and peft, and downloads 2 GB of weights.
+repeated block are left out, apart from SmolLM2's attention, unless you raise that limit.
+
+It needs transformers and peft, and downloads 2 GB of weights. With `--keep`, the tuning models fill about 30 GB.
 """
 
 import argparse
@@ -26,7 +28,9 @@ from measure import GOLDEN, SCALAR_KERNELS, WORKLOADS, heading, row, run
 
 TUNING = ("bert", "gpt2", "smollm2-lora", "whisper", "wav2vec2", "resnet", "dinov2", "convnext")
 SET_ASIDE = ("t5", "conformer", "swin", "mobilenet-v2")
-GROUPS = {"tuning": TUNING, "set-aside": SET_ASIDE}
+# Steps that are recorded once more, for their attention in every layer. The later layers are the harder ones to judge.
+ATTENTION = {"smollm2-attention": "smollm2-lora"}
+GROUPS = {"tuning": (*TUNING, *ATTENTION), "set-aside": SET_ASIDE}
 PRECISIONS = ("float32", "bfloat16")
 COLUMNS = ("Cases", "Equivalent", "Skipped", "Failures")
 
@@ -54,9 +58,12 @@ def record(model: str, precision: str, folder: Path, options: argparse.Namespace
     """Record one step, unless the folder has it already."""
     recording = folder / f"{model}-{precision}.h5"
     if not recording.exists():
-        limits = "--paused", "--max-per-signature", options.max_per_signature
-        program = WORKLOADS / "training_step.py", model, precision, options.record_on
-        run(options.golden, "record", "-o", recording, *limits, *program)
+        if model in ATTENTION:
+            architecture, limit = ATTENTION[model], ("--op", "scaled_dot_product_attention")
+        else:
+            architecture, limit = model, ("--max-per-signature", options.max_per_signature)
+        program = WORKLOADS / "training_step.py", architecture, precision, options.record_on
+        run(options.golden, "record", "-o", recording, "--paused", *limit, *program)
     return recording
 
 
@@ -103,7 +110,7 @@ def score(group: str, models: list[str], folder: Path, options: argparse.Namespa
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     add = parser.add_argument
-    add("--models", nargs="+", choices=[*GROUPS, *TUNING, *SET_ASIDE], default=list(GROUPS))
+    add("--models", nargs="+", choices=[*GROUPS, *TUNING, *ATTENTION, *SET_ASIDE], default=list(GROUPS))
     add("--precisions", nargs="+", choices=PRECISIONS, default=PRECISIONS, help="bfloat16 runs under autocast")
     add("--golden", default=GOLDEN, help="the command to measure; by default, this environment's")
     add("--other-torch", metavar="GOLDEN", help="replay with this command too, from another torch's environment")

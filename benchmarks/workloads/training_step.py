@@ -151,13 +151,14 @@ def main(architecture: str, precision: str, device: str = "cpu") -> None:
     model.to(device).train()
     batch = {name: tensor.to(device) for name, tensor in batch.items()}
     weights = [weight for weight in model.parameters() if weight.requires_grad]
-    optimizer = torch.optim.AdamW(weights, lr=1e-4)
+    optimizer = torch.optim.AdamW(weights, lr=1e-4, foreach=False)
 
     golden.resume()
     with torch.autocast(torch.device(device).type, torch.bfloat16, enabled=precision == "bfloat16"):
         loss = model(**batch).loss
     loss.backward()
-    norm = nn.utils.clip_grad_norm_(weights, 1.0, error_if_nonfinite=True)
+    # One call on a list would hold every gradient of the model, whatever the limit for each signature.
+    norm = nn.utils.clip_grad_norm_(weights, 1.0, error_if_nonfinite=True, foreach=False)
     optimizer.step()
     golden.pause()
     print(f"loss {loss.item():.4f}, gradient norm {norm.item():.4f}")
