@@ -4,9 +4,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import islice
-from typing import Any, TypeVar
-
-from golden.store.source import IndexedSource
+from typing import Any, Protocol, TypeVar
 
 T = TypeVar("T")
 _RUNS_PER_JOB = 64  # many, since neighbours can be ten times as costly as the rest
@@ -15,8 +13,13 @@ _LONGEST_RUN = 2000
 _work: Callable[[Any], Any]  # in a forked process
 
 
+class Reopenable(Protocol):
+    def reopened(self) -> Any:
+        """The same recording, with file handles of its own."""
+
+
 def in_chunks(
-    work: Callable[..., T], recordings: Sequence[IndexedSource], items: Iterable[Any], count: int, jobs: int
+    work: Callable[..., T], recordings: Sequence[Reopenable], items: Iterable[Any], count: int, jobs: int
 ) -> Iterator[T]:
     """`work(*recordings, run)` for each run of neighbours among about `count` items, in their order."""
     rest, size = iter(items), max(1, min(_LONGEST_RUN, count // (_RUNS_PER_JOB * jobs)))
@@ -32,7 +35,7 @@ def in_chunks(
         yield from pool.map(_do, runs)
 
 
-def _begin(work: Callable[..., Any], recordings: Sequence[IndexedSource]) -> None:
+def _begin(work: Callable[..., Any], recordings: Sequence[Reopenable]) -> None:
     global _work
     _work = partial(work, *(recording.reopened() for recording in recordings))
 
