@@ -119,3 +119,12 @@ def test_quoted_source_is_in_the_file_that_it_names(page):
     for _, text in blocks(page):
         if quoted := re.fullmatch(r"# (\w+/\S+)\n(.*)\n", text, re.DOTALL):
             assert quoted[2] in (ROOT / quoted[1]).read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_paths_in_the_repository_exist(page):
+    named = re.findall(
+        r"[` ]((?:golden|recorder|replay|tests|benchmarks|\.ci)/[\w./-]*)", page.read_text(encoding="utf-8")
+    )
+
+    assert [path for path in named if not (ROOT / path).exists()] == []
