@@ -17,12 +17,13 @@ from numpy_backend import NumPyBackend
 from golden.fingerprint.format import decode, encode
 from golden.judge.random import judge_fingerprints
 from golden.model.records import Call, Case, Verdict
-from golden.ops.lookup import spec_of
+from golden.ops.lookup import row_of
 from golden.ops.random_ops import RANDOM
 from golden.store.journal import Journal, Journals
 from golden_recorder.suites.plan import plan
 from golden_replay.devices import device_named
 from golden_replay.execute.runner import Runner
+from golden_replay.execute.target import Target
 from golden_replay.sampling.cases import probe_of
 from golden_replay.sampling.draws import DRAWS, draw
 from golden_replay.sampling.probe import Probe
@@ -48,7 +49,7 @@ def suite(folder: Path) -> tuple[Runner, list[Case]]:
     journal = Journal(folder / "inputs")
     cases = list(plan("random", journal))
     journal.end()
-    return Runner(Journals([journal.path]), Journal(folder / "results"), device_named("cpu")), cases
+    return Runner(Journals([journal.path]), Journal(folder / "results"), Target(device_named("cpu"))), cases
 
 
 def main() -> int:
@@ -68,8 +69,9 @@ def main() -> int:
             call = case.call
             if options.k not in case.id or not runner.run(call, seed=0).drew:
                 continue
-            rows.add(spec_of(call).sampling)
-            sides = ["torch"] * (1 + options.seeds) + ["NumPy"] * options.numpy_seeds * is_textbook(call)
+            rows.add(row_of(call.op).sampling)
+            numpy_seeds = options.numpy_seeds if is_textbook(call) else 0
+            sides = ["torch"] * (1 + options.seeds) + ["NumPy"] * numpy_seeds
             for trial, side in enumerate(sides):
                 probe = probe_of(runner, call)
                 seed = 100_000 * number + 2500 * trial

@@ -30,8 +30,8 @@ def same_bits(one: Outcome, other: Outcome) -> bool:
 
 
 class Engine:
-    def __init__(self, runner: Runner, recorded_on: str, draws: int | None) -> None:
-        self._runner, self._recorded_on = runner, recorded_on
+    def __init__(self, runner: Runner, recorded_on: str, draws: int | None, *, replays_suite: bool = False) -> None:
+        self._runner, self._recorded_on, self._replays_suite = runner, recorded_on, replays_suite
         self._random = RandomCalls(runner, draws)
         self._stand_ins: dict[bytes, Call] = {}
 
@@ -67,7 +67,7 @@ class Engine:
             outcome = Outcome(error="the suite says that it raises, and it returns")
         elif run.drew:
             call = replace(call, random=True)
-            outcome = self._random.run(Case(case.id, call), None)
+            outcome = self._random.run(Case(case.id, call), None, in_suite=True)
         else:
             del run
             is_large = sum(tensor.size for tensor in call.tensors) > _LARGE
@@ -80,7 +80,7 @@ class Engine:
         if case.outcome.skipped:
             return case
         if case.call.random:
-            return replace(case, outcome=self._random.run(case, golden.outcome))
+            return replace(case, outcome=self._random.run(case, golden.outcome, in_suite=self._replays_suite))
         vectors = self._vectors(golden)
         run = self._runner.run(case.call, vectors=vectors)
         call, outcome = run.call, run.outcome

@@ -78,7 +78,7 @@ class Series(Record, frozen=True):
     rates: dict[Name, Rate] = field(default_factory=dict)
 
 
-class Textbook(Record, frozen=True):
+class NamedDistribution(Record, frozen=True):
     """The distribution of the `values` view, as `scipy.stats` names it."""
 
     name: Name
@@ -88,12 +88,12 @@ class Textbook(Record, frozen=True):
 class Fingerprint(Record, frozen=True):
     series: Annotated[tuple[Series, ...], Meta(max_length=8)] = ()
     rules: dict[Name, Rate] = field(default_factory=dict)
-    textbook: Textbook | None = None
+    textbook: NamedDistribution | None = None
     computed: bool = False  # arithmetic follows the draw, so rounding may differ even on one kind of device
 
 
 def encode(fingerprint: Fingerprint) -> bytes:
-    """At most `MAX_BYTES`: the finest histograms are halved until it fits."""
+    """The bytes to store. The finest histograms are halved until they fit in `MAX_BYTES`."""
     limit = MAX_BINS
     while len(blob := zlib.compress(msgspec.json.encode(fingerprint))) > MAX_BYTES and limit > 2:
         limit //= 2

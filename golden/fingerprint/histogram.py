@@ -10,7 +10,7 @@ KEY_TYPES: dict[str, np.dtype] = {"int64": np.dtype("i8"), "float32": np.dtype("
 
 
 def _mirror_negatives(bits: np.ndarray) -> np.ndarray:
-    """Floats are sign and magnitude, so this makes their bits sort as they do. It is its own inverse."""
+    """Makes the bits of floats, which are sign and magnitude, sort as the floats do. It is its own inverse."""
     return bits ^ ((bits >> (8 * bits.itemsize - 1)) & np.iinfo(bits.dtype).max)
 
 
@@ -98,7 +98,7 @@ class Histogram:
         low_nan, high_nan = np.isnan(lowest), np.isnan(highest)
         return np.where(low_nan & ~high_nan, -np.inf, lowest), np.where(high_nan & ~low_nan, np.inf, highest)
 
-    def below(self, values: np.ndarray, inclusive: bool = False, whole: bool = False) -> np.ndarray:
+    def below(self, values: np.ndarray, *, inclusive: bool = False, whole: bool = False) -> np.ndarray:
         """How many lie below each of the given values, if each bin is filled evenly.
 
         With `whole`, a value's own bin counts in full where `inclusive`, and otherwise not at all.

@@ -6,21 +6,21 @@ from dataclasses import replace
 
 import numpy as np
 
+from golden.fingerprint import keys
 from golden.fingerprint.significance import FingerprintComparison, HistogramPair, log_fisher, strongest_excess
-from golden.fingerprint.summaries import SCALE
 
 SCALES = (0.001, 0.002, 0.003, 0.005, 0.007, 0.01, 0.015, 0.02, 0.03, 0.05, 0.07, 0.1, 0.15, 0.2, 0.3, 0.5)
-BLIND = 0.5  # with less sight than this, a fair coin and one that never falls heads look alike
+BLIND = 0.5  # where only a larger change would show, a fair coin and one that never falls heads look alike
 SURE = 1.65  # standard deviations past the threshold, at which a change is caught 19 times in 20
 
 
-def sight(comparison: FingerprintComparison) -> str | None:
+def detectable_change(comparison: FingerprintComparison) -> str | None:
     """The smallest change that would have been caught, in words. None where hardly any would."""
     pair, alpha = comparison.headline(), comparison.share
     if pair is None:
         return None
     probability = least_probability(pair, alpha)
-    if any(name == SCALE for name, _, _ in comparison.views):
+    if any(name == keys.CALL_SCALE for name, _, _ in comparison.views):
         # Summaries of whole calls vary so little that a small change can set all of one side apart from the other.
         old, new = pair.totals
         if log_fisher(old, old, 0, new) > math.log(alpha / pair.tests):
@@ -55,7 +55,7 @@ def least_scale(pair: HistogramPair, alpha: float) -> float | None:
     spread, staying = replace(pair.pooled, counts=pair.counts[0] - piled), pair.inside(piled)
 
     def caught(change: float) -> bool:
-        below, upto = spread.below(lowest / (1 + change)), spread.below(highest / (1 + change), True)
+        below, upto = spread.below(lowest / (1 + change)), spread.below(highest / (1 + change), inclusive=True)
         new = (staying + upto[last] - below[first]) * new_total / old_total
         rounding = (near - old) * new_total / old_total
         excess = strongest_excess(new, new_total, near, old_total, pair.overlap)[1]
@@ -71,5 +71,5 @@ def _piled(counts: np.ndarray, lowest: np.ndarray, highest: np.ndarray) -> np.nd
     """The draws that a change of scale may not move: infinities, and one value repeated in a wide bin."""
     around = np.pad(counts, 1)
     wide = highest - lowest > SCALES[0] * np.abs(lowest)
-    piled = wide * np.maximum(0, counts - 2 * np.maximum(around[:-2], around[2:]))
+    piled = np.where(wide, np.maximum(0, counts - 2 * np.maximum(around[:-2], around[2:])), 0)
     return np.where(np.isfinite(lowest), piled, counts)

@@ -11,10 +11,9 @@ from functools import cached_property
 
 import numpy as np
 
+from golden.fingerprint import keys
 from golden.fingerprint.format import MAX_BINS, Fingerprint, Rate, Series, View
 from golden.fingerprint.histogram import Histogram
-from golden.fingerprint.summaries import PILING, SCALE
-from golden.fingerprint.views import VALUES
 
 CUTS = np.array(
     [1e-5, 1e-4, 1e-3, 0.01, 0.03, 0.07, *np.linspace(0.14, 0.86, 9), 0.93, 0.97, 0.99, 0.999, 0.9999, 0.99999]
@@ -65,7 +64,7 @@ class Change:
 class HistogramPair:
     """One view from both sides, in common bins."""
 
-    def __init__(self, recorded: View, replayed: View, rounded: bool, piles: bool = False) -> None:
+    def __init__(self, recorded: View, replayed: View, *, rounded: bool, piles: bool = False) -> None:
         """With `piles`, many draws may be one value, which rounding can carry into the next bin together."""
         self._views, self._piles = (recorded, replayed), piles
         self.totals = [sum(view.counts) for view in self._views]
@@ -151,7 +150,7 @@ class HistogramPair:
 class FingerprintComparison:
     """Everything that two fingerprints both hold, with `alpha` divided among it."""
 
-    def __init__(self, recorded: Fingerprint, replayed: Fingerprint, alpha: float, same_kind: bool) -> None:
+    def __init__(self, recorded: Fingerprint, replayed: Fingerprint, alpha: float, *, same_kind: bool) -> None:
         rounded = recorded.computed or not same_kind
         self.views: list[tuple[str, Series, HistogramPair]] = []
         self.rates: list[tuple[str, Series | None, Rate, Rate]] = [
@@ -162,7 +161,7 @@ class FingerprintComparison:
             new = counterparts.get((old.size, old.resized), Series(0, 0))
             self.rates += [(name, old, rate, new.rates[name]) for name, rate in old.rates.items() if name in new.rates]
             self.views += [
-                (name, old, HistogramPair(view, new.views[name], rounded, name.startswith(PILING)))
+                (name, old, HistogramPair(view, new.views[name], rounded=rounded, piles=keys.can_repeat_a_value(name)))
                 for name, view in old.views.items()
                 if name in new.views and view.kind == new.views[name].kind
             ]
@@ -171,7 +170,7 @@ class FingerprintComparison:
 
     def headline(self) -> HistogramPair | None:
         """The view of the values that rests on the most draws."""
-        pairs = (pair for name, _, pair in self.views if name in (VALUES, SCALE))
+        pairs = (pair for name, _, pair in self.views if name in (keys.VALUES, keys.CALL_SCALE))
         return max(pairs, key=lambda pair: min(pair.totals), default=None)
 
     def changes(self) -> Iterator[Change]:
@@ -189,6 +188,6 @@ class FingerprintComparison:
 def _log_p_of_rates(old: Rate, new: Rate) -> float:
     k = max(old.overlap, new.overlap)
     return min(
-        log_fisher(a.hits // k, a.trials // k, min(-(-b.hits // k), b.trials // k), b.trials // k)
+        log_fisher(a.hits // k, a.trials // k, min(math.ceil(b.hits / k), b.trials // k), b.trials // k)
         for a, b in ((old, new), (new, old))
     )

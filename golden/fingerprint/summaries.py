@@ -6,25 +6,15 @@ sums up many elements varies little, which keeps most of the power that counting
 
 import numpy as np
 
+from golden.fingerprint import keys
 from golden.fingerprint.format import Series, view_of
 from golden.fingerprint.histogram import Histogram
 from golden.fingerprint.views import FEW_BINS, GROUP, duplicates, scattered
 
-SCALE = "root mean square of each call"
-QUANTILES = {
-    "smallest value": 0.0,
-    "1st percentile": 0.01,
-    "lower quartile": 0.25,
-    "median": 0.5,
-    "upper quartile": 0.75,
-    "99th percentile": 0.99,
-    "largest value": 1.0,
-}
-# Where the draw leaves some elements alone, these views can have the same value in many calls.
-PILING = (*(f"{name} of each call" for name in (*QUANTILES, "first value", "last value")), "share of duplicates")
 # Sums and products that are correct differ by more than a step of float32: TF32 and HF32 keep 10 bits.
 LEAST_ROUNDING = 2.0**-10
 SHARE_MARGIN = 0.01
+DETAILED_OUTPUTS = 2  # the others get only the first few views
 ELEMENT_STEPS = 4  # one element keeps all the rounding of the steps that made it, where a mean loses most
 
 
@@ -32,9 +22,9 @@ class Summaries:
     def __init__(self) -> None:
         self.histograms: dict[str, Histogram] = {}
         self.margins: dict[str, tuple[float, float]] = {}
-        self.previous: dict[str, np.ndarray] = {}
+        self.previous: dict[int, np.ndarray] = {}
 
-    def add(self, label: str, draws: np.ndarray, eps: float, brief: bool = False) -> None:
+    def add(self, output: int, draws: np.ndarray, eps: float) -> None:
         """Count one output of a batch of calls, a row each. `eps` is its precision, and zero for integers."""
         size = draws.shape[1]
         rounding = max(eps, LEAST_ROUNDING) if eps else 1e-6
@@ -44,44 +34,46 @@ class Summaries:
         x /= unit
         power = np.einsum("ij,ij->i", x, x) / size
         typical = unit * float(np.median(np.sqrt(power)))
-        of = f" in {label}" if label else ""
+
+        def count(name: str, numbers: np.ndarray, relative: float, absolute: float) -> None:
+            self.count(keys.in_output(name, output), numbers, relative, absolute)
 
         def value(name: str, numbers: np.ndarray, steps: int = 1) -> None:
-            self.count(f"{name} of each call{of}", unit * numbers, rounding, steps * rounding * typical)
+            count(name, unit * numbers, rounding, steps * rounding * typical)
 
         def likeness(name: str, a: np.ndarray, b: np.ndarray, scale: np.ndarray) -> None:
             product = np.einsum("ij,ij->i", a, b) / a.shape[1] / np.maximum(scale, 1e-300)
-            self.count(f"likeness of {name}{of}", product, 0.0, 2 * rounding)
+            count(name, product, 0.0, 2 * rounding)
 
-        self.count(SCALE + of, unit * np.sqrt(power), rounding, 0.0)
-        value("mean", x.mean(axis=1))
-        self.count(f"share of zeros in each call{of}", (draws == 0).mean(axis=1), 0.0, eps)
-        self.count(f"share of NaN and inf in each call{of}", 1 - finite.mean(axis=1), 0.0, 0.0)
-        if brief:
+        count(keys.CALL_SCALE, unit * np.sqrt(power), rounding, 0.0)
+        value(keys.CALL_MEAN, x.mean(axis=1))
+        count(keys.CALL_ZEROS, (draws == 0).mean(axis=1), 0.0, eps)
+        count(keys.CALL_NONFINITE, 1 - finite.mean(axis=1), 0.0, 0.0)
+        if output >= DETAILED_OUTPUTS:
             return
-        if label in self.previous and self.previous[label].shape[1] == size:
-            x_pair = np.concatenate([self.previous.pop(label), x * unit]) / unit
+        if output in self.previous and self.previous[output].shape[1] == size:
+            x_pair = np.concatenate([self.previous.pop(output), x * unit]) / unit
         else:
             x_pair = x
         if len(x_pair) % 2:
-            self.previous[label] = x_pair[-1:] * unit
+            self.previous[output] = x_pair[-1:] * unit
         if len(x_pair) > 1:
             first, second = x_pair[:-1:2], x_pair[1::2]
-            likeness("successive calls", first, second, np.einsum("ij,ij->i", first, first) / size)
+            likeness(keys.CALL_LIKENESS, first, second, np.einsum("ij,ij->i", first, first) / size)
         if size == 1:
             return
         ordered = np.sort(x, axis=1)
-        for name, quantile in QUANTILES.items():
+        for name, quantile in keys.CALL_QUANTILES.items():
             value(name, ordered[:, round(quantile * (size - 1))], ELEMENT_STEPS)
-        value("first value", x[:, 0], ELEMENT_STEPS)
-        value("last value", x[:, -1], ELEMENT_STEPS)
-        value("trend", x[:, size // 2 :].mean(axis=1) - x[:, : size // 2].mean(axis=1))
-        likeness("neighbours", x[:, 1:], x[:, :-1], power)
+        value(keys.CALL_FIRST, x[:, 0], ELEMENT_STEPS)
+        value(keys.CALL_LAST, x[:, -1], ELEMENT_STEPS)
+        value(keys.CALL_TREND, x[:, size // 2 :].mean(axis=1) - x[:, : size // 2].mean(axis=1))
+        likeness(keys.NEIGHBOUR_LIKENESS, x[:, 1:], x[:, :-1], power)
         repeated = duplicates(draws[:, scattered(size, min(size, GROUP))]).mean(axis=1)
         # Whether two elements that no draw touches are equal is a matter of rounding.
         has_undrawn = len(draws) >= 8 and np.count_nonzero((draws == draws[0]).all(axis=0) & (draws[0] != 0)) > 1
         by_rounding = eps**0.5 + 2 / size if eps and has_undrawn else 0
-        self.count(f"share of duplicates in each call{of}", repeated, 0.0, max(SHARE_MARGIN, by_rounding))
+        count(keys.CALL_DUPLICATES, repeated, 0.0, max(SHARE_MARGIN, by_rounding))
 
     def count(self, name: str, numbers: np.ndarray, relative: float, absolute: float) -> None:
         """Count one number for each call, which rounding may move by the given margins."""

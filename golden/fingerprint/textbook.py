@@ -1,13 +1,13 @@
-"""Textbook distributions are no oracle, since real samplers have known flaws. They only say which side is closer."""
+"""Says which side is closer to the textbook distribution. That is no oracle, since real samplers have known flaws."""
 
 import math
 from typing import Any
 
 import numpy as np
 
-from golden.fingerprint.format import Textbook
+from golden.fingerprint import keys
+from golden.fingerprint.format import NamedDistribution
 from golden.fingerprint.significance import Change, HistogramPair
-from golden.fingerprint.views import BLOCK, LARGEST, SMALLEST, VALUES, ZEROS
 
 # The names that a recording may ask scipy for, with the number of arguments.
 ARITY = {
@@ -26,8 +26,8 @@ ARITY = {
 }
 
 
-class Law:
-    def __init__(self, textbook: Textbook) -> None:
+class ScipyDistribution:
+    def __init__(self, textbook: NamedDistribution) -> None:
         import scipy.stats  # slow to import, and only a difference needs it
 
         self.title = f"scipy.stats.{textbook.name}({', '.join(f'{arg:.6g}' for arg in textbook.args)})"
@@ -35,29 +35,30 @@ class Law:
         self.discrete = hasattr(self.distribution, "pmf")
 
     def distances(self, pair: HistogramPair) -> list[float]:
-        """Each side's Kolmogorov-Smirnov distance from this law."""
+        """Each side's Kolmogorov-Smirnov distance from this distribution."""
         expected = np.nan_to_num(self.distribution.cdf(pair.pooled.ends()[1].astype(np.float64)), nan=1.0)
         return [float(np.abs(np.cumsum(counts) / counts.sum() - expected).max()) for counts in pair.counts]
 
     def chance(self, change: Change) -> float | None:
-        """The rate that this law gives to what changed. None where it says nothing about that view."""
-        if change.name == ZEROS:
+        """The rate that this distribution gives to what changed. None where it says nothing about that view."""
+        if change.name == keys.ZEROS:
             return float(self.distribution.pmf(0)) if self.discrete else 0.0
-        if change.interval is None or not change.name.startswith((VALUES, LARGEST, SMALLEST, "first", "last")):
+        is_extreme = change.name in (keys.BLOCK_LARGEST, keys.BLOCK_SMALLEST)
+        if change.interval is None or not (is_extreme or keys.is_part_of_values(change.name)):
             return None
         low, high = change.interval
         ends = np.array([math.ceil(low) - 1 if self.discrete and math.isfinite(low) else low, high], np.float64)
-        if change.name == SMALLEST:
-            below = 1 - self.distribution.sf(ends) ** BLOCK
+        if change.name == keys.BLOCK_SMALLEST:
+            below = 1 - self.distribution.sf(ends) ** keys.BLOCK
         else:
-            below = self.distribution.cdf(ends) ** (BLOCK if change.name == LARGEST else 1)
+            below = self.distribution.cdf(ends) ** (keys.BLOCK if change.name == keys.BLOCK_LARGEST else 1)
         inside = float(np.nan_to_num(below[1] - below[0]))
         return 1 - inside if change.outside else inside
 
 
-def law_of(textbook: Textbook | None) -> Law | None:
-    """None where there is none, as for a normal with a deviation of zero."""
+def distribution_of(textbook: NamedDistribution | None) -> ScipyDistribution | None:
+    """The distribution that a fingerprint names. None where there is none, as for a normal with no deviation."""
     if textbook is None or ARITY.get(textbook.name) != len(textbook.args):
         return None
-    law = Law(textbook)
-    return None if np.isnan(law.distribution.support()).any() else law
+    found = ScipyDistribution(textbook)
+    return None if np.isnan(found.distribution.support()).any() else found

@@ -1,18 +1,15 @@
 """The views of a sampler whose units are independent. Draws stream through, so memory does not grow with them."""
 
+import math
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
 
+from golden.fingerprint import keys
 from golden.fingerprint.format import MAX_BINS, Rate, Series, view_of
 from golden.fingerprint.histogram import Histogram
-
-VALUES = "values"
-BLOCK = 1024
-LARGEST, SMALLEST = f"largest of each {BLOCK} values", f"smallest of each {BLOCK} values"
-QUARTER = "values in quarter"
-ZEROS = "zeros"
+from golden.fingerprint.keys import BLOCK
 
 FEW_BINS = 48
 PARAMETER_GROUPS = 6
@@ -84,35 +81,35 @@ class Tally:
 
     def _count_values(self, draws: np.ndarray) -> None:
         parts = np.array_split(draws, 4, axis=1) if self.size >= 4 else [draws]
-        for number, part in enumerate(parts, 1):
-            histogram = Histogram.of(part, self.bins, self._shift(VALUES))
-            self._merge(VALUES, histogram, self.bins)
+        for quarter, part in zip(keys.QUARTERS, parts, strict=False):
+            histogram = Histogram.of(part, self.bins, self._shift(keys.VALUES))
+            self._merge(keys.VALUES, histogram, self.bins)
             if len(parts) > 1:
-                self._merge(f"{QUARTER} {number}", histogram, FEW_BINS)
-        self._rate(ZEROS, draws == 0)
+                self._merge(quarter, histogram, FEW_BINS)
+        self._rate(keys.ZEROS, draws == 0)
         if self.size > 1:
-            self._count("first value", draws[:, 0])
-            self._count("last value", draws[:, -1])
+            self._count(keys.FIRST_VALUE, draws[:, 0])
+            self._count(keys.LAST_VALUE, draws[:, -1])
         if self.size > 16:
-            self._count("last 16 values", draws[:, -16:])
+            self._count(keys.LAST_16_VALUES, draws[:, -16:])
         if self.size >= BLOCK and draws.dtype != bool:
             # Extremes span few octaves, so their bins are far finer than those of the values' tails.
             blocks = draws[:, : self.size // BLOCK * BLOCK].reshape(len(draws), -1, BLOCK)
-            self._count(LARGEST, blocks.max(axis=2), self.bins // 2)
-            self._count(SMALLEST, blocks.min(axis=2), self.bins // 2)
+            self._count(keys.BLOCK_LARGEST, blocks.max(axis=2), self.bins // 2)
+            self._count(keys.BLOCK_SMALLEST, blocks.min(axis=2), self.bins // 2)
 
     def _count_order(self, draws: np.ndarray) -> None:
         if self.size < 2:
             return
         draws = draws[:, : 1 << 21]
         rising = draws[:, 1:] > draws[:, :-1]
-        self._rate("values above their predecessor", rising, 2)
+        self._rate(keys.RISES, rising, 2)
         for lag in self.lags:
-            self._rate(f"equal values {lag} apart", draws[:, lag:] == draws[:, :-lag], 2)
+            self._rate(keys.equal_values(lag), draws[:, lag:] == draws[:, :-lag], 2)
             if draws.dtype != bool:
-                self._rate(f"steps in the same direction {lag} apart", rising[:, lag:] == rising[:, :-lag], 4)
+                self._rate(keys.same_steps(lag), rising[:, lag:] == rising[:, :-lag], 4)
         if draws.dtype.kind == "f":
-            name = "differences of neighbours"
+            name = keys.NEIGHBOUR_DIFFERENCES
             with np.errstate(invalid="ignore", over="ignore"):
                 self._count(name, np.abs(draws[:, 1::2] - draws[:, :-1:2]), 2 * FEW_BINS)
                 if name not in self.margins:
@@ -122,18 +119,18 @@ class Tally:
     def _count_repeats(self, draws: np.ndarray) -> None:
         pairs = [(draws[1:], draws[:-1])] + ([] if self.previous is None else [(draws[:1], self.previous)])
         for later, earlier in pairs:
-            self._rate("values equal to those of the call before", later == earlier, 2)
+            self._rate(keys.AS_IN_LAST_CALL, later == earlier, 2)
         self.previous = draws[-1:].copy()
         if self.size >= GROUP and draws.dtype != bool:
             for call in draws[: self._calls_wanted(len(self._sample))]:
-                self._rate("duplicates", duplicates(call[self._sample]), 2)
+                self._rate(keys.DUPLICATES, duplicates(call[self._sample]), 2)
         if self.size >= 1 << 16:
             for call in draws[: self._calls_wanted(4)]:
                 runs = np.ascontiguousarray(call[self._run_starts[:, None] + np.arange(RUN)])
-                self._rate("repeated runs of values", duplicates(runs.view(f"S{RUN * runs.itemsize}")[:, 0]), 2)
+                self._rate(keys.REPEATED_RUNS, duplicates(runs.view(f"S{RUN * runs.itemsize}")[:, 0]), 2)
 
     def _calls_wanted(self, groups_per_call: int) -> int:
-        return max(0, -(-GROUPS // groups_per_call) - self.calls)
+        return max(0, math.ceil(GROUPS / groups_per_call) - self.calls)
 
     @cached_property
     def _sample(self) -> np.ndarray:
@@ -172,4 +169,4 @@ def _groups(name: str, values: np.ndarray) -> dict[str, np.ndarray]:
         tops = np.unique(ordered)[-2:]
     places = np.searchsorted(tops, values)
     groups = (np.flatnonzero(places == place) for place in range(len(tops)))
-    return {f"values where {name} is {values[group].min():.6g} to {values[group].max():.6g}": group for group in groups}
+    return {keys.values_where(name, values[group].min(), values[group].max()): group for group in groups}

@@ -3,10 +3,10 @@
 import math
 from dataclasses import replace
 
-from golden.fingerprint.format import Rate, Textbook
+from golden.fingerprint.format import NamedDistribution, Rate
+from golden.fingerprint.keys import QUARTERS, VALUES, ZEROS
 from golden.fingerprint.significance import Change, FingerprintComparison
-from golden.fingerprint.textbook import Law, law_of
-from golden.fingerprint.views import QUARTER, VALUES, ZEROS
+from golden.fingerprint.textbook import ScipyDistribution, distribution_of
 
 FURTHER_VIEWS = 3
 HEAD_STARTS = {ZEROS: 11, VALUES: 10}  # factors on the strength of evidence
@@ -28,7 +28,7 @@ def arranged(changes: list[Change]) -> list[Change]:
 
 
 def _smaller_part(change: Change) -> Change:
-    """A gap of 0.01% reads better than 99.99% against 100%."""
+    """The change as the rarer of an interval and its outside, since 0.01% against 0 reads better than 99.99%."""
     if (
         change.interval is None
         or change.interval[0] == change.interval[1]
@@ -56,7 +56,7 @@ def count(rate: Rate) -> str:
 
 
 def _what(change: Change) -> str:
-    """An end such as 1.9999999 is written as 2, which the interval then must not seem to hold."""
+    """The view and its interval in words. An end such as 1.9999999 is written as 2, which must not seem included."""
     if change.interval is None:
         return change.name
     low, high = change.interval
@@ -73,45 +73,47 @@ def _what(change: Change) -> str:
         inside, outside = ("above {}", "up to {}") if is_open_below else ("from {} up", "below {}")
         span = (outside if change.outside else inside).format(first)
     elif is_open_below and is_open_above:
-        span = f"{'not ' * change.outside}strictly between {first} and {last}"
+        span = f"{'not strictly' if change.outside else 'strictly'} between {first} and {last}"
     else:
         span = f"{'outside' if change.outside else 'from'} {first} to {last}"
     return f"{change.name}{'' if change.name == VALUES else ','} {span}"
 
 
 def sentence(change: Change, lead: Change | None = None) -> str:
-    """It names the size of resized calls, unless the `lead` sentence has."""
+    """What changed, with both rates. It names the size of resized calls, unless the `lead` sentence has."""
     series = None if lead and lead.series is change.series else change.series
     where = f" (in calls resized to {series.size:,} draws)" if series and series.resized else ""
     return f"{_what(change)}: {count(change.recorded)}, now {count(change.replayed)}{where}"
 
 
-def evidence(changes: list[Change], comparison: FingerprintComparison, textbook: Textbook | None) -> tuple[str, ...]:
+def evidence(
+    changes: list[Change], comparison: FingerprintComparison, textbook: NamedDistribution | None
+) -> tuple[str, ...]:
     """The lines under `sentence(changes[0])`."""
     lead, *others = changes
     if any(change.name == VALUES for change in changes[:2]):  # then each part of them has changed too
-        others = [change for change in others if not change.name.startswith(QUARTER)]
+        others = [change for change in others if change.name not in QUARTERS]
     lines = [f"also {sentence(change, lead)}" for change in others[:FURTHER_VIEWS]]
     if len(changes) > 1 + len(lines):
         lines.append(f"views that changed in all: {len(changes)}")
     if math.isfinite(lead.log_p):
         lines.append(f"p-value below 1e{max(-300, math.ceil(lead.log_p / math.log(10)))}")
-    pair, law = comparison.headline(), law_of(textbook)
+    pair, theory = comparison.headline(), distribution_of(textbook)
     if pair:
         lines.append(f"KS distance between the two: {pair.distance():.2g}")
-    if pair and law:
-        old, new = law.distances(pair)
-        lines.append(f"KS distance from {law.title}: {old:.2g} recorded, {new:.2g} replayed")
-    if law and (closer := _closer(changes, law)):
+    if pair and theory:
+        old, new = theory.distances(pair)
+        lines.append(f"KS distance from {theory.title}: {old:.2g} recorded, {new:.2g} replayed")
+    if theory and (closer := _closer(changes, theory)):
         lines.append(closer)
     return tuple(lines)
 
 
-def _closer(changes: list[Change], law: Law) -> str | None:
-    """Decided by the first change that theory speaks about, since a flaw in a tail hardly moves the KS distance."""
+def _closer(changes: list[Change], theory: ScipyDistribution) -> str | None:
+    """Which side is closer to theory in the first change that it covers, since a tail hardly moves the KS distance."""
     for change in changes:
-        if (chance := law.chance(change)) is not None:
+        if (chance := theory.chance(change)) is not None:
             old, new = (abs(rate.hits / rate.trials - chance) for rate in (change.recorded, change.replayed))
             side = "recorded" if old < new else "replayed"
-            return f"The {side} side is closer to {law.title}, which gives {100 * chance:.4g}% for {_what(change)}."
+            return f"The {side} side is closer to {theory.title}, which gives {100 * chance:.4g}% for {_what(change)}."
     return None

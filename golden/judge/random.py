@@ -25,13 +25,15 @@ _memory: dict[Hashable, Any] = {}
 
 
 def judge_draws(recorded: Outcome, replayed: Outcome, read: Read, *, alpha: float, same_kind: bool) -> Finding:
-    """`alpha` is the chance of a false alarm that this case may take."""
+    """The finding for a random case. `alpha` is the chance of a false alarm that this case may take."""
     if not (recorded.fingerprint and replayed.fingerprint):
         if not any(tensor.size for side in (recorded, replayed) for tensor in side.tensors.values()):
             return IDENTICAL
         return Finding(Verdict.SKIPPED, f"the {'replay' if recorded.fingerprint else 'recording'} has no fingerprint")
-    key = recorded.fingerprint, replayed.fingerprint, alpha, same_kind
-    finding = _remembered(key, lambda: judge_fingerprints(decode(read(key[0])), decode(read(key[1])), alpha, same_kind))
+    old, new = recorded.fingerprint, replayed.fingerprint
+    finding = _remembered(
+        (old, new, alpha, same_kind), lambda: judge_fingerprints(decode(read(old)), decode(read(new)), alpha, same_kind)
+    )
     if finding.verdict is Verdict.DIFFERENT:
         return finding
     counted = _rules(recorded, read)
@@ -48,19 +50,19 @@ def judge_draws(recorded: Outcome, replayed: Outcome, read: Read, *, alpha: floa
     return replace(finding, reason=f"same distribution from other draws; {finding.reason}")
 
 
-@np.errstate(all="ignore")  # margins and laws meet infinities
+@np.errstate(all="ignore")  # margins and distributions meet infinities
 def judge_fingerprints(recorded: Fingerprint, replayed: Fingerprint, alpha: float, same_kind: bool = True) -> Finding:
     """`different` with the evidence, `equivalent` with what could have been seen, or `skipped`."""
-    comparison = FingerprintComparison(recorded, replayed, alpha, same_kind)
+    comparison = FingerprintComparison(recorded, replayed, alpha, same_kind=same_kind)
     if changes := wording.arranged(list(comparison.changes())):
         headline = comparison.headline()
         details = wording.evidence(changes, comparison, recorded.textbook)
         severity = 1.0 if math.isinf(changes[0].log_p) or not headline else headline.distance()
         return Finding(Verdict.DIFFERENT, wording.sentence(changes[0]), details, severity, Symptom.DISTRIBUTION)
-    sight = power.sight(comparison)
-    if sight is None:
+    detectable = power.detectable_change(comparison)
+    if detectable is None:
         return Finding(Verdict.SKIPPED, "too few draws to see any change; record and replay with more --draws")
-    return Finding(Verdict.EQUIVALENT, sight, symptom=Symptom.DISTRIBUTION)
+    return Finding(Verdict.EQUIVALENT, detectable, symptom=Symptom.DISTRIBUTION)
 
 
 def broken_rules(outcome: Outcome, read: Read) -> list[str]:
@@ -81,7 +83,7 @@ def value_histograms(
     if not (recorded.fingerprint and replayed.fingerprint):
         return None
     pair = FingerprintComparison(
-        decode(read(recorded.fingerprint)), decode(read(replayed.fingerprint)), 1.0, True
+        decode(read(recorded.fingerprint)), decode(read(replayed.fingerprint)), 1.0, same_kind=True
     ).headline()
     if pair is None:
         return None

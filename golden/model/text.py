@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Sequence
 from golden.model.geometry import contiguous_strides, extent, stored_layout, strides_of
 from golden.model.labels import Label
 from golden.model.records import Call, Group, Ref, Symbol, Tensor, Value
+from golden.model.values import GROUPS, SYMBOLS
 
 _MOST_ITEMS = 6
 
@@ -42,16 +43,16 @@ def value_text(value: Value, tensors: Sequence[Tensor], show: Callable[[Tensor],
     if isinstance(value, Ref):
         return show(tensors[value.index]) if 0 <= value.index < len(tensors) else "?"
     if isinstance(value, Symbol):
-        return {"ellipsis": "...", "generator": "generator"}.get(value.kind, value.name)
+        return SYMBOLS[value.kind].text.format(value.name)
     if not isinstance(value, Group):
         return repr(value)
     items = [value_text(item, tensors, show) for item in value.items[:_MOST_ITEMS]]
     if value.kind == "slice":
-        return ":".join("" if item == "None" else item for item in items).removesuffix(":")
+        return GROUPS["slice"].text.format(*("" if item == "None" else item for item in items)).removesuffix(":")
     inner = ", ".join(
         [*items, f"and {len(value.items) - _MOST_ITEMS} more"] if len(value.items) > _MOST_ITEMS else items
     )
-    return {"list": "[{}]", "tuple": "({})", "size": "({})"}.get(value.kind, value.kind + "({})").format(inner)
+    return GROUPS[value.kind].text.format(items=inner)
 
 
 def argument_texts(call: Call, show: Callable[[Tensor], str] = tensor_text) -> list[str]:

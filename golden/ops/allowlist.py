@@ -1,5 +1,6 @@
 """Which of torch's names are ops that a file may use."""
 
+import keyword
 import re
 
 # Dispatcher ops that read metadata or steer autograd. They compute nothing, so they are not cases.
@@ -45,6 +46,38 @@ REACHING_ARGUMENT = {
     "str": re.compile(r"path|file|dir$|folder|url|host|hcom|group"),
     "int": re.compile(r"ptr|pointer|address"),
 }
+
+# A reproducer is written without torch, so it knows an op by the form of its name alone.
+_MODULE_OP = re.compile(r"torch\.(?:(?:Tensor|_VF|_C\._nn|nn\.functional|nn\.init|linalg|fft|special)\.)?(\w+)")
+_LIBRARY_OP = re.compile(
+    r"torch\.ops\.(?:aten|prims|npu|atb|mkldnn|onednn|mkl|quantized|quantization|sparse)\.(\w+)"
+    r"(?:\.(?!__)[A-Za-z_][A-Za-z0-9_]*)?"
+)
+_PLAIN_NAME = re.compile(r"_?[a-z][A-Za-z0-9_]*")
+# What those namespaces also hold: functions that reach files, modules, raw memory or the state of the process.
+_NO_OP = re.compile(
+    r"load|save|file|import|hook|regist|print|compile|blob|dlpack|environment|handle_torch|share_memory|\.set_\w"
+    r"|(?<!s)parse"
+)
+
+
+def is_property(op: str) -> bool:
+    return op.removeprefix("torch.Tensor.") in PROPERTIES and op.startswith("torch.Tensor.")
+
+
+def may_be_source(op: str) -> bool:
+    """Whether a script may hold this name as code."""
+    if is_property(op):
+        return True
+    match = _MODULE_OP.fullmatch(op) or _LIBRARY_OP.fullmatch(op)
+    if not match or not (_PLAIN_NAME.fullmatch(match[1]) or match[1] in PYTHON_ONLY):
+        return False
+    return not (_NO_OP.search(op) or UNSAFE.fullmatch(match[1]) or any(map(keyword.iskeyword, op.split("."))))
+
+
+def claims_to_be_torch(op: str) -> bool:
+    """Whether the name lies in a namespace of torch's own, where no user's op can."""
+    return bool(_LIBRARY_OP.fullmatch(op)) or (op.startswith("torch.") and not op.startswith("torch.ops."))
 
 
 def is_collective(op: str) -> bool:

@@ -1,13 +1,32 @@
 """The rows of the ops that draw random numbers."""
 
-from golden.ops.spec import Access, OpSpec, Sampling, Sum
+from functools import partial
+
+from golden.model.records import Ref
+from golden.ops.spec import Access, Arguments, OpSpec, Sampling, Sum, When
+
+_mask = partial(Sampling, neutral=1, units="draws > 0")
+
+
+def _takes_input_as_chance(arguments: Arguments) -> bool:
+    return arguments.get("p") is None
+
+
+def _has_tensor_parameters(arguments: Arguments) -> bool:
+    return any(isinstance(arguments.get(name), Ref) for name in ("mean", "std"))
+
 
 RANDOM = [
     OpSpec("uniform", sampling=Sampling("uniform")),
     OpSpec("rand", sampling=Sampling("rand", "shape")),
     OpSpec("rand_like", sampling=Sampling("rand"), access=Access.SHAPE_ONLY),
     OpSpec("normal_ normal_functional", sampling=Sampling("normal_")),
-    OpSpec("normal", sampling=Sampling("normal", "shape_or_elements")),
+    OpSpec(
+        "normal",
+        "mean std",
+        When(_has_tensor_parameters, sampling=Sampling("normal", units=None)),
+        sampling=Sampling("normal", "shape_or_elements"),
+    ),
     OpSpec("randn", sampling=Sampling("randn", "shape")),
     OpSpec("randn_like", sampling=Sampling("randn"), access=Access.SHAPE_ONLY),
     OpSpec("exponential", sampling=Sampling("exponential")),
@@ -16,8 +35,8 @@ RANDOM = [
     OpSpec("geometric", sampling=Sampling("geometric")),
     OpSpec("random randint_like", sampling=Sampling("random_")),
     OpSpec("randint", sampling=Sampling("randint", "shape")),
-    OpSpec("bernoulli_", sampling=Sampling("bernoulli_")),
-    OpSpec("bernoulli", sampling=Sampling("bernoulli")),
+    OpSpec("bernoulli_", "input p", sampling=Sampling("bernoulli_")),
+    OpSpec("bernoulli", "input p", When(_takes_input_as_chance, parameters="p"), sampling=Sampling("bernoulli")),
     OpSpec("poisson", sampling=Sampling("poisson")),
     OpSpec("binomial", sampling=Sampling("binomial")),
     OpSpec("standard_gamma", sampling=Sampling("gamma")),
@@ -27,13 +46,16 @@ RANDOM = [
     OpSpec("randperm", sampling=Sampling("randperm", "length")),
     OpSpec("sample_dirichlet", sampling=Sampling("dirichlet", "rows")),
     OpSpec(
-        "gumbel_softmax", sampling=Sampling("gumbel_softmax", "softmax_rows"), sums=Sum.DIMENSION, saves_results=True
+        "gumbel_softmax",
+        sampling=Sampling("gumbel_softmax", "softmax_rows", units=None),
+        sums=Sum.DIMENSION,
+        saves_results=True,
     ),
-    OpSpec("dropout native_dropout", sampling=Sampling("dropout", neutral=1)),
-    OpSpec("dropout1d", sampling=Sampling("dropout1d", neutral=1)),
-    OpSpec("dropout2d feature_dropout", sampling=Sampling("dropout2d", neutral=1)),
-    OpSpec("dropout3d", sampling=Sampling("dropout3d", neutral=1)),
-    OpSpec("alpha_dropout", sampling=Sampling("alpha_dropout", neutral=1)),
-    OpSpec("feature_alpha_dropout", sampling=Sampling("feature_alpha_dropout", neutral=1)),
-    OpSpec("rrelu", sampling=Sampling("rrelu", neutral=-1)),
+    OpSpec("dropout native_dropout", "input p", sampling=_mask("dropout")),
+    OpSpec("dropout1d", "input p", sampling=_mask("dropout1d")),
+    OpSpec("dropout2d feature_dropout", "input p", sampling=_mask("dropout2d")),
+    OpSpec("dropout3d", "input p", sampling=_mask("dropout3d")),
+    OpSpec("alpha_dropout", sampling=_mask("alpha_dropout")),
+    OpSpec("feature_alpha_dropout", sampling=_mask("feature_alpha_dropout")),
+    OpSpec("rrelu", sampling=Sampling("rrelu", neutral=-1, units="-draws")),
 ]

@@ -72,7 +72,7 @@ def _move_call(call: Call, source: str, target: _Device) -> Call:
         return moved
     if source != "cpu" and moved is call and not _uses(call, source):
         return _stay_on_cpu(call, source)
-    on_host = set(_host_indices(call))
+    on_host = set(host_indices(call))
     return replace(
         _name_factory_device(moved, source, target),
         tensors=tuple(t if i in on_host else _move(t, source, target) for i, t in enumerate(call.tensors)),
@@ -174,7 +174,8 @@ def _name_factory_device(call: Call, source: str, target: _Device) -> Call:
     return call
 
 
-def _host_indices(call: Call) -> Iterator[int]:
+def host_indices(call: Call) -> Iterator[int]:
+    """Those of the tensors that torch wants on the CPU, whatever the device."""
     name = spec_of(call).host_parameter
     if name and isinstance(value := argument(call, name), Ref):
         yield value.index

@@ -8,7 +8,13 @@ from typing import Any
 from golden.model.records import Call, Value
 
 # The keywords that torch accepts in place of a row's own name for a parameter.
-SPELLINGS = {"input": ("self", "A", "tensor"), "dim": ("axis",), "training": ("use_input_stats",)}
+SPELLINGS = {
+    "input": ("self", "A", "tensor", "logits"),
+    "dim": ("axis",),
+    "training": ("use_input_stats",),
+    "low": ("from", "a"),
+    "high": ("to", "b"),
+}
 
 
 class Rounding(Enum):
@@ -79,6 +85,8 @@ class Sampling:
     sampler: str  # a function in `golden_replay.sampling.samplers`
     resize: str = "elements"  # a function in `golden_replay.sampling.resize`
     neutral: float | None = None  # the input value that shows every draw, for an op that transforms its input
+    # For a reproducer: NumPy source for the values that the sampler counts, or None where that would be long.
+    units: str | None = "draws"
 
 
 @dataclass(frozen=True)

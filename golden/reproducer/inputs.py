@@ -1,5 +1,6 @@
 """The source that rebuilds a call's tensors and modes, and the arrays that it loads."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -7,7 +8,10 @@ import numpy as np
 
 from golden.model.dtypes import DTYPES
 from golden.model.geometry import arrange, span, strides_of
+from golden.model.npu_formats import INTERNAL_FORMATS_FLAG, is_internal
 from golden.model.records import Call, Modes, Tensor
+from golden.ops.lookup import written_tensors
+from golden.ops.retarget import host_indices
 from golden.reproducer.literals import Literals, constant
 from golden.store.source import Source
 
@@ -38,7 +42,7 @@ FLAGS = {
     "npu.compatible_kernels": "torch.npu.use_compatible_impl({})",
     "npu.cube_math_type": 'torch.npu.set_option({{"CUBE_MATH_TYPE": {}}})',
 }
-_BASE_FORMATS = (0, 1, 2, 30)
+_SIGN_BIT = np.uint8(0x80)
 
 
 def indented(lines: Sequence[str]) -> list[str]:
@@ -61,15 +65,15 @@ class Writer:
         flat = self.source.stored(tensor).view(DTYPES[tensor.dtype].native)
         return np.broadcast_to(flat[0], tensor.shape) if tensor.fill else arrange(flat, tensor)
 
-    def inputs(self, call: Call, prefix: str = "", values: Mapping[int, np.ndarray] = {}) -> list[str]:
+    def inputs(self, call: Call, values: Mapping[int, np.ndarray] = {}) -> list[str]:
         """Defines `xN`. `values` replaces the recorded elements of those tensors."""
         groups = defaultdict(list)
         for index, tensor in enumerate(call.tensors):
             groups[-1 - index if tensor.storage is None else tensor.storage].append(index)
-        lines = []
+        lines, on_host = [], set(host_indices(call))
         for indices in groups.values():
             members = {f"x{index}": (call.tensors[index], values.get(index)) for index in indices}
-            lines += self.tensors(members, prefix)
+            lines += self.tensors(members, on_host=indices[0] in on_host)
         for index, tensor in enumerate(call.tensors):
             if is_rewritten(call, index):  # autograd forbids changing a leaf in place
                 lines += [f"leaf{index} = x{index}.clone().requires_grad_()", f"x{index}.copy_(leaf{index})"]
@@ -77,40 +81,46 @@ class Writer:
                 lines.append(f"x{index}.requires_grad_()")
         return lines
 
-    def tensors(self, members: Mapping[str, tuple[Tensor, np.ndarray | None]], prefix: str = "") -> list[str]:
+    def tensors(self, members: Mapping[str, tuple[Tensor, np.ndarray | None]], *, on_host: bool = False) -> list[str]:
         """Tensors that share one piece of memory, by variable name."""
         (name, (first, given)), *others = members.items()
-        key, device = prefix + name, self.literals.device(first.device)
+        device = repr("cpu") if on_host else self.literals.device(first.device)
         dtype = constant("dtype", first.dtype)
         whole = first.offset == 0 or first.npu_format is not None  # a format cast makes a new tensor anyway
         if not first.size or (first.blank and not others):
             geometry = f"{first.shape!r}, {strides_of(first)!r}"
             lines = [f"{name} = torch.empty_strided({geometry}, dtype={dtype}, device={device})"]
         elif not others and first.strides is None and whole:
-            self.arrays[key] = np.array(self._in_memory(first, given), order="C")
-            lines = [f"{name} = load({key!r}, {dtype}).to({device})"]
+            self.arrays[name] = np.array(self._in_memory(first, given), order="C")
+            lines = [f"{name} = load({name!r}, {dtype}).to({device})"]
         else:
-            self.arrays[key] = self._memory(list(members.values()))
-            lines = [f"memory = load({key!r}, {dtype}).to({device})"]
+            self.arrays[name] = self._memory(list(members.values()))
+            lines = [f"memory = load({name!r}, {dtype}).to({device})"]
             lines += [f"{name} = {_view(tensor, first.dtype)}" for name, (tensor, _) in members.items()]
-        return [*lines, *(line for name, (tensor, _) in members.items() for line in _marks(name, tensor, not others))]
+        return [
+            *lines,
+            *(line for name, (tensor, _) in members.items() for line in _marks(name, tensor, alone=not others)),
+        ]
 
     def _in_memory(self, tensor: Tensor, given: np.ndarray | None) -> np.ndarray:
-        """Under a lazy sign change, memory holds the values from before it."""
+        """Its elements as memory holds them, which is before any lazy sign change."""
         bits = self.bits(tensor) if given is None else given
         if not (tensor.conj or tensor.neg):
             return bits
         dtype, raw = DTYPES[tensor.dtype], np.array(bits, order="C").reshape(-1).view(np.uint8)
         parts = 2 if dtype.is_complex else 1
         signs = raw.reshape(-1, parts, dtype.itemsize // parts)[..., -1]
-        signs[:, :-1] ^= np.uint8(0x80 * tensor.neg)
-        signs[:, -1] ^= np.uint8(0x80 * (tensor.neg != tensor.conj))
+        if tensor.neg:
+            signs ^= _SIGN_BIT
+        if tensor.conj:
+            signs[:, -1] ^= _SIGN_BIT
         return raw.view(dtype.native).reshape(tensor.shape)
 
     def _memory(self, members: list[tuple[Tensor, np.ndarray | None]]) -> np.ndarray:
-        """From a 64-byte boundary, with the gaps between elements as zeros."""
+        """The memory that they share, from a 64-byte boundary, with the gaps between elements as zeros."""
         step = max(DTYPES[tensor.dtype].itemsize for tensor, _ in members)
-        memory = np.zeros(-(-max(tensor.offset + span(tensor) for tensor, _ in members) // step) * step, np.uint8)
+        end = max(tensor.offset + span(tensor) for tensor, _ in members)
+        memory = np.zeros(math.ceil(end / step) * step, np.uint8)
         for tensor, given in members:
             if not tensor.blank:
                 dtype = DTYPES[tensor.dtype]
@@ -125,11 +135,16 @@ class Writer:
         placed = [f"torch.device({self.literals.device(default)})"] if default else []
         return self.under(call.modes, f"result = {self.literals.call(call)}", placed)
 
-    def under(self, modes: Modes, statement: str, managers: Sequence[str] = (), set_: Modes | None = None) -> list[str]:
-        """A statement under these modes. The global settings of `set_` are already made."""
-        settings = [lines for lines in _settings(modes) if set_ is None or lines not in _settings(set_)]
-        grad = ["torch.inference_mode()"] if modes.inference else [] if modes.grad else ["torch.no_grad()"]
-        managers = [*managers, *grad]
+    def under(
+        self, modes: Modes, statement: str, managers: Sequence[str] = (), already: Modes | None = None
+    ) -> list[str]:
+        """A statement under these modes. The global settings of `already` are in force."""
+        settings = [lines for lines in _settings(modes) if already is None or lines not in _settings(already)]
+        managers = list(managers)
+        if modes.inference:
+            managers.append("torch.inference_mode()")
+        elif not modes.grad:
+            managers.append("torch.no_grad()")
         for kind, dtype in modes.autocast.items():
             where = "device.type" if kind == self.literals.main else repr(kind)
             managers.append(f"torch.autocast({where}, {constant('dtype', dtype)})")
@@ -139,10 +154,7 @@ class Writer:
 
 def is_rewritten(call: Call, index: int) -> bool:
     """Whether the call may write to an argument that is the result of earlier calls. An expanded one it cannot."""
-    tensor = call.tensors[index]
-    # A bare True can be `inplace`, and a user's op, which keeps its namespace, may write to anything.
-    in_place = call.name.endswith("_") or any(value is True for value in (*call.args, *call.kwargs.values()))
-    may_write = "." in call.name or (in_place and (index == 0 or call.name.startswith("_foreach_")))
+    tensor, may_write = call.tensors[index], not call.is_torch_op or index in written_tensors(call)
     return tensor.grad == "inner" and may_write and 0 not in (tensor.strides or ())
 
 
@@ -157,10 +169,10 @@ def _view(tensor: Tensor, memory_dtype: str) -> str:
     return f"{memory}.as_strided({tensor.shape!r}, {strides_of(tensor)!r}, {start:d}).detach()"
 
 
-def _marks(name: str, tensor: Tensor, alone: bool) -> Iterator[str]:
+def _marks(name: str, tensor: Tensor, *, alone: bool) -> Iterator[str]:
     dense = span(tensor) == tensor.size * DTYPES[tensor.dtype].itemsize
     if tensor.npu_format is not None and alone and dense:
-        allow = [FLAGS["npu.internal_formats"].format(True)] * (tensor.npu_format not in _BASE_FORMATS)
+        allow = [FLAGS[INTERNAL_FORMATS_FLAG].format(True)] if is_internal(tensor.npu_format) else []
         yield from _on("npu", [*allow, f"{name} = torch_npu.npu_format_cast({name}, {tensor.npu_format:d})"])
     if tensor.conj:
         yield f"{name} = {name}.conj().detach()"

@@ -1,32 +1,34 @@
-"""A script that repeats a random call, and compares how often things happen with the recorded fingerprint."""
+"""A script that repeats a random call as it was recorded, and compares how often things happen with its fingerprint."""
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from golden.errors import GoldenError
+from golden.fingerprint import keys
 from golden.fingerprint.format import Fingerprint, Rate, Series, View, decode
 from golden.fingerprint.significance import FINE, Change, FingerprintComparison
-from golden.fingerprint.summaries import SCALE
-from golden.fingerprint.views import VALUES
 from golden.judge.finding import Finding
 from golden.judge.tensor import Side
 from golden.model.dtypes import DTYPES
 from golden.model.labels import FIRST_OUTPUT
 from golden.model.records import Call, Symbol, Value
+from golden.ops.lookup import spec_of
 from golden.reproducer.inputs import Writer, variables
 from golden.reproducer.literals import constant
-from golden.reproducer.measures import SEED_RULES, Measures
-from golden.reproducer.resized import as_drawn
+from golden.reproducer.measures import RATES, VIEWS, rule_sources
 
 _MOST_CHECKS = 4
 _ALPHA = 1e-6
 _BATCH = 1 << 22  # elements that the script holds at once
-_MOST_CALLS = 40_000
+_HUGE = 1 << 26  # elements, of which it holds one call's only
+_MOST_CALLS = 500_000
+_MOST_UNAIMED_CALLS = 10_000
 _HITS = 20  # to expect of a rare event, so that a run with none is out of the question
+_DEVIATIONS = 12  # by which a changed count is to move; the script fails at 6
 _CUTS = (1e-4, 1e-3, 0.05, 0.5, 0.95, 0.999, 0.9999)
 
 
@@ -34,135 +36,135 @@ class Check(NamedTuple):
     title: str
     source: str
     recorded: Rate
-
-
-@dataclass
-class Experiment:
-    series: Series
-    checks: list[Check] = field(default_factory=list)
-    calls: int = 0
+    calls: int  # how many it needs
 
 
 class Draws:
+    """`after` is given only where its distribution differs."""
+
     def __init__(self, writer: Writer, call: Call, before: Side, after: Side | None, finding: Finding | None) -> None:
-        """`after` is given only where its distribution differs."""
-        self.writer, self.call, self.before, self.after, self.finding = writer, call, before, after, finding
+        self.writer, self.before, self.after, self.finding = writer, before, after, finding
+        self.call = replace(call, tensors=tuple(replace(tensor, grad=None) for tensor in call.tensors), backward=())
         self.fingerprint = _fingerprint(before)
         tensors = before.outcome.tensors
         self.out = tensors.get(FIRST_OUTPUT) or next(iter(tensors.values()))
-        self.by_units = not any(SCALE in series.views for series in self.fingerprint.series)
+        by_call = any(keys.CALL_SCALE in series.views for series in self.fingerprint.series)
+        self.sampling = None if by_call else spec_of(call).sampling
+        self.units = self.sampling.units if self.sampling else "draws"
+        self.rules = rule_sources(call, self.fingerprint.textbook, DTYPES[self.out.dtype].eps)
+        # A soak counts only rules at its own size, and so has no series for it.
+        self.series = next((each for each in self.fingerprint.series if not each.resized), Series(self.out.size, 1))
         # Another kind of device may round a draw into the next bin.
         other_kind = after is None or after.environment.device != before.environment.device
         self.rounded = other_kind or self.fingerprint.computed
 
     def context(self) -> dict[str, object]:
-        experiments = self._of_changes(_fingerprint(self.after)) if self.after else self._of_everything()
-        if not experiments:
+        if self.after:
+            checks = [check for check in self._of_changes(self.after) if check.calls <= _MOST_CALLS][:_MOST_CHECKS]
+        else:
+            checks = list(self._of_everything())
+        if not checks:
             seen = f" ({self.finding.reason})" if self.finding else ""
             raise GoldenError(
-                f"No short script can measure this case{seen}. Choose another failing case, or send the recording."
+                f"No short script can measure this case{seen}. Choose another failing case, such as a larger call of "
+                "the same op, or send the recording."
             )
-        return {"experiments": [self._written(each) for each in experiments]}
-
-    def _drawn(self, series: Series) -> tuple[Call, dict[int, np.ndarray], Measures]:
-        call, values = as_drawn(self.writer, self.call, self.out, series.size if series.resized else None)
-        return call, values, Measures(call, self.fingerprint.textbook, DTYPES[self.out.dtype].eps, self.by_units)
-
-    def _written(self, experiment: Experiment) -> dict[str, object]:
-        series = experiment.series
-        call, values, measures = self._drawn(series)
-        work = max(series.size, 1 if series.resized else self.out.size)
-        calls = min(max(experiment.calls, 2), _MOST_CALLS)
-        batch = min(calls, max(_BATCH // work, 1 + (work < 1 << 26)))
-        given = *call.args, *call.kwargs.values()
+        calls = max(2, *(check.calls for check in checks))
+        batch = min(calls, max(_BATCH // self.out.size, 2 if self.out.size < _HUGE else 1))
         return {
-            "suffix": "_resized" * series.resized,
-            "inputs": self.writer.inputs(call, "resized " * series.resized, values),
-            "variables": variables(call),
-            "call": self.writer.made(call),
-            "generators": [self.writer.literals.value(value) for value in given if _is_generator(value)],
+            "inputs": self.writer.inputs(self.call, self._neutral_input()),
+            "variables": variables(self.call),
+            "call": self.writer.made(self.call),
+            "generators": [self.writer.literals.value(value) for value in self.call.values() if _is_generator(value)],
             "dtype": constant("dtype", self.out.dtype),
-            "units": measures.units,
+            "units": self.units or "draws",
+            "unit_length": max(1, self.out.size // self.series.size) if self.sampling else 1,
             "batch": batch,
             "batches": math.ceil(calls / batch),
-            "checks": experiment.checks,
+            "checks": checks,
         }
 
-    def _sizes(self) -> list[Series]:
-        """A soak counts only rules at its own size, and so has no series for it."""
-        series = list(self.fingerprint.series)
-        return series if any(not each.resized for each in series) else [Series(self.out.size, 1), *series]
+    def _neutral_input(self) -> dict[int, np.ndarray]:
+        """The constant that the fingerprint was drawn on, in place of the first tensor's values."""
+        if not self.sampling or self.sampling.neutral is None:
+            return {}
+        first = self.call.tensors[0]
+        dtype = DTYPES[first.dtype]
+        return {0: np.full(first.shape, self.sampling.neutral, dtype.numpy).view(dtype.native)}
 
-    def _of_changes(self, theirs: Fingerprint) -> list[Experiment]:
-        """One size is enough for a changed view. A rule's count does not say at which size it broke."""
-        assert self.after
-        changes = list(FingerprintComparison(self.fingerprint, theirs, _ALPHA, not self.rounded).changes())
-        changes.sort(key=lambda change: (change.log_p * (10 if change.name == VALUES else 1), change.name))
-        rules = {change.name: change.replayed for change in changes if change.series is None}
-        rules = dict.fromkeys(set(self.after.outcome.broken) - set(self.before.outcome.broken), Rate(1, 1)) | rules
-        experiments = []
-        for series in self._sizes():
-            measures = self._drawn(series)[2]
-            views = [_changed(change, measures, self.rounded) for change in changes if change.series == series]
-            checks = [*self._rules(sorted(rules), measures), *filter(None, views)]
-            counterpart = next((each for each in theirs.series if each.resized == series.resized), series)
-            rarest = max((rate.trials / rate.hits for rate in rules.values() if rate.hits), default=0)
-            calls = max(2 * counterpart.calls, math.ceil(_HITS * rarest / max(series.size, 1)))
-            experiment = Experiment(series, checks[:_MOST_CHECKS], calls)
-            if any(views):
-                return [experiment]
-            experiments += [experiment] * bool(checks)
-        return experiments
+    def _of_changes(self, after: Side) -> Iterator[Check]:
+        """Broken rules first, then what changed at the recorded size, and last what changed at the other size."""
+        changes = list(
+            FingerprintComparison(self.fingerprint, _fingerprint(after), _ALPHA, same_kind=not self.rounded).changes()
+        )
+        broken = dict.fromkeys(set(after.outcome.broken) - set(self.before.outcome.broken), Rate(1, 1))
+        broken |= {change.name: change.replayed for change in changes if change.series is None}
+        for name, now in sorted(broken.items()):
+            if name in self.rules and (recorded := self.fingerprint.rules.get(name)):
+                yield Check(name, f"count({self.rules[name]})", recorded, self._calls_to_show(recorded, now))
+        changes.sort(key=lambda change: (change.series != self.series, change.name != keys.VALUES, change.log_p))
+        seen = set()
+        for change in changes:
+            if change.name not in seen and (check := self._changed(change)):
+                seen.add(change.name)
+                yield check
 
-    def _of_everything(self) -> list[Experiment]:
-        """With no change to aim at: the rules, and the values at a few quantiles, at the size with the most draws."""
-        series = max(self._sizes(), key=lambda each: each.size * each.calls)
-        measures, name = self._drawn(series)[2], VALUES if self.by_units else SCALE
+    def _changed(self, change: Change) -> Check | None:
+        if not (self.units and change.series and self._speaks_for_call(change.series, change.name)):
+            return None
+        calls = self._calls_to_show(change.recorded, change.replayed, change.name)
+        if change.name in RATES:
+            return Check(change.name, f"count({RATES[change.name]})", change.recorded, calls)
+        if change.name not in VIEWS or change.interval is None:
+            return None
+        return self._interval(change.name, change.series.views[change.name], change.interval, change.recorded, calls)
+
+    def _speaks_for_call(self, series: Series, name: str) -> bool:
+        """Draws at another size count too where every unit has one distribution, whatever the size."""
+        return not series.resized or (self.fingerprint.textbook is not None and name in (keys.VALUES, keys.ZEROS))
+
+    def _calls_to_show(self, recorded: Rate, now: Rate, name: str = keys.VALUES) -> int:
+        """How many calls tell the second rate from the first."""
+        old, new = recorded.hits / recorded.trials, now.hits / now.trials
+        if recorded.exact and not recorded.hits:
+            trials = _HITS / new
+        else:
+            trials = max(_HITS, _DEVIATIONS**2 * max(old * (1 - old), new * (1 - new)) / ((old - new) ** 2 or 1))
+        return math.ceil(trials / (self.series.size if name in (keys.VALUES, keys.ZEROS) else 1))
+
+    def _of_everything(self) -> Iterator[Check]:
+        """With no change to aim at: the exact rules, and the values at a few quantiles."""
+        name = keys.VALUES if self.sampling else keys.CALL_SCALE
+        usable = [each for each in self.fingerprint.series if self._speaks_for_call(each, name)]
+        richest = max(usable, key=lambda each: each.size * each.calls, default=self.series)
+        calls = min(2 * richest.size * richest.calls // self.series.size, _MOST_UNAIMED_CALLS)
         # A whole call computes after it draws, and may add in another order each time.
-        rules = [name for name, rate in self.fingerprint.rules.items() if rate.exact and self.by_units]
-        checks = list(self._rules(rules, measures))
-        if view := series.views.get(name):
+        for rule, recorded in self.fingerprint.rules.items():
+            if self.sampling and recorded.exact and rule in self.rules:
+                yield Check(rule, f"count({self.rules[rule]})", recorded, calls)
+        if self.units and (view := richest.views.get(name)):
             histogram = view.histogram()
             running, highest = np.cumsum(histogram.counts), histogram.ends()[1]
             for last in np.unique(np.searchsorted(running, np.array(_CUTS) * histogram.total)):
-                rate = Rate(int(running[last]), histogram.total)
-                interval = -math.inf, highest[last].item()
-                checks.append(_interval(name, str(measures.view(name)), view, interval, rate, self.rounded))
-        return [Experiment(series, checks, 2 * series.calls)] * bool(checks)
+                below = Rate(int(running[last]), histogram.total)
+                yield self._interval(name, view, (-math.inf, highest[last].item()), below, calls)
 
-    def _rules(self, names: list[str], measures: Measures) -> Iterator[Check]:
-        for name in names:
-            recorded = self.fingerprint.rules.get(name)
-            if recorded and (source := SEED_RULES.get(name) or measures.rate(name)):
-                yield Check(name, f"count({source})", recorded)
+    def _interval(self, name: str, view: View, interval: tuple[float, float], rate: Rate, calls: int) -> Check:
+        """Counts a view's values in an interval. One that ends in NaN is open at the top, since NaN sorts above inf."""
+        (low, high), rate = interval, Rate(rate.hits, rate.trials, view.overlap)
+        if math.isnan(low):
+            return Check(f"{name}, NaN", f"count(np.isnan({VIEWS[name]}))", rate, calls)
+        high = math.inf if math.isnan(high) else high
+        words = [VIEWS[name], *(repr(end) if math.isfinite(end) else f"float('{end}')" for end in (low, high))]
+        if view.kind != "int64" and (self.rounded or view.relative <= FINE) and (view.relative or view.absolute):
+            words += [repr(view.relative), repr(view.absolute)]
+        return Check(f"{name} from {low:.6g} to {high:.6g}", f"count_within({', '.join(words)})", rate, calls)
 
 
 def _is_generator(value: Value) -> bool:
     return isinstance(value, Symbol) and value.kind == "generator"
 
 
-def _fingerprint(run: Side) -> Fingerprint:
-    assert run.outcome.fingerprint
-    return decode(run.source.read(run.outcome.fingerprint))
-
-
-def _changed(change: Change, measures: Measures, rounded: bool) -> Check | None:
-    assert change.series
-    if change.interval is None:
-        source = measures.rate(change.name)
-        return Check(change.name, f"count({source})", change.recorded) if source else None
-    source, view = measures.view(change.name), change.series.views[change.name]
-    return _interval(change.name, source, view, change.interval, change.recorded, rounded) if source else None
-
-
-def _interval(name: str, source: str, view: View, interval: tuple[float, float], rate: Rate, rounded: bool) -> Check:
-    """A span that ends in NaN is open at the top, since a histogram sorts NaN above inf."""
-    low, high = interval
-    rate = Rate(rate.hits, rate.trials, view.overlap)
-    if math.isnan(low):
-        return Check(f"{name}, NaN", f"count(np.isnan({source}))", rate)
-    high = math.inf if math.isnan(high) else high
-    words = [source, *(repr(end) if math.isfinite(end) else f"float('{end}')" for end in (low, high))]
-    if view.kind != "int64" and (rounded or view.relative <= FINE) and (view.relative or view.absolute):
-        words += [repr(view.relative), repr(view.absolute)]
-    return Check(f"{name} from {low:.6g} to {high:.6g}", f"count_within({', '.join(words)})", rate)
+def _fingerprint(side: Side) -> Fingerprint:
+    assert side.outcome.fingerprint
+    return decode(side.source.read(side.outcome.fingerprint))

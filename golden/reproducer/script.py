@@ -18,16 +18,16 @@ from golden.judge.symptom import Symptom
 from golden.judge.tensor import Side, side_of
 from golden.model.records import Verdict
 from golden.reproducer.inputs import Writer
-from golden.reproducer.literals import is_torch_op
+from golden.reproducer.literals import is_named_by_script
 from golden.reproducer.random import Draws
-from golden.reproducer.values import Results
+from golden.reproducer.values import Values
 from golden.store.reader import Recording
 
 _FACTS = ("torch", "torch_npu", "cann", "driver", "cuda", "cudnn")
 
 
 def write_repro(recording: Recording, case_id: str, folder: Path, against: Recording | None) -> Path:
-    """Returns the script's path. Its arrays lie beside it, and neither replaces a file."""
+    """Writes a script and its arrays, replacing no file, and returns the script's path."""
     before = side_of(recording, recording[case_id])
     if before.outcome.skipped:
         raise GoldenError(f"{case_id} was skipped ({before.outcome.skipped}), so there is no call to make.")
@@ -40,14 +40,18 @@ def write_repro(recording: Recording, case_id: str, folder: Path, against: Recor
             after = None  # its result says nothing about these inputs
     alpha = FALSE_ALARM_BUDGET / max(recording.header.random_cases, 1)
     finding = judge(before, after, alpha=alpha) if after else None
-    if off := off_its_reference(run := after or before):
-        before, finding = dataclasses.replace(run, outcome=replace(run.outcome, tensors=run.outcome.expected)), off
+    latest = after or before
+    if off := off_its_reference(latest):
+        before, finding = (
+            dataclasses.replace(latest, outcome=replace(latest.outcome, tensors=latest.outcome.expected)),
+            off,
+        )
     writer = Writer(holder.source, main)
     template, context = _body(writer, holder, before, after, finding)
     text = _template(template).render(
         **context,
         case=case_id,
-        op=None if is_torch_op(holder.call.op) else holder.call.op,
+        op=None if is_named_by_script(holder.call.op) else holder.call.op,
         recorded_on=_environment(before),
         seen_on=after and _environment(after),
         seen=finding and finding.reason,
@@ -72,11 +76,11 @@ def _body(
     if drawn and (changed or verdict in (Verdict.IDENTICAL, Verdict.SKIPPED)):
         aim = after if verdict is Verdict.DIFFERENT else None
         return "draws", Draws(writer, call.stand_in or call, before, aim, finding).context()
-    return "results", Results(writer, call, before, after, finding).context()
+    return "results", Values(writer, call, before, after, finding).context()
 
 
-def _environment(run: Side) -> str:
-    found = run.environment
+def _environment(side: Side) -> str:
+    found = side.environment
     return ", ".join([found.hardware, *(f"{name} {found.facts[name]}" for name in _FACTS if name in found.facts)])
 
 

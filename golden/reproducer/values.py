@@ -13,6 +13,7 @@ from golden.model.labels import FIRST_OUTPUT, Label
 from golden.model.recipes import sample_positions
 from golden.model.records import IN_BACKWARD, Call, Group, Ref, Tensor, Value, Verdict
 from golden.model.text import label_text
+from golden.model.values import GROUPS
 from golden.ops.lookup import spec_of, written_tensors
 from golden.ops.spec import Access
 from golden.reproducer.inputs import Writer, is_rewritten, variables
@@ -21,7 +22,7 @@ from golden.reproducer.literals import constant
 _RUNS_OF_AN_UNSTABLE_KERNEL = 20
 
 
-class Results:
+class Values:
     """`after` is the run that differs, where there is one."""
 
     def __init__(self, writer: Writer, call: Call, before: Side, after: Side | None, finding: Finding | None) -> None:
@@ -68,7 +69,7 @@ class Results:
             yield label, path
         elif isinstance(value, Group) and value.kind == "array":
             yield from self._returned(value.items[0], f"torch.as_tensor({path})")
-        elif isinstance(value, Group) and value.kind in ("tuple", "list", "size", "nested"):
+        elif isinstance(value, Group) and (GROUPS[value.kind].is_sequence or value.kind == "nested"):
             items = f"{path}.unbind()" if value.kind == "nested" else path
             self._plain(f"len({items})", f"len({items})", repr(len(value.items)))
             for index, item in enumerate(value.items):
@@ -80,7 +81,7 @@ class Results:
             self._plain(path, path, self.writer.literals.value(value))
 
     def _arguments(self) -> None:
-        """Those that either run changed. Without a second run, any might be."""
+        """Looks at the arguments that either run changed, and at all of them where there is no second run."""
         ours, theirs = self.before.outcome.tensors, self.after.outcome.tensors if self.after else {}
         for index, tensor in enumerate(self.call.tensors):
             label = Label.argument(index)
@@ -101,9 +102,11 @@ class Results:
                 yield from self.writer.tensors({name: (record, None)})
             leaves = [f"leaf{i:d}" if is_rewritten(self.call, i) else f"x{i:d}" for i in backward.wanted]
             lists = ", ".join(f"[{', '.join(words)}]" for words in (cotangents, leaves, names))
-            options = ", retain_graph=True" * (number + 1 < len(self.call.backward)) + ", allow_unused=True"
-            statement = f"gradients{number} = torch.autograd.grad({lists}{options})"
-            yield from self.writer.under(backward.modes or self.call.modes, statement, set_=self.call.modes)
+            options = (
+                "allow_unused=True" if number + 1 == len(self.call.backward) else "retain_graph=True, allow_unused=True"
+            )
+            statement = f"gradients{number} = torch.autograd.grad({lists}, {options})"
+            yield from self.writer.under(backward.modes or self.call.modes, statement, already=self.call.modes)
             for place, index in enumerate(backward.wanted):
                 label, path = Label.gradient(number, index), f"gradients{number}[{place}]"
                 if label in self.before.outcome.tensors:
@@ -130,15 +133,10 @@ class Results:
 
     def _arbitrary(self, label: Label) -> bool:
         """Whether the values were drawn at random, never written, or one of several valid answers."""
-        ambiguity = spec_of(self.call).ambiguity
-        if (
-            ambiguity
-            and label in (Label.output(index) for index in ambiguity.outputs)
-            and self.finding
-            and self.finding.label
-        ):
-            return label != self.finding.label
         spec = spec_of(self.call)
+        is_ambiguous = spec.ambiguity and label.is_output and label.number in spec.ambiguity.outputs
+        if is_ambiguous and self.finding and self.finding.label:
+            return label != self.finding.label
         unwritten = spec.uninitialised or spec.access is Access.GROWS_STORAGE
         written = label in self.before.outcome.tensors or (
             label.is_argument and label.number in written_tensors(self.call)
@@ -171,7 +169,7 @@ class Results:
             arrays[f"{name}: float64"] = source.array(reference.value)
 
     def _counterpart(self, label: Label, tensor: Tensor) -> Side:
-        """The second run may hold the float64 result, from which the tolerance comes."""
+        """The side to take the tolerance from: the second run where it fits, since it may hold the float64 result."""
         after = self.after
         theirs = after and after.outcome.tensors.get(label)
         theirs = theirs or (tensor if label.is_argument else None)

@@ -11,31 +11,13 @@ from functools import lru_cache
 from golden.model.dtypes import DTYPES
 from golden.model.geometry import Shape, contiguous_strides, extent, stored_layout
 from golden.model.records import Call, Case, Group, Header, Modes, Outcome, Recipe, Ref, Symbol, Tensor, Value
+from golden.model.values import DEVICE_KIND, GROUPS, SYMBOLS
 from golden.store import limits
 
-_DEVICE_KIND = "[a-z][a-z0-9_]{0,31}"
-_KIND = re.compile(_DEVICE_KIND)
+_KIND = re.compile(DEVICE_KIND)
 _DIGEST = re.compile("[0-9a-f]{32}")
 _HEX = re.compile("[0-9a-f]*")
 _LABEL = re.compile(r"(out|arg|grad\.(?:0|[1-9][0-9]{0,8}))\.(0|[1-9][0-9]{0,8})")
-_SYMBOLS = {
-    "dtype": re.compile("|".join(DTYPES)),
-    "device": re.compile(rf"{_DEVICE_KIND}(:[0-9]{{1,3}})?"),
-    "generator": _KIND,
-    "float": re.compile("nan|-?inf"),
-    "ellipsis": re.compile(""),
-    **dict.fromkeys(("layout", "memory_format", "type"), re.compile(r"[\w.]{1,64}")),
-}
-# How many items each kind of group has, or None for any number.
-_GROUPS = {
-    **dict.fromkeys(("tuple", "list", "size", "dict", "nested")),
-    "slice": 3,
-    "range": 3,
-    "complex": 2,
-    "scalar": 2,
-    "array": 1,
-    "storage": 1,
-}
 _SENSITIVITIES = ("float32", "float64")
 _LEAST_SAMPLE = 16  # `sample_positions` takes a sixteenth from each end
 _POINTER_KEYWORD = "cdata"  # `Tensor.new` takes it for the address of a tensor
@@ -118,13 +100,12 @@ def _check_values(values: Iterable[Value], tensors: int, depth: int = 0) -> None
             if not 0 <= value.index < tensors:
                 raise Invalid("refers to a tensor that it lacks")
         elif type(value) is Group:
-            count = len(value.items)
-            if _GROUPS.get(value.kind, -1) not in (None, count) or (value.kind == "dict" and count % 2):
+            if not (value.kind in GROUPS and GROUPS[value.kind].holds(len(value.items))):
                 raise Invalid(f"holds a malformed {value.kind!r:.40}")
             if depth == limits.MAX_NESTING:
                 raise Invalid(f"nests values more than {limits.MAX_NESTING} deep")
             _check_values(value.items, tensors, depth + 1)
-        elif type(value) is Symbol and not (value.kind in _SYMBOLS and _SYMBOLS[value.kind].fullmatch(value.name)):
+        elif type(value) is Symbol and not (value.kind in SYMBOLS and SYMBOLS[value.kind].holds(value.name)):
             raise Invalid(f"holds an unknown {value.kind!r:.40}, {value.name!r:.40}")
 
 

@@ -82,7 +82,8 @@ def _serve(connection: Connection, assignment: Assignment) -> None:
     }
     stays_on_cpu = _cpu_environments(recording) if recording is not None and job.recorded_on != "cpu" else []
     runner = Runner(MemoryStore(), journal, Target(device))
-    engine = Engine(runner, job.recorded_on, job.setup.draws)
+    replays_suite = recording is not None and recording.header.kind == "suite"
+    engine = Engine(runner, job.recorded_on, job.setup.draws, replays_suite=replays_suite)
     run = {Action.RECORD: engine.record, Action.REPLAY: engine.replay}[job.action]
     for number in _requests(connection):
         runner.source = journal.known = cases.source(number)

@@ -1,1 +1,1 @@
-"""What the rows of `golden_replay.sampling.samplers.table` are made of, and how a live call is drawn from."""
+"""Draws from a random call, checks its exact rules and makes its fingerprint."""

@@ -10,6 +10,7 @@ import xxhash
 from msgspec.structs import replace
 
 from golden.errors import GoldenError
+from golden.fingerprint import keys
 from golden.fingerprint.format import encode
 from golden.model.labels import FIRST_OUTPUT
 from golden.model.records import Call, Case, Outcome
@@ -22,11 +23,9 @@ from golden_replay.sampling.probe import Probe
 from golden_replay.sampling.samplers.base import Sampler, beyond, eps, widened
 from golden_replay.sampling.samplers.table import SamplerSpec, sampler_of
 
-GRADIENT_RULE = "a gradient that does not follow its own draw"
-
 
 def _seed(data: bytes) -> int:
-    """Below 2**31 with room to count on, since some generators keep only 32 bits."""
+    """A seed below 2**31, with room to count on from it, since some generators keep only 32 bits."""
     return xxhash.xxh3_64_intdigest(data) >> 34
 
 
@@ -43,8 +42,8 @@ class RandomCalls:
         self.runner, self.draws = runner, draws
         self.drawn: dict[tuple[bytes, int], Outcome] = {}
 
-    def run(self, case: Case, golden: Outcome | None) -> Outcome:
-        """`golden` is None when recording."""
+    def run(self, case: Case, golden: Outcome | None, *, in_suite: bool = False) -> Outcome:
+        """The outcome with its fingerprint. `golden` is None when recording. A suite's case gets more draws."""
         call = case.call
         run = self.runner.run(call, seed=_seed(case.id.encode()), keep=False)
         outcome = run.outcome
@@ -52,9 +51,8 @@ class RandomCalls:
             return outcome
         broken = tuple(self._broken(call, run))
         del run  # a soak's tensor is large
-        is_suite = call.raises is not None or not call.source
         # A replay that gives other draws may be accepted as the new golden, which must not weaken it.
-        thorough = is_suite and (golden is None or not golden.has_bits_of(outcome))
+        thorough = in_suite and (golden is None or not golden.has_bits_of(outcome))
         drawn = self._drawn(call.stand_in or call, SUITE_DRAWS if thorough else DRAWS)
         if drawn.raised:
             return Outcome(error=drawn.raised.message) if golden else Outcome(skipped=drawn.raised.message)
@@ -88,19 +86,19 @@ class RandomCalls:
 
     def _broken(self, call: Call, run: Execution) -> Iterator[str]:
         """The exact rules that the seeded run breaks, on the case's own input and parameters."""
-        row, out = sampler_of(call), run.results.get(FIRST_OUTPUT)
-        if row is None or out is None or (call.draws or 0) > SUITE_DRAWS:
+        spec, out = sampler_of(call), run.results.get(FIRST_OUTPUT)
+        if spec is None or out is None or (call.draws or 0) > SUITE_DRAWS:
             return
-        sampler, x = self._describe(call, run, row, out), widened(self._fetch(out))[None]
+        sampler, x = self._describe(call, run, spec, out), widened(self._fetch(out))[None]
         yield from (rule.name for rule in sampler.rules if rule.exact and rule.broken(x).any())
         if not out.is_complex() and not all(self._gradients_follow(call, run, sampler, self._fetch(out))):
-            yield GRADIENT_RULE
+            yield keys.GRADIENT_OFF_DRAW
 
-    def _describe(self, call: Call, run: Execution, row: SamplerSpec, out: torch.Tensor) -> Sampler:
-        overwritten = row.neutral is not None and any(tensor is out for tensor in run.live.tensors)
+    def _describe(self, call: Call, run: Execution, spec: SamplerSpec, out: torch.Tensor) -> Sampler:
+        overwritten = spec.neutral is not None and any(tensor is out for tensor in run.live.tensors)
         live = self.runner.rebuild(call) if overwritten else run.live
         args, kwargs = tree_map_only(torch.Tensor, self._fetch, (tuple(live.args), live.kwargs))
-        return row.describe(self._fetch(out), args, kwargs)
+        return spec.describe(self._fetch(out), args, kwargs)
 
     def _gradients_follow(self, call: Call, run: Execution, sampler: Sampler, out: torch.Tensor) -> Iterator[bool]:
         for label, tensor in run.results.items():

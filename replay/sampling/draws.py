@@ -4,6 +4,7 @@ import math
 import timeit
 from contextlib import suppress
 
+from golden.fingerprint import keys
 from golden.fingerprint.format import Fingerprint, Rate
 from golden.model.records import Call
 from golden.ops.lookup import spec_of
@@ -22,26 +23,25 @@ ENOUGH_CALLS = 32
 ENOUGH_UNITS = 512
 # An accelerator takes under 0.3 us for each element of a small call. A backend that loops in Python takes 50.
 SLOW_SECONDS, PATIENCE_SECONDS = 5e-6, 2.0
-RESIZED = "errors when the call is resized"
 
 
 def draw(call: Call, probe: Probe, draws: int, seed: int, soak: int = 0) -> Fingerprint:
-    if row := sampler_of(call):
-        return draw_units(probe, row, draws, seed, soak)
+    if spec := sampler_of(call):
+        return draw_units(probe, spec, draws, seed, soak)
     return draw_whole(probe, max(draws, soak), seed, network=bool(spec_of(call).dropout))
 
 
 def affordable(call: Call, probe: Probe, draws: int) -> int:
-    """Fewer draws where a device is so slow that they would take hours."""
+    """How many draws to make: fewer than asked where a device is so slow that they would take hours."""
     made: Units | WholeCalls
-    if row := sampler_of(call):
-        made = Units(probe, row)
+    if spec := sampler_of(call):
+        made = Units(probe, spec)
         with suppress(RuntimeError, ValueError, IndexError):
             made = made.resized(SMALL)
         elements = max(made.work, SMALL)
     else:
         made = WholeCalls(probe)
-        elements = _call_cost(made, bool(spec_of(call).dropout))
+        elements = _call_cost(made, network=bool(spec_of(call).dropout))
     # The best of three, since the first may compile.
     seconds = min(timeit.repeat(made.draw_once, number=1, repeat=3)) / elements
     if seconds < SLOW_SECONDS:
@@ -49,12 +49,12 @@ def affordable(call: Call, probe: Probe, draws: int) -> int:
     return min(draws, max(4 * SMALL, 2 ** math.floor(math.log2(PATIENCE_SECONDS / seconds))))
 
 
-def draw_units(probe: Probe, row: SamplerSpec, draws: int, seed: int, soak: int = 0) -> Fingerprint:
+def draw_units(probe: Probe, spec: SamplerSpec, draws: int, seed: int, soak: int = 0) -> Fingerprint:
     """Draws at two sizes, the recorded one and another: the larger for the bulk, the smaller for many calls.
 
     With `soak`, that many further draws at the recorded size check the exact rules on the device.
     """
-    recorded = Units(probe, row, on_device=bool(soak))
+    recorded = Units(probe, spec, on_device=bool(soak))
     small = recorded.work < LARGE // 2
     rules: dict[str, Rate] = {}
     series = []
@@ -65,7 +65,7 @@ def draw_units(probe: Probe, row: SamplerSpec, draws: int, seed: int, soak: int 
         except (RuntimeError, ValueError, IndexError) as error:
             if probe.device.is_fault(error):
                 raise
-        rules[RESIZED] = Rate(int(other is None), 1, exact=other is not None)
+        rules[keys.FAILS_RESIZED] = Rate(int(other is None), 1, exact=other is not None)
     if soak:
         recorded.soak(math.ceil(soak / recorded.work), seed)
     for number, units in enumerate(filter(None, (recorded, other))):
@@ -79,16 +79,18 @@ def draw_units(probe: Probe, row: SamplerSpec, draws: int, seed: int, soak: int 
     return Fingerprint(tuple(series), rules, recorded.sampler.textbook, recorded.sampler.computed)
 
 
-def draw_whole(probe: Probe, draws: int, seed: int, network: bool = False) -> Fingerprint:
-    """`network` marks attention and RNNs, which cost far more for each element and change no argument."""
+def draw_whole(probe: Probe, draws: int, seed: int, *, network: bool) -> Fingerprint:
+    """Draws call by call. `network` marks attention and RNNs, which cost far more and change no argument."""
     whole = WholeCalls(probe, pure=network)
-    calls = max(1, draws // _call_cost(whole, network), min(draws // 64, ENOUGH_CALLS * 5 // 4))
+    calls = max(1, draws // _call_cost(whole, network=network), min(draws // 64, ENOUGH_CALLS * 5 // 4))
     return Fingerprint((whole.series(calls, seed + 10),), whole.check_seeds(seed + 20), computed=True)
 
 
-def _call_cost(whole: WholeCalls, network: bool) -> int:
-    """In draws of a plain sampler."""
-    return max(whole.work, 1 << 16 if network else 1 << 13 if whole.inputs else 1 << 11)
+def _call_cost(whole: WholeCalls, *, network: bool) -> int:
+    """What one call costs, in draws of a plain sampler."""
+    if network:
+        return max(whole.work, 1 << 16)
+    return max(whole.work, 1 << 13 if whole.inputs else 1 << 11)
 
 
 def _bulk_calls(units: Units, draws: int) -> int:

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from golden.fingerprint import keys
 from golden.fingerprint.format import Rate
 from golden_replay.compat import tree_leaves
 from golden_replay.devices.base import Device
@@ -48,10 +49,11 @@ def seed_rules(
     seed: int,
     draw: Callable[[], Any],
     apart: Callable[[Any, Any], int],
+    *,
     independent: bool,
     slack: float = 0,
 ) -> dict[str, Rate]:
-    """`apart` counts the units in which two draws differ.
+    """Checks that draws follow their seed. `apart` counts the units in which two draws differ.
 
     Equal draws prove something only where units are independent: another op may toss a single coin. Equal seeds may
     give `slack` times as many other units as other seeds do.
@@ -65,11 +67,11 @@ def seed_rules(
     broken, allowed = {}, 0.0
     if independent:
         following, reseeded = apart(first, draw()), apart(first, seeded(seed + 1, seed + 1))
-        broken["second calls that repeat the first"] = not following and reseeded >= MANY
-        broken["other seeds that give the same draws"] = not reseeded and following >= MANY
+        broken[keys.SECOND_CALL_REPEATS] = not following and reseeded >= MANY
+        broken[keys.OTHER_SEED_REPEATS] = not reseeded and following >= MANY
         allowed = slack * reseeded
     unseeded = apart(first, seeded(seed, seed)) > allowed
-    broken["equal seeds that give other draws"] = unseeded
+    broken[keys.SEED_IGNORED] = unseeded
     if probe.generators:
-        broken["calls that ignore their generator"] = not unseeded and apart(first, seeded(seed + 1, seed)) > allowed
+        broken[keys.GENERATOR_IGNORED] = not unseeded and apart(first, seeded(seed + 1, seed)) > allowed
     return {name: Rate(int(hit), 1, exact=True) for name, hit in broken.items()}

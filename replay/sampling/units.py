@@ -30,32 +30,32 @@ def add_counts(total: dict[str, Rate], more: Iterable[tuple[str, Rate]]) -> None
 
 
 class Units:
-    """With `on_device` no draw leaves the device: only its rules can then be counted."""
+    """Draws from one live call. With `on_device` no draw leaves the device, and only its rules can be counted."""
 
-    def __init__(self, probe: Probe, row: SamplerSpec, on_device: bool = False) -> None:
-        args, kwargs = _apart((probe.args, probe.kwargs))
-        self.probe, self.row, self.on_device = replace(probe, args=args, kwargs=kwargs), row, on_device
-        if row.neutral is not None:
-            self.probe.tensors[0].fill_(row.neutral)
+    def __init__(self, probe: Probe, spec: SamplerSpec, *, on_device: bool = False) -> None:
+        args, kwargs = _unshared((probe.args, probe.kwargs))
+        self.probe, self.spec, self.on_device = replace(probe, args=args, kwargs=kwargs), spec, on_device
+        if spec.neutral is not None:
+            self.probe.tensors[0].fill_(spec.neutral)
         with probe.modes():
             example = self._call()
         self.target = next((tensor for tensor in self.probe.tensors if tensor is example), None)
         self._reset()
         self.example = self._move(example)
         self.arguments = tree_map_only(Tensor, self._argument, (args, kwargs))
-        self.sampler = row.describe(self.example, *self.arguments)
+        self.sampler = spec.describe(self.example, *self.arguments)
         self.work = max(tensor.numel() for tensor in (example, *self.probe.tensors))  # elements touched by one call
         self.rules: dict[str, Rate] = {}
 
     def resized(self, size: int) -> "Units":
         args, kwargs = self.arguments
         arguments = tree_map_only(Tensor, self.probe.fetch, (args, {k: v for k, v in kwargs.items() if k != "out"}))
-        args, kwargs = self.row.resize(arguments, self.example, size)
+        args, kwargs = self.spec.resize(arguments, self.example, size)
         if any(tensor.device.type != "cpu" for tensor in self.probe.tensors):
             args, kwargs = tree_map_only(Tensor, lambda t: self.probe.device.place(t) if t.dim() else t, (args, kwargs))
         if "out" in self.probe.kwargs and self.target is not None:
             kwargs = {**kwargs, "out": self.target.new_empty(0)}
-        return Units(replace(self.probe, args=args, kwargs=kwargs), self.row)
+        return Units(replace(self.probe, args=args, kwargs=kwargs), self.spec)
 
     def series(self, calls: int, seed: int, *, bulk: bool, resized: bool) -> Series:
         sampler, tally = self.sampler, None
@@ -71,7 +71,7 @@ class Units:
 
     def soak(self, calls: int, seed: int) -> None:
         # Where no rule looks at a parameter or a neighbour, pieces keep the temporaries of a huge call small.
-        pointwise = self.row.resize in (resize.elements, resize.shape) and self.row.neutral is None
+        pointwise = self.spec.resize in (resize.elements, resize.shape) and self.spec.neutral is None
         pointwise &= all(tensor is self.target for tensor in self.probe.tensors)
         self.probe.seed(seed)
         for batch in self._batches(calls):
@@ -101,8 +101,8 @@ class Units:
     def _reset(self) -> None:
         """Overwrite the last draw, so that an element which the op leaves unwritten shows."""
         if self.target is not None:
-            blank = math.nan if self.target.is_floating_point() or self.target.is_complex() else 0
-            self.target.fill_(blank if self.row.neutral is None else self.row.neutral)
+            unwritten = math.nan if self.target.is_floating_point() or self.target.is_complex() else 0
+            self.target.fill_(unwritten if self.spec.neutral is None else self.spec.neutral)
 
     def _draw(self, calls: int) -> Tensor:
         draws = []
@@ -119,7 +119,7 @@ class Units:
 
     def _argument(self, tensor: Tensor) -> Tensor:
         moved = self._move(tensor)
-        return moved.clone() if tensor is self.target and self.row.neutral is not None else moved
+        return moved.clone() if tensor is self.target and self.spec.neutral is not None else moved
 
     def _count_rules(self, x: Tensor) -> None:
         for rule in self.sampler.rules:
@@ -141,8 +141,8 @@ class Units:
         )
 
 
-def _apart(arguments: Any) -> Any:
-    """With no graph and no shared memory, so that in `p.bernoulli_(p)` a draw does not become the next call's p."""
+def _unshared(arguments: Any) -> Any:
+    """The arguments with no graph and no shared memory, so that in `p.bernoulli_(p)` no draw becomes the next p."""
     addresses = set()
 
     def own(tensor: Tensor) -> Tensor:

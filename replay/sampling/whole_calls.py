@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from golden.fingerprint import keys
 from golden.fingerprint.format import Rate, Series
 from golden.fingerprint.summaries import LEAST_ROUNDING, Summaries
 from golden_replay.compat import differentiate, tree_map_only
@@ -23,9 +24,9 @@ _SIGNS = np.random.RandomState(0).randint(2, size=8191, dtype=np.int8) * 2 - 1
 
 
 class WholeCalls:
-    """`pure` promises that the op leaves its arguments alone, which saves copying them for each call."""
+    """Draws from one live call. `pure` promises that it leaves its arguments alone, which saves copying them."""
 
-    def __init__(self, probe: Probe, pure: bool = False) -> None:
+    def __init__(self, probe: Probe, *, pure: bool = False) -> None:
         leaves = {id(t): t.detach().requires_grad_(t.requires_grad) for t in probe.tensors}
         args, kwargs = tree_map_only(Tensor, lambda t: leaves[id(t)], (probe.args, probe.kwargs))
         self.probe, self.pure = replace(probe, args=args, kwargs=kwargs), pure
@@ -50,11 +51,11 @@ class WholeCalls:
                     rows[number, len(row), output.is_floating_point() or output.is_complex()].append(row)
             for (number, _, rounds), batch in rows.items():
                 precision = (self.eps or 2.0**-23) if rounds else 0.0
-                summaries.add(f"output {number}" if number else "", np.stack(batch), precision, brief=number > 1)
+                summaries.add(number, np.stack(batch), precision)
             for number in {number for gap in gaps for number in gap}:
                 numbers = np.array([gap[number] for gap in gaps if number in gap])
                 margin = 4 * max(self.eps, LEAST_ROUNDING)
-                summaries.count(f"fit of gradient {number} to the draw of its own call", numbers, 0.0, margin)
+                summaries.count(keys.gradient_fit(number), numbers, 0.0, margin)
         return summaries.series(calls)
 
     def draw_once(self) -> list[np.ndarray]:
@@ -111,7 +112,7 @@ def _autocasts(kind: str) -> bool:
 
 
 def _alike(a: np.ndarray, b: np.ndarray, precision: float) -> bool:
-    """A kernel may add in another order each time, while another draw moves values by far more."""
+    """Whether two results come from one draw. Adding in another order moves values far less than another draw."""
     if a.shape != b.shape or a.dtype.kind != "f":
         return np.array_equal(a, b)
     largest = float(np.abs(np.nan_to_num(a, posinf=0, neginf=0)).max())

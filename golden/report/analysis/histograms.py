@@ -6,7 +6,7 @@ import numpy as np
 
 from golden.fingerprint.format import decode
 from golden.fingerprint.histogram import Histogram
-from golden.fingerprint.summaries import SCALE
+from golden.fingerprint.keys import CALL_SCALE
 from golden.judge.random import value_histograms
 from golden.judge.tensor import Side
 
@@ -66,8 +66,8 @@ def overlay_of_draws(before: Side, after: Side) -> Picture:
         counts = [np.histogram(edges[:-1], axis.edges, weights=side)[0] for side in sides]
     else:
         counts = [np.diff(np.interp(axis.edges, places, np.append(0, np.cumsum(side)))) for side in sides]
-    by_call = any(SCALE in series.views for series in decode(read(str(before.outcome.fingerprint))).series)
-    return {"what": "the draws", "values": axis.picture(counts, SCALE if by_call else "value")}
+    by_call = any(CALL_SCALE in series.views for series in decode(read(str(before.outcome.fingerprint))).series)
+    return {"what": "the draws", "values": axis.picture(counts, CALL_SCALE if by_call else "value")}
 
 
 class _Axis:

@@ -1,12 +1,12 @@
 """What is known about one call of a random op, given its arguments."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 
 import torch
 from torch import Tensor
 
-from golden.fingerprint.format import Textbook
+from golden.fingerprint.format import NamedDistribution
 
 
 @dataclass(frozen=True)
@@ -15,6 +15,7 @@ class Invariant:
 
     name: str
     broken: Callable[[Tensor], Tensor]
+    _: KW_ONLY
     exact: bool = True  # False where the dtype lets a correct sampler do it now and then
 
 
@@ -23,7 +24,7 @@ class Sampler:
     """The defaults describe an op that draws every element by itself."""
 
     rules: Sequence[Invariant] = ()
-    textbook: Textbook | None = None
+    textbook: NamedDistribution | None = None
     # From stacked draws to one value for each independent unit, with the call still first.
     units: Callable[[Tensor], Tensor] = lambda x: x
     derived: Mapping[str, Callable[[Tensor], Tensor]] = field(default_factory=dict)
@@ -46,7 +47,7 @@ def tiny(tensor: Tensor) -> float:
     return torch.finfo(tensor.dtype).tiny if tensor.is_floating_point() else 0.0
 
 
-def roomy(tensor: Tensor) -> bool:
+def has_wide_range(tensor: Tensor) -> bool:
     """Whether a draw practically never underflows or overflows. In float16 one in 30 million is zero."""
     return tiny(tensor) < 1e-30
 

@@ -5,7 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from golden_replay.sampling.samplers.base import Invariant, Sampler, eps, roomy, tiny, widened
+from golden.fingerprint import keys
+from golden_replay.sampling.samplers.base import Invariant, Sampler, eps, has_wide_range, tiny, widened
 from golden_replay.sampling.samplers.distributions import NAN, NEGATIVE
 
 
@@ -15,7 +16,7 @@ def _repeats(x: Tensor) -> Tensor:
 
 def _not_one(out: Tensor, dim: int) -> Invariant:
     allowed = max(4 * eps(out), 1e-4)
-    return Invariant("rows that do not sum to 1", lambda x: (x.sum(dim) - 1).abs() > allowed)
+    return Invariant(keys.ROWS_OFF_ONE, lambda x: (x.sum(dim) - 1).abs() > allowed)
 
 
 def multinomial(out: Tensor, /, input: Tensor, num_samples: int, replacement: bool = False, **_: Any) -> Sampler:
@@ -28,18 +29,18 @@ def multinomial(out: Tensor, /, input: Tensor, num_samples: int, replacement: bo
         return weights.expand(len(x), *weights.shape).gather(-1, x.clamp(0, categories - 1))
 
     rules = [
-        Invariant("indices out of range", lambda x: (x < 0) | (x >= categories)),
-        Invariant("picks of zero weight", lambda x: (weight(x) == 0) & enough, roomy(input)),
+        Invariant(keys.INDICES_OUT_OF_RANGE, lambda x: (x < 0) | (x >= categories)),
+        Invariant(keys.PICKS_OF_ZERO_WEIGHT, lambda x: (weight(x) == 0) & enough, exact=has_wide_range(input)),
     ]
     if replacement:
         # A GPU sums the weights in no fixed order, so a draw near the edge between two picks may give either.
-        return Sampler(rules, derived={"weights of the picks": weight}, discrete=True, slack=categories * 2.0**-23)
-    rules.append(Invariant("repeats without replacement", _repeats))
+        return Sampler(rules, derived={keys.PICKED_WEIGHTS: weight}, discrete=True, slack=categories * 2.0**-23)
+    rules.append(Invariant(keys.REPEATED_PICKS, _repeats))
     derived = {
-        "weights of the first picks": lambda x: weight(x[..., :1]),
-        "weights of the last picks": lambda x: weight(x[..., -1:]),
+        keys.FIRST_PICKED_WEIGHTS: lambda x: weight(x[..., :1]),
+        keys.LAST_PICKED_WEIGHTS: lambda x: weight(x[..., -1:]),
         # Which of several zero weights comes last is not defined.
-        "last picks": lambda x: torch.where(enough, x[..., -1:], -1),
+        keys.LAST_PICKS: lambda x: torch.where(enough, x[..., -1:], -1),
     }
     return Sampler(rules, units=lambda x: x[..., 0], derived=derived, discrete=True)
 
@@ -47,16 +48,16 @@ def multinomial(out: Tensor, /, input: Tensor, num_samples: int, replacement: bo
 def randperm(out: Tensor, /, *_: Any, **__: Any) -> Sampler:
     """A permutation's counts vary less than those of independent draws, so the same tests are safe for it."""
     places = torch.arange(len(out), device=out.device)
-    rules = [Invariant("values missing from the permutation", lambda x: x.sort(dim=-1).values != places)]
-    return Sampler(rules, derived={"fixed points": lambda x: x == places}, discrete=True, overlap=2)
+    rules = [Invariant(keys.NOT_A_PERMUTATION, lambda x: x.sort(dim=-1).values != places)]
+    return Sampler(rules, derived={keys.FIXED_POINTS: lambda x: x == places}, discrete=True, overlap=2)
 
 
 def dirichlet(out: Tensor, /, input: Tensor, *_: Any, **__: Any) -> Sampler:
     return Sampler(
         [NAN, NEGATIVE, _not_one(out, -1)],
         units=lambda x: x[..., 0],
-        derived={"last shares": lambda x: x[..., -1], "largest shares": lambda x: x.amax(-1)},
-        parameters={"the concentration": input[..., 0]},
+        derived={keys.LAST_SHARES: lambda x: x[..., -1], keys.LARGEST_SHARES: lambda x: x.amax(-1)},
+        parameters={keys.CONCENTRATION: input[..., 0]},
         computed=True,
     )
 
@@ -77,10 +78,10 @@ def gumbel_softmax(
         size = 4 * (y + tiny(out) / eps(out)) * cotangent.abs().amax(dim, keepdim=True) / tau
         return y * (cotangent - (cotangent * y).sum(dim, keepdim=True)) / tau, size
 
-    rules = [Invariant("NaNs", torch.isnan, roomy(out)), NEGATIVE, _not_one(out, dim)]
-    derived = {"logits of the picks": logit}
+    rules = [Invariant(keys.NANS, torch.isnan, exact=has_wide_range(out)), NEGATIVE, _not_one(out, dim)]
+    derived = {keys.PICKED_LOGITS: logit}
     if hard:
-        rules.append(Invariant("values other than 0 and 1", lambda x: (x - x.round()).abs() > 2 * eps(out)))
+        rules.append(Invariant(keys.NOT_BINARY, lambda x: (x - x.round()).abs() > 2 * eps(out)))
     else:
-        derived["largest shares"] = lambda x: x.amax(dim)
+        derived[keys.LARGEST_SHARES] = lambda x: x.amax(dim)
     return Sampler(rules, units=lambda x: x.argmax(dim), derived=derived, gradient=gradient, computed=True)

@@ -10,7 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from golden.fingerprint.format import Textbook
+from golden.fingerprint import keys
+from golden.fingerprint.format import NamedDistribution
 from golden_replay.sampling.samplers.base import Invariant, Sampler, beyond, eps, tiny, widened
 
 SELU_SATURATION = 1.7580993408473766
@@ -19,7 +20,7 @@ SELU_SATURATION = 1.7580993408473766
 @dataclass(frozen=True)
 class Mask(Sampler):
     # Where a kept value cannot be mistaken for a dropped one.
-    telling: Callable[[], Tensor] = field(kw_only=True)
+    distinguishable: Callable[[], Tensor] = field(kw_only=True)
 
 
 def _mask(out: Tensor, input: Tensor, p: float, scale: float, shift: float = 0.0, dropped: float = 0.0) -> Mask:
@@ -34,14 +35,21 @@ def _mask(out: Tensor, input: Tensor, p: float, scale: float, shift: float = 0.0
     def neither(x: Tensor) -> Tensor:
         return beyond(x, kept, out, size) & (beyond(x, floor, out, size) if dropped else x != 0)
 
-    def telling() -> Tensor:
+    def distinguishable() -> Tensor:
         return beyond(floor, kept, out, 4 * size if dropped else size)
 
     def gradient(x: Tensor, cotangent: Tensor) -> tuple[Tensor, Tensor]:
-        return torch.where(telling(), cotangent * scale * is_kept(x), torch.nan), cotangent * scale
+        return torch.where(distinguishable(), cotangent * scale * is_kept(x), torch.nan), cotangent * scale
 
-    rules = [Invariant("values neither dropped nor scaled for p", neither)]
-    return Mask(rules, Textbook("bernoulli", (1 - p,)), is_kept, gradient=gradient, discrete=True, telling=telling)
+    rules = [Invariant(keys.WRONGLY_SCALED, neither)]
+    return Mask(
+        rules,
+        NamedDistribution("bernoulli", (1 - p,)),
+        is_kept,
+        gradient=gradient,
+        discrete=True,
+        distinguishable=distinguishable,
+    )
 
 
 def _by_channel(sampler: Mask, leading: int) -> Sampler:
@@ -51,10 +59,10 @@ def _by_channel(sampler: Mask, leading: int) -> Sampler:
         return x.reshape(*x.shape[: leading + 1], -1)
 
     def split(x: Tensor) -> Tensor:
-        kept, telling = sampler.units(x), sampler.telling()
-        return channels(kept & telling).any(-1) & channels(~kept & telling).any(-1)
+        kept, distinguishable = sampler.units(x), sampler.distinguishable()
+        return channels(kept & distinguishable).any(-1) & channels(~kept & distinguishable).any(-1)
 
-    rules = [*sampler.rules, Invariant("channels dropped in part", split)]
+    rules = [*sampler.rules, Invariant(keys.SPLIT_CHANNELS, split)]
     return replace(sampler, rules=rules, units=lambda x: channels(sampler.units(x))[..., 0])
 
 
@@ -78,20 +86,20 @@ def channelwise(elementwise: Callable[..., Mask], batched_rank: int | None = Non
 
 def rrelu(out: Tensor, /, input: Tensor, lower: float = 1 / 8, upper: float = 1 / 3, *_: Any, **__: Any) -> Sampler:
     values = widened(input)
-    telling = values.isfinite() & (values * min(abs(lower), abs(upper), 1) < -16 * tiny(out)) | (values == -1)
+    distinguishable = values.isfinite() & (values * min(abs(lower), abs(upper), 1) < -16 * tiny(out)) | (values == -1)
     step = 3 * eps(out) * max(abs(lower), abs(upper))
 
     def gradient(x: Tensor, cotangent: Tensor) -> tuple[Tensor, Tensor]:
-        return cotangent * torch.where(values > 0, 1, torch.where(telling, x / values, torch.nan)), cotangent
+        return cotangent * torch.where(values > 0, 1, torch.where(distinguishable, x / values, torch.nan)), cotangent
 
     rules = [
-        Invariant("positive values changed", lambda x: (x != values) & (values > 0)),
+        Invariant(keys.POSITIVES_CHANGED, lambda x: (x != values) & (values > 0)),
         Invariant(
-            "slopes out of range",
-            lambda x: ~(((x / values) - (lower + upper) / 2).abs() <= (upper - lower) / 2 + step) & telling,
+            keys.SLOPES_OUT_OF_RANGE,
+            lambda x: ~(((x / values) - (lower + upper) / 2).abs() <= (upper - lower) / 2 + step) & distinguishable,
         ),
     ]
-    return Sampler(rules, Textbook("uniform", (lower, upper - lower)), units=torch.neg, gradient=gradient)
+    return Sampler(rules, NamedDistribution("uniform", (lower, upper - lower)), units=torch.neg, gradient=gradient)
 
 
 dropout1d = channelwise(dropout, 3)

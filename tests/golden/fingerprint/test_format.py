@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from golden.errors import DamagedError
-from golden.fingerprint.format import MAX_BYTES, Fingerprint, Series, Textbook, decode, encode, view_of
+from golden.fingerprint.format import MAX_BYTES, Fingerprint, NamedDistribution, Series, decode, encode, view_of
 from golden.fingerprint.histogram import Histogram
 from golden.fingerprint.views import Tally
 from golden.judge.random import judge_fingerprints
@@ -76,7 +76,7 @@ def test_a_recording_cannot_name_any_function_of_scipy():
 
     finding = judge_fingerprints(recorded, decode(blob(counts=[2000, 3000, 5000])), 1e-6)
 
-    assert recorded.textbook == Textbook("test", ())
+    assert recorded.textbook == NamedDistribution("test", ())
     assert finding.verdict is Verdict.DIFFERENT
     assert "scipy" not in " ".join(finding.details)
 

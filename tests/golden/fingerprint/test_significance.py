@@ -25,7 +25,7 @@ def by_unit(draws, relative=2.0**-21):
 
 def by_call(draws):
     summaries = Summaries()
-    summaries.add("", draws, 2.0**-23)
+    summaries.add(0, draws, 2.0**-23)
     return Fingerprint((summaries.series(len(draws)),), computed=True)
 
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from golden.fingerprint.format import Fingerprint, Rate, Textbook, encode
+from golden.fingerprint.format import Fingerprint, NamedDistribution, Rate, encode
 from golden.fingerprint.views import Tally
 from golden.judge.random import broken_rules, judge_draws, value_histograms
 from golden.model.records import Outcome, Tensor, Verdict
@@ -23,7 +23,7 @@ def outcome(seed, change=lambda x: x, zeros=0, exact=True):
     tally = Tally(SIZE, relative=2.0**-21)
     tally.add(change(np.random.default_rng(seed).standard_exponential((1, SIZE), np.float32)))
     rules = {"zeros": Rate(zeros, 16_800_000, exact=exact)}
-    blob = encode(Fingerprint((tally.series(),), rules, Textbook("expon", (0.0, 1.0))))
+    blob = encode(Fingerprint((tally.series(),), rules, NamedDistribution("expon", (0.0, 1.0))))
     BLOBS[digest_of(blob)] = blob
     return Outcome(tensors={"out.0": Tensor("float32", (9,), f"{seed:032x}")}, fingerprint=digest_of(blob))
 

@@ -12,23 +12,25 @@ import torch.nn.functional as F
 from msgspec.structs import replace
 from torch import Tensor
 
+from golden.fingerprint import keys
 from golden.fingerprint.format import MAX_BYTES, decode
 from golden.judge.random import broken_rules, judge_draws
 from golden.model import records
 from golden.model.labels import FIRST_OUTPUT
 from golden.model.records import Call, Ref, Verdict
 from golden.ops.dropout import without_dropout
-from golden.ops.lookup import spec_of
+from golden.ops.lookup import row_of
 from golden.ops.random_ops import RANDOM
 from golden.store.memory import MemoryStore
 from golden.suite import bell, call, uniform, values
 from golden_recorder.suites import core_random, random
 from golden_recorder.suites.plan import plan_calls
 from golden_replay.devices import device_named
+from golden_replay.engine import Engine
 from golden_replay.execute.runner import Runner
 from golden_replay.execute.target import Target
 from golden_replay.sampling import cases as random_cases
-from golden_replay.sampling.cases import GRADIENT_RULE, RandomCalls, probe_of
+from golden_replay.sampling.cases import RandomCalls, probe_of
 from golden_replay.sampling.draws import SUITE_DRAWS, affordable
 
 DRAWS = 1 << 18
@@ -68,7 +70,8 @@ def test_every_row_passes_on_another_stream_and_breaks_no_rule(bench):
         finding = judge_draws(recorded, replayed, bench.store.read, alpha=1e-8, same_kind=True)
         assert (case.id, finding.verdict, broken_rules(recorded, bench.store.read)) == (case.id, Verdict.EQUIVALENT, [])
         assert max(len(bench.store.read(side.fingerprint)) for side in (recorded, replayed)) <= MAX_BYTES
-        rows.add(spec_of(case.call).sampling)
+        assert len(bench.store.read(recorded.fingerprint)) <= MAX_BYTES
+        rows.add(row_of(case.call.op).sampling)
 
     assert rows == {None, *(row.sampling for row in RANDOM)}
 
@@ -185,7 +188,7 @@ def test_a_gradient_must_follow_the_draw_of_its_own_run(bench, op, args, dtype):
     (case,) = bench.plan(call(op, bell(SHAPE, dtype, grad=True), *args))
 
     assert bench.run(case, draws=1).broken == ()
-    assert bench.run(case, redrawn_backward, draws=1).broken == (GRADIENT_RULE,)
+    assert bench.run(case, redrawn_backward, draws=1).broken == (keys.GRADIENT_OFF_DRAW,)
 
 
 def test_attention_whose_backward_pass_draws_again_is_different(bench):
@@ -286,7 +289,7 @@ def test_a_soak_counts_one_zero_among_all_its_draws_and_keeps_only_counts(bench)
 
 
 @pytest.mark.parametrize(
-    ("op", "args", "kwargs", "calm"),
+    ("op", "args", "kwargs", "changed"),
     [
         ("torch.nn.functional.scaled_dot_product_attention", (0, 0, 0), {"dropout_p": 0.1}, {"dropout_p": 0.0}),
         ("torch.nn.functional.scaled_dot_product_attention", (0, 0, 0, None, 0.1), {}, (0, 0, 0, None, 0.0)),
@@ -297,9 +300,9 @@ def test_a_soak_counts_one_zero_among_all_its_draws_and_keeps_only_counts(bench)
         ("torch.nn.functional.dropout", (0, 0.5), {}, None),
     ],
 )
-def test_a_twin_is_the_same_call_with_its_inner_dropout_off(op, args, kwargs, calm):
+def test_inner_dropout_can_be_turned_off(op, args, kwargs, changed):
     call = Call(op, args, kwargs, (records.Tensor("int64", (2,)),))  # batch sizes, which mark a packed sequence
-    expected = calm and (replace(call, kwargs=calm) if isinstance(calm, dict) else replace(call, args=calm))
+    expected = changed and (replace(call, kwargs=changed) if isinstance(changed, dict) else replace(call, args=changed))
 
     assert without_dropout(replace(call, random=True, stand_in=Call(op))) == expected
 
@@ -366,3 +369,19 @@ def test_a_fingerprint_sends_back_cotangents_in_the_recorded_layout(bench):
     bench.run(replace(case, call=replace(case.call, backward=(replace(backward, cotangents=cotangents),))), kernel)
 
     assert seen == {(72, 4, 8, 1)}
+
+
+def test_a_suites_call_gets_a_suites_draws_whether_or_not_it_may_raise(bench, monkeypatch):
+    monkeypatch.setattr(random_cases, "DRAWS", 1 << 20)
+    monkeypatch.setattr(random_cases, "SUITE_DRAWS", 1 << 21)
+    (case,) = bench.plan(call(torch.rand, 1 << 17).raises(None))
+    case = replace(case, call=replace(case.call, source="suite.py:3"))
+    recorded = Engine(bench.runner, "cpu", None).record(case)
+    other_draws = replace(recorded, outcome=replace(recorded.outcome, tensors={}))
+
+    def draws(case):
+        series = decode(bench.store.read(case.outcome.fingerprint)).series[0]
+        return series.size * series.calls
+
+    assert draws(recorded) == 1 << 21
+    assert draws(Engine(bench.runner, "cpu", None, replays_suite=True).replay(other_draws)) == draws(recorded)

@@ -12,18 +12,19 @@ import golden
 from golden.errors import GoldenError
 from golden.model.records import Call, Modes, Outcome, Raised, Ref, Symbol, Tensor
 from golden.reproducer.inputs import FLAGS, Writer
-from golden.reproducer.literals import Literals, is_torch_op
+from golden.reproducer.literals import Literals, is_named_by_script
 from golden.reproducer.script import write_repro
 from golden_replay.bridge import functions
 from golden_replay.devices import device_named
 
-SAMPLES = Path(__file__).parent / "samples"
+HERE = Path(__file__).parent
+SAMPLES = HERE.parent / "samples"
 X = np.linspace(1, 2, 12, dtype=np.float32)
 
 
 def run_scripts(scripts, setup="", device="cpu"):
     """The exit status and the output of each script, by the same keys."""
-    command = [sys.executable, SAMPLES / "run_scripts.py", setup, device, *scripts.values()]
+    command = [sys.executable, HERE / "run_scripts.py", setup, device, *scripts.values()]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     found = json.loads(done.stdout)
@@ -180,6 +181,7 @@ def test_a_users_function_is_named_by_whoever_runs_the_script(forge):
         "torch.exp\nimport os",
         "torch.exp(print(1)) or torch.exp",
         "torch.lambda",
+        "torch._reshape_alias_copy",
     ],
 )
 def test_a_name_that_is_no_op_never_becomes_code(forge, op):
@@ -200,7 +202,7 @@ def test_a_symbol_that_is_no_constant_never_becomes_code():
 
 
 def test_every_op_and_flag_that_can_be_recorded_can_be_written():
-    assert [name for name in functions._functions() if not is_torch_op(name)] == []
+    assert [name for name in functions._functions() if not is_named_by_script(name)] == []
     flags = device_named("cpu").flags()
     before = {name: flag.get() for name, flag in flags.items()}  # all first, since one flag can move another
     for name, value in before.items():
@@ -231,3 +233,11 @@ def test_a_skipped_case_has_no_script(forge):
 
     with pytest.raises(GoldenError, match="it is sparse"):
         script_for("a")
+
+
+def test_what_torch_wants_on_the_cpu_stays_there():
+    tensors = (Tensor("float32", (0,)), Tensor("int64", (0,)))
+
+    data, lengths = Writer(None, "cpu").inputs(Call("torch._pack_padded_sequence", (Ref(0), Ref(1)), tensors=tensors))
+
+    assert data.endswith("device=device)") and lengths.endswith("device='cpu')")
