@@ -105,6 +105,7 @@ backward_pass_id = required("_C._current_graph_task_id")
 after_backward_pass = required("autograd.Variable._execution_engine.queue_callback")
 top_saved_tensors_hooks = optional("_C._autograd._top_saved_tensors_default_hooks")  # from torch 2.8
 required("autograd.forward_ad._current_level")
+required("autograd._engine_run_backward")  # capture patches it
 
 
 def differentiate(

@@ -14,25 +14,25 @@ if TYPE_CHECKING:
 def _capture() -> Capture | None:
     if "golden_recorder.program.autostart" in sys.modules:
         import torch  # noqa: F401 (under `golden record`, capture begins with this import)
-    hooks = sys.modules.get("golden_recorder.capture.patches")
-    return hooks.current_capture() if hooks else None
+    mode = sys.modules.get("golden_recorder.capture.mode")
+    return mode.current_capture() if mode else None
 
 
 def pause() -> None:
     """Stop recording calls until `resume`."""
     if capture := _capture():
-        capture.gate.paused = True
+        capture.filter.paused = True
 
 
 def resume() -> None:
     if capture := _capture():
-        capture.gate.paused = False
+        capture.filter.paused = False
 
 
 def step() -> None:
     """End one step, for the `steps` filter of a program that has no optimizer."""
     if capture := _capture():
-        capture.gate.next_step(by_hand=True)
+        capture.filter.count_step_by_hand()
 
 
 def op(

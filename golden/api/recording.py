@@ -30,8 +30,8 @@ def record(path: StrPath, *, force: bool = False, title: str | None = None, **op
     with _staging(path, force, setup, header) as staging:
         from golden.store.reader import Recording
         from golden_recorder.program.launch import journal_name
+        from golden_recorder.program.sealing import seal
         from golden_recorder.program.session import recording
-        from golden_recorder.program.supervisor import seal
         from golden_replay.bridge.prepare import prepare
 
         prepare(setup)
@@ -55,7 +55,7 @@ def record_program(
 
     Returns the file written and the program's exit status.
     """
-    from golden_recorder.program import supervisor
+    from golden_recorder.program import sealing, supervisor
     from golden_replay.pool import spawn
 
     filters, setup = _program_options(options)
@@ -66,7 +66,7 @@ def record_program(
     with _staging(path, force, setup, _program_header(Path(words[words[0] == "-m"]).name, filters)) as staging:
         ended = supervisor.run_program(command, staging, filters, setup)
         status = 128 - ended if ended < 0 else ended
-        return supervisor.seal(staging, f"the program {spawn.ending(ended)}", status), status
+        return sealing.seal(staging, f"the program {spawn.ending(ended)}", status), status
 
 
 def record_suite(

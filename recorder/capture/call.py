@@ -32,29 +32,29 @@ class CallInProgress:
     stem: str  # of its id
 
     def __init__(self, call: Call, args: tuple[Any, ...], kwargs: dict[str, Any], journal: Journal) -> None:
-        """`call` has the op and where it was called from."""
-        self.call, self.journal = call, journal
+        """Begin with `call`, which has only the op and where it was called from."""
+        self.record, self.journal = call, journal
         self.bytes_before = journal.size
         self.device = device_named("cpu")
         self.skipped: str | None = None
         self.tensors: list[torch.Tensor] = []
         self.results: dict[Label, torch.Tensor] = {}
-        self.watch: GradientTap | None = None
+        self.tap: GradientTap | None = None
         self.needs_engine = False
         self._args, self._kwargs = args, kwargs
         self._is_masked = False
 
-    def describe(self, gate: CallFilter) -> bool:
+    def describe(self, call_filter: CallFilter) -> bool:
         """Fill in the call's arguments and modes, or say that it is not a case."""
-        call, args, blank = self.call, self._args, False
+        call, args, geometry_only = self.record, self._args, False
         if is_collective(call.op):
             raise Unsupported("a collective needs its process group")
         if not functions.is_known(call.op):
             raise Unsupported(f"{call.op} cannot be replayed from a file")
         if args and regions.is_large(args[0]) and not args[0].is_meta:
             check_storable(args[0])
-            args, blank = regions.narrowed(call, args), not regions.values_matter(call, args)
-            if (kept := None if self._kwargs else regions.masked(call, args)) is not None:
+            args, geometry_only = regions.narrowed(call, args), not regions.values_matter(call, args)
+            if not self._kwargs and (kept := regions.masked(call, args)) is not None:
                 self._is_masked, args = True, (kept, *args[1:])
         encode = Encoder()
         values, named = tuple(map(encode, args)), {key: encode(value) for key, value in self._kwargs.items()}
@@ -64,19 +64,19 @@ class CallInProgress:
             return False
         for tensor in tensors:
             check_storable(tensor)
-        if not gate.admits_signature(call.op, every_value, tensors):
+        if not call_filter.admits_signature(call.op, every_value, tensors):
             return False
         self.tensors, self.device = tensors + regions.whole_storage(call, tensors), device_named(kind)
         self.device.check_readable()
-        records, modes = describe_arguments(self.tensors, self.journal, blank), current_modes(kind)
-        self.call = replace(call, args=values, kwargs=named, tensors=records, modes=modes, random=encode.draws)
+        records, modes = describe_arguments(self.tensors, self.journal, geometry_only), current_modes(kind)
+        self.record = replace(call, args=values, kwargs=named, tensors=records, modes=modes, random=encode.draws)
         if modes.grad and any(record.grad for record in records):
-            self.watch = GradientTap(self.tensors)
+            self.tap = GradientTap(self.tensors)
         self._generators = generator_states(self.device)
         return True
 
     def is_case(self, result: Any) -> bool:
-        """Some of what reaches the mode turns out to involve no tensor, or only meta ones."""
+        """Whether it involved a tensor that has values. Some of what reaches the mode turns out not to."""
         first = result[0] if isinstance(result, tuple | list) and result else result
         if isinstance(first, torch.Tensor):
             return not first.is_meta
@@ -84,7 +84,7 @@ class CallInProgress:
         return result is not NotImplemented and any(isinstance(leaf, torch.Tensor) for leaf in leaves)
 
     def outcome(self, result: Any, micros: int) -> Outcome:
-        call, tensors = self.call, self.tensors
+        call, tensors = self.record, self.tensors
         drew = call.random or draws_unseen(call) or generator_states(self.device) != self._generators
         if isinstance(result, torch.Tensor) and not result.is_cpu:
             self.device = device_named(result.device.type)

@@ -21,11 +21,15 @@ class CallFilter:
         self._ops: dict[str, bool] = {}
         self._signatures: Counter[bytes] = Counter()
 
-    def next_step(self, by_hand: bool) -> None:
-        """Optimizer steps count until the program calls `golden.step` itself."""
-        if by_hand and not self._steps_by_hand:
+    def count_optimizer_step(self) -> None:
+        if not self._steps_by_hand:
+            self.step += 1
+
+    def count_step_by_hand(self) -> None:
+        """Count a call of `golden.step`. From the first one on, the optimizer's steps no longer count."""
+        if not self._steps_by_hand:
             self._steps_by_hand, self.step = True, 0
-        self.step += by_hand or not self._steps_by_hand
+        self.step += 1
 
     def is_open(self) -> bool:
         steps = self._filters.steps
@@ -38,7 +42,7 @@ class CallFilter:
         return self._ops[op]
 
     def admits_module(self, path: str) -> bool:
-        """A pattern matches any run of whole names in the path, so it takes in the modules inside."""
+        """Whether a pattern matches a run of whole names in the path, so that it takes in the modules inside."""
         patterns = self._filters.modules
         return not patterns or any(fnmatchcase(f".{path}.", f"*.{pattern}.*") for pattern in patterns)
 

@@ -18,6 +18,7 @@ from golden.errors import Unsupported
 from golden.model.labels import Label
 from golden.model.records import Backward, Tensor
 from golden.store.journal import Journal
+from golden_replay import compat
 from golden_replay.bridge.modes import current_modes
 from golden_replay.bridge.observe import describe_gradient
 from golden_replay.bridge.snapshot import check_storable, describe_arguments, is_unchanged
@@ -40,8 +41,8 @@ SAVING_HOOKS: defaultdict[int, list[Any]] = defaultdict(list)
 
 
 def _packs_saved_tensors() -> bool:
-    """A program's hooks may save them with a loss, where a checkpoint's give the same values back."""
-    top = getattr(torch._C._autograd, "_top_saved_tensors_default_hooks", None)
+    """Whether the program's own hooks are in force. They may lose precision, which a checkpoint's do not."""
+    top = compat.top_saved_tensors_hooks
     hooks = top(True) if top else next(reversed(SAVING_HOOKS[threading.get_ident()]), None)
     return hooks is not None and getattr(hooks[0], "__module__", "") != "torch.utils.checkpoint"
 
@@ -56,7 +57,7 @@ class GradientTap:
             for index, (tensor, node) in enumerate(zip(tensors, self._nodes, strict=True))
             if tensor.requires_grad
         }
-        self._first_node = torch.autograd._get_sequence_nr()
+        self._first_node = compat.next_node_number()
         self._passes: dict[int, _Pass] = {}
         self._feeds: Counter[int] = Counter()
 
@@ -70,7 +71,7 @@ class GradientTap:
         guard: Guard,
         rerun: set[int],
     ) -> None:
-        """`after` are the records of `tensors` as the call left them."""
+        """Hook the call's nodes. `after` are the records of `tensors` as the call left them."""
         self._arguments = [(weakref.ref(tensor), record) for tensor, record in zip(tensors, after, strict=True)]
         if _packs_saved_tensors():
             rerun.add(number)
@@ -94,10 +95,10 @@ class GradientTap:
             if node is None or node is before.get(id(tensor)) or id(tensor) in taken:
                 continue
             taken.add(id(tensor))
-            base = tensor._base if id(tensor) in before else None
+            base = compat.base_of(tensor) if id(tensor) in before else None
             if base is None:
                 outputs[node].append((tensor.output_nr, label, None))
-            elif base.grad_fn is not None and base.grad_fn._sequence_nr() >= self._first_node:  # type: ignore[attr-defined]
+            elif base.grad_fn is not None and compat.node_number(base.grad_fn) >= self._first_node:
                 # Written in place through a view, whose own node may never fire: its base's node does.
                 window = base.stride(), tensor.shape, tensor.stride(), tensor.storage_offset() - base.storage_offset()
                 outputs[base.grad_fn].append((base.output_nr, label, window))
@@ -117,7 +118,7 @@ class GradientTap:
                 if index is not None:
                     feeds[node].append((slot, index))
                     self._feeds[index] += 1
-                elif leaf is not None or target in outputs or target._sequence_nr() < self._first_node:
+                elif leaf is not None or target in outputs or compat.node_number(target) < self._first_node:
                     self._rerun.add(self._number)  # one output feeds another, or the graph leaves the call
                     return {}
                 elif target not in seen:
@@ -129,12 +130,12 @@ class GradientTap:
         self._guard(self._collect, outputs, feeds, produced, received)
 
     def _collect(self, outputs: list[Any], feeds: list[tuple[int, int]], produced: Any, received: Any) -> None:
-        task = torch._C._current_graph_task_id()
+        task = compat.backward_pass_id()
         if task not in self._passes:
             self._passes[task] = _Pass()
             if self._number not in self._rerun and self._arguments_changed():
                 self._rerun.add(self._number)
-            torch.autograd.Variable._execution_engine.queue_callback(partial(self._guard, self._finish, task))
+            compat.after_backward_pass(partial(self._guard, self._finish, task))
         state = self._passes[task]
         if torch.is_grad_enabled():  # a later pass can enter the graph of this one in the middle of the call
             self._rerun.add(self._number)
@@ -143,14 +144,15 @@ class GradientTap:
                 for slot, label, window in outputs:
                     if received[slot] is not None:
                         state.cotangents[label] = self._cotangent(received[slot], window)
-                for slot, index in feeds if self._number not in self._rerun else ():
-                    self._arrive(state, index, produced[slot])
+                if self._number not in self._rerun:
+                    for slot, index in feeds:
+                        self._arrive(state, index, produced[slot])
         except Unsupported:
             self._rerun.add(self._number)
             raise
 
     def _arguments_changed(self) -> bool:
-        """Autograd does not notice a write through `.data`, or moving batch norm statistics."""
+        """Whether one was written since the call. Autograd misses `.data`, and moving batch norm statistics."""
         alive = ((reference(), record) for reference, record in self._arguments)
         try:
             return not all(tensor is None or is_unchanged(tensor, record) for tensor, record in alive)

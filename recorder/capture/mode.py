@@ -11,8 +11,6 @@ from typing import Any
 
 import torch
 from msgspec.structs import replace
-from torch._C import DisableTorchFunction
-from torch._guards import TracingContext
 from torch.overrides import TorchFunctionMode
 
 from golden.errors import Unsupported
@@ -25,6 +23,7 @@ from golden.support.privacy import scrub
 from golden_recorder.capture.call import CallInProgress
 from golden_recorder.capture.filters import CallFilter
 from golden_recorder.capture.sites import THREAD_SCOPE, Sites
+from golden_replay import compat
 from golden_replay.bridge import functions
 from golden_replay.bridge.modes import flags_of
 from golden_replay.bridge.observe import failure, fill_uninitialised
@@ -33,16 +32,21 @@ from golden_replay.devices import Device, device_named, environment_of
 RUNNING: "list[Capture]" = []  # at most one
 
 
+def current_capture() -> "Capture | None":
+    return RUNNING[-1] if RUNNING else None
+
+
 class Capture(TorchFunctionMode):
     def __init__(self, journal: Journal, filters: Filters) -> None:
-        self.gate = CallFilter(filters)
+        self.filter = CallFilter(filters)
+        self.before_exit: Callable[[], None] = lambda: None  # for a process that leaves through `os._exit`
         self._sites = Sites()
         self._names: dict[Any, str | None] = {}
         self._max_size = filters.max_size
         self.begin(journal)
 
     def begin(self, journal: Journal) -> None:
-        """Also in a forked child, which inherits the mode and needs a journal of its own."""
+        """Start writing to a journal. A forked child does so again, since it inherits the mode."""
         self.journal = journal
         self.active = True
         self.owns_journal = True
@@ -59,6 +63,7 @@ class Capture(TorchFunctionMode):
         journal.limit = self._max_size
 
     def abandon(self) -> None:
+        """Stop, and leave the journal to the process that began it."""
         self.active = self.owns_journal = False
         self.journal.close()
 
@@ -74,26 +79,26 @@ class Capture(TorchFunctionMode):
         return self._sites.caller(frame)(func, args, kwargs)
 
     def wants(self, op: str) -> bool:
-        return self.active and self.gate.is_open() and self.gate.admits_op(op)
+        return self.active and self.filter.is_open() and self.filter.admits_op(op)
 
     def record(self, op: str, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any], frame: FrameType) -> Any:
         """Make one call, and record it. The mode must be off the stack, as it is inside `__torch_function__`."""
         run = self._sites.caller(frame)
-        pending = self.guard(self._start, op, args, kwargs, frame) if self.wants(op) else None
-        if pending is None:
+        call = self.guard(self._start, op, args, kwargs, frame) if self.wants(op) else None
+        if call is None:
             result = run(func, args, kwargs)
             if row_of(op).uninitialised:  # its memory may flow into calls that are recorded
                 self.guard(_fill_unrecorded, op, result)
             return result
         began = time.perf_counter()
         try:
-            with pending.device.watch() as untested:
+            with call.device.watch() as untested:
                 result = run(func, args, kwargs)
         except BaseException as error:
-            self.guard(self._raised, pending, error)
+            self.guard(self._raised, call, error)
             raise
-        pending.skipped = pending.skipped or "; ".join(untested)
-        self.guard(self._returned, pending, result, int((time.perf_counter() - began) * 1e6))
+        call.skipped = call.skipped or "; ".join(untested)
+        self.guard(self._returned, call, result, int((time.perf_counter() - began) * 1e6))
         return result
 
     def guard(self, work: Callable[..., Any], *args: Any) -> Any:
@@ -101,7 +106,7 @@ class Capture(TorchFunctionMode):
         if not self.active:
             return None
         try:
-            with DisableTorchFunction():
+            with compat.DisableTorchFunction():
                 return work(*args)
         except JournalFull as error:
             self.active, self.stopped = False, f"capture stopped because {error}"
@@ -136,73 +141,71 @@ class Capture(TorchFunctionMode):
         if _is_traced():
             self.note("Calls under a tracer or a dispatch mode were not recorded.")
             return None
-        if torch.autograd.forward_ad._current_level >= 0:
+        if compat.in_forward_mode():
             self.note("Tangents of forward-mode differentiation were not recorded.")
         site = self._sites.locate(frame)
-        if site is None or not self.gate.admits_module(site[1]):
+        if site is None or not self.filter.admits_module(site[1]):
             return None
         line, module = site
-        call = Call(op, source=line.source, code=line.code, module=module, rounds_like=functions.rounds_like(op))
-        pending = CallInProgress(call, args, kwargs, self.journal)
+        origin = Call(op, source=line.source, code=line.code, module=module, rounds_like=functions.rounds_like(op))
+        call = CallInProgress(origin, args, kwargs, self.journal)
         try:
-            if not pending.describe(self.gate):
+            if not call.describe(self.filter):
                 return None
         except JournalFull:
-            self._count_bytes(pending)
+            self._count_bytes(call)
             raise
         except Exception as error:
-            pending.skipped = _reason(error)
-        pending.number, pending.stem = next(self._numbers), f"{pending.call.name}/{self._sites.scope(line, module)}"
-        self.journal.start(pending.number, pending.call)
-        return pending
+            call.skipped = _reason(error)
+        call.number, call.stem = next(self._numbers), f"{call.record.name}/{self._sites.scope(line, module)}"
+        self.journal.start(call.number, call.record)
+        return call
 
-    def _raised(self, pending: CallInProgress, error: BaseException) -> None:
-        if not isinstance(error, Exception) or (pending.skipped and not pending.is_case(None)):
-            return self.journal.drop(pending.number)
-        outcome = failure(error, pending.device)
-        if skipped := pending.skipped or outcome.error:
-            return self._finish(pending, Outcome(skipped=skipped))
-        self.rerun.add(pending.number)  # to see whether it raises by itself
-        self._finish(pending, outcome)
+    def _raised(self, call: CallInProgress, error: BaseException) -> None:
+        if not isinstance(error, Exception) or (call.skipped and not call.is_case(None)):
+            return self.journal.drop(call.number)
+        outcome = failure(error, call.device)
+        if skipped := call.skipped or outcome.error:
+            return self._finish(call, Outcome(skipped=skipped))
+        self.rerun.add(call.number)  # to see whether it raises by itself
+        self._finish(call, outcome)
 
-    def _returned(self, pending: CallInProgress, result: Any, micros: int) -> None:
-        if not pending.is_case(result):
-            return self.journal.drop(pending.number)
-        if pending.skipped:
-            return self._finish(pending, Outcome(skipped=pending.skipped))
+    def _returned(self, call: CallInProgress, result: Any, micros: int) -> None:
+        if not call.is_case(result):
+            return self.journal.drop(call.number)
+        if call.skipped:
+            return self._finish(call, Outcome(skipped=call.skipped))
         try:
-            outcome = pending.outcome(result, micros)
+            outcome = call.outcome(result, micros)
         except JournalFull:
-            self._count_bytes(pending)
+            self._count_bytes(call)
             raise
         except Exception as error:
-            return self._finish(pending, Outcome(skipped=_reason(error)))
-        if pending.needs_engine:
-            self.rerun.add(pending.number)
-        self._finish(pending, outcome)
-        if pending.watch:
+            return self._finish(call, Outcome(skipped=_reason(error)))
+        if call.needs_engine:
+            self.rerun.add(call.number)
+        self._finish(call, outcome)
+        if call.tap:
             after = [
-                outcome.tensors.get(Label.argument(index), before) for index, before in enumerate(pending.call.tensors)
+                outcome.tensors.get(Label.argument(index), before) for index, before in enumerate(call.record.tensors)
             ]
-            pending.watch.attach(
-                pending.number, pending.tensors, after, pending.results, self.journal, self.guard, self.rerun
-            )
+            call.tap.attach(call.number, call.tensors, after, call.results, self.journal, self.guard, self.rerun)
 
-    def _finish(self, pending: CallInProgress, outcome: Outcome) -> None:
+    def _finish(self, call: CallInProgress, outcome: Outcome) -> None:
         with self._lock:
-            case_id = f"{pending.stem}/{next(self._repeats[pending.stem])}"
-            environment = self._environment(pending.device)
-        if f"/{THREAD_SCOPE}" in pending.stem:
-            self.threaded.append(pending.number)
-        self.journal.finish(pending.number, case_id, replace(outcome, environment=environment))
-        self._count_bytes(pending)
+            case_id = f"{call.stem}/{next(self._repeats[call.stem])}"
+            environment = self._environment(call.device)
+        if f"/{THREAD_SCOPE}" in call.stem:
+            self.threaded.append(call.number)
+        self.journal.finish(call.number, case_id, replace(outcome, environment=environment))
+        self._count_bytes(call)
 
-    def _count_bytes(self, pending: CallInProgress) -> None:
-        self._bytes[pending.call.op] += self.journal.size - pending.bytes_before
+    def _count_bytes(self, call: CallInProgress) -> None:
+        self._bytes[call.record.op] += self.journal.size - call.bytes_before
 
 
 def _is_traced() -> bool:
-    return bool(torch._C._len_torch_dispatch_stack() or torch._C._get_tracing_state() or TracingContext.try_get())
+    return bool(compat.count_dispatch_modes() or compat.jit_tracing_state() or compat.dynamo_tracing_context())
 
 
 def _fill_unrecorded(op: str, result: Any) -> None:

@@ -16,9 +16,10 @@ import torch
 import golden_recorder
 import golden_replay
 from golden.support.privacy import scrub
+from golden_replay import compat
 
 _LIBRARIES = tuple(package.__path__[0] + os.sep for package in (torch, golden_recorder, golden_replay))
-_MODULE_CALL = torch.nn.Module._call_impl.__code__
+_MODULE_CALL = compat.module_call.__code__
 _DISPATCH = torch.overrides.handle_torch_function.__code__
 THREAD_SCOPE = "thread:"
 
@@ -109,10 +110,10 @@ class Sites:
         if key not in self._callers:
             code = frame.f_code
             self._codes.append(code)
-            twin = _forward.__code__.replace(
+            relocated = _forward.__code__.replace(
                 co_filename=code.co_filename, co_name=code.co_name, co_firstlineno=frame.f_lineno
             )
-            self._callers[key] = FunctionType(twin, frame.f_globals)
+            self._callers[key] = FunctionType(relocated, frame.f_globals)
         return self._callers[key]
 
     def scope(self, line: Line, module: str) -> str:

@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch.overrides import _get_current_function_mode_stack
 
 from golden.errors import GoldenError
 from golden.model.records import Call
-from golden_recorder.capture.patches import current_capture, under
+from golden_recorder.capture.mode import current_capture
+from golden_recorder.capture.mode_stack import without_capture
+from golden_replay import compat
 from golden_replay.bridge.functions import REFERENCE, REGISTERED, ROUNDS_LIKE, Function, is_known, name_of
 
 _files: dict[str, str] = {}
@@ -21,7 +22,7 @@ _files: dict[str, str] = {}
 def register(
     function: Function, reference: Function | None, name: str | None, rounds_like: Function | None
 ) -> Function:
-    """By its file's name, which is the same whether the file is run, imported, or named with `--import`."""
+    """Make a function an op. Its name starts with its file's, which is the same whether that is run or imported."""
     inner = inspect.unwrap(function)
     file = getattr(getattr(inner, "__code__", None), "co_filename", "")
     if not file and not name:
@@ -38,9 +39,9 @@ def register(
     @functools.wraps(function)
     def as_one_case(*args: Any, **kwargs: Any) -> Any:
         capture = None if torch.compiler.is_compiling() else current_capture()
-        if not capture or capture not in _get_current_function_mode_stack() or not capture.wants(op):
+        if not capture or capture not in compat.function_modes() or not capture.wants(op):
             return function(*args, **kwargs)
-        with under(None):
+        with without_capture():
             return capture.record(op, function, args, kwargs, sys._getframe(1))
 
     REGISTERED[op] = as_one_case

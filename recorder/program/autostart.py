@@ -11,7 +11,7 @@ from types import ModuleType
 from typing import Any
 
 import golden  # noqa: F401 (now, before the program's folder is on the path and can shadow it)
-from golden_recorder.helpers import is_helper
+from golden_recorder.capture.helper_processes import is_helper
 from golden_replay.pool.child import RECORDING_VARIABLE, die_with, lasting_imports
 
 
@@ -38,6 +38,7 @@ class _AfterTorch:
 
 
 def arm() -> None:
+    """In a process of a recorded program, arrange for capture to start."""
     launch = json.loads(os.environ.get(RECORDING_VARIABLE, "null"))
     if not launch or not os.path.isdir(launch["folder"]):
         return
@@ -45,7 +46,7 @@ def arm() -> None:
     if not is_main and is_helper(sys.orig_argv):
         return
     sys.meta_path.insert(
-        0, _AfterTorch(lambda: import_module("golden_recorder.program.session").record_process(is_main))
+        0, _AfterTorch(lambda: import_module("golden_recorder.program.process").record_process(is_main=is_main))
     )
     setup = launch["setup"]
     if is_main:
@@ -56,7 +57,7 @@ def arm() -> None:
 
 
 def _import_torch_before_threads() -> None:
-    """A thread that is already running cannot be brought under the mode."""
+    """Import torch when the first thread starts, since one that is running cannot be brought under the mode."""
     original = threading.Thread.start
 
     def start(thread: threading.Thread) -> None:

@@ -18,7 +18,7 @@ class Launch(Record, frozen=True):
 
 
 def journal_name(is_main: bool, pid: int = 0, started: int = 0, rank: str = "") -> str:
-    """The main process sorts first, and the others in the order in which they were started."""
+    """A name under which the main process sorts first, and the others in the order in which they were started."""
     return f"{0 if is_main else pid:010}-{started}-{rank if rank.isdecimal() else ''}.journal"
 
 

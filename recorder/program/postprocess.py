@@ -10,7 +10,7 @@ from golden.model.records import Case
 from golden.ops.dropout import WITHOUT_DROPOUT, without_dropout
 from golden.store.journal import Journal, Journals
 from golden_recorder.capture.mode import Capture
-from golden_recorder.capture.patches import only_modes
+from golden_recorder.capture.mode_stack import only_modes
 from golden_replay.bridge.modes import neutral
 from golden_replay.devices import device_named
 from golden_replay.engine import Engine
@@ -20,7 +20,7 @@ from golden_replay.reference.user_function import against_reference
 
 
 def complete(capture: Capture, draws: int | None) -> None:
-    """Fingerprints, twins and the gradients that hooks could not see."""
+    """Add fingerprints, the same calls without dropout, and the gradients that hooks could not see."""
     journal = capture.journal
     journal.limit = float("inf")
     with Journals([journal.path]) as captured, warnings.catch_warnings():
@@ -43,7 +43,7 @@ def complete(capture: Capture, draws: int | None) -> None:
 
 
 def _order_threads(captured: Journals, numbers: list[int], journal: Journal) -> dict[int, str]:
-    """Threads take turns differently in every run, so their calls are numbered in the order of their arguments."""
+    """Number the calls of threads in the order of their arguments, since they take turns differently in each run."""
     stems = defaultdict(list)
     for number in numbers:
         case = captured.numbered(number)

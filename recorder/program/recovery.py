@@ -12,11 +12,11 @@ from golden.store.journal import Journals
 from golden.store.reader import Recording
 from golden.store.source import Source
 from golden.store.staging import Manifest, Staging
-from golden_recorder.program.supervisor import seal
+from golden_recorder.program.sealing import seal
 
 
 def recover(path: str | os.PathLike[str]) -> Path:
-    """`path` is what the run was told to write. Returns the file written, which replaces no other."""
+    """Publish what the run that was to write `path` left. Returns the file written, which replaces no other."""
     nothing = GoldenError(
         f"There is nothing to recover for {os.fspath(path)}: no interrupted run left a finished case. "
         "Name the file that it was writing."
@@ -36,7 +36,7 @@ def recover(path: str | os.PathLike[str]) -> Path:
 
 
 def _cut_at_damage(path: Path) -> None:
-    """After a power cut, a tensor's bytes can be missing from before frames that did reach the disk."""
+    """Cut a journal at its first damaged tensor. A power cut can lose one from before frames that were saved."""
     with Journals([path]) as journal:
         for row in np.argsort(journal.blobs.rows["place"]):
             digest, place, _ = journal.blobs.rows.item(row)
@@ -55,7 +55,7 @@ def _seal_workers(staging: Staging, run: Manifest) -> Path:
 
 
 def _replayed(run: Manifest) -> Recording:
-    """A replay's journals leave out the tensors that its golden has."""
+    """Open the golden of an interrupted replay, whose journals leave out the tensors that it has."""
     assert run.header.origin
     path = Path(os.fsdecode(run.source or run.header.origin.name))
     if path.is_file():

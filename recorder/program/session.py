@@ -1,39 +1,46 @@
-"""Recording inside a program's process: around a block, or from `import torch` to the process's end."""
+"""One capture, from the start of its journal to the end."""
 
-import atexit
 import os
-import signal
 import sys
 import threading
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import NoReturn
 
-import msgspec
+from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from golden.errors import GoldenError
 from golden.model.records import INTERRUPTED
 from golden.options import Filters, Setup
 from golden.store.journal import Journal, JournalFull
-from golden_recorder.capture.mode import Capture
-from golden_recorder.capture.patches import capturing, current_capture
-from golden_recorder.program.launch import PROBLEM, Launch, journal_name
-from golden_replay.bridge.prepare import prepare
-from golden_replay.pool.child import RECORDING_VARIABLE
+from golden_recorder.capture.mode import RUNNING, Capture, current_capture
+from golden_recorder.capture.mode_stack import programs_modes, set_modes
+from golden_recorder.capture.patches import Extent, patched
+from golden_recorder.program.postprocess import complete
+from golden_replay import compat
+
+_EARLIER_THREADS = "Ops on threads that were running before capture began, if any, were not recorded."
+
+
+def _stop_in_child() -> None:
+    for capture in RUNNING:
+        capture.abandon()
+
+
+os.register_at_fork(after_in_child=_stop_in_child)
 
 
 @contextmanager
-def recording(path: Path, filters: Filters, setup: Setup, children_record: bool = False) -> Iterator[Capture]:
+def recording(path: Path, filters: Filters, setup: Setup, extent: Extent = Extent.BLOCK) -> Iterator[Capture]:
     """Capture into the journal at `path`. Its end says whether it is whole."""
+    compat.require_all()
     if current_capture():
         raise GoldenError(
             "This process is already being recorded. Use one `golden record` or `golden.record` at a time."
         )
     capture = Capture(Journal(path, with_annex=True), filters)
     try:
-        with capturing(capture, children_record):
+        with _running(capture, extent):
             yield capture
     except KeyboardInterrupt:
         capture.stopped = INTERRUPTED
@@ -43,72 +50,30 @@ def recording(path: Path, filters: Filters, setup: Setup, children_record: bool 
             _end(capture, setup)
 
 
+@contextmanager
+def _running(capture: Capture, extent: Extent) -> Iterator[None]:
+    if any(not thread.daemon and thread is not threading.current_thread() for thread in threading.enumerate()):
+        capture.note(_EARLIER_THREADS)
+    with ExitStack() as stack:
+        stack.callback(setattr, capture, "active", False)
+        stack.enter_context(patched(capture, extent))
+        stack.enter_context(register_optimizer_step_post_hook(lambda *_: capture.filter.count_optimizer_step()))
+        RUNNING.append(capture)
+        stack.callback(RUNNING.remove, capture)
+        compat.push_function_mode(capture)
+        try:
+            yield
+        finally:
+            set_modes(programs_modes())  # the program may have left modes of its own above ours
+
+
 def _end(capture: Capture, setup: Setup) -> None:
     try:
         if capture.stopped != INTERRUPTED and (capture.rerun or capture.threaded):
-            from golden_recorder.program.postprocess import (
-                complete,  # most of the engine, which many programs never need
-            )
-
             complete(capture, setup.draws)
         capture.journal.end(capture.stopped)
     except JournalFull as error:
-        print(f"golden: {capture.stopped or f'capture stopped because {error}'}.", file=sys.stderr)
+        reason = capture.stopped or f"capture stopped because {error}"
+        print(f"golden: {reason}.", file=sys.stderr)
     finally:
         capture.journal.close()
-
-
-def record_process(is_main: bool) -> None:
-    launch = msgspec.json.decode(os.environ[RECORDING_VARIABLE], type=Launch)
-    folder, stack, exit_now = Path(launch.folder), ExitStack(), os._exit
-    try:
-        prepare(launch.setup)
-    except GoldenError as error:
-        (folder / PROBLEM).write_text(str(error))
-        exit_now(2)
-
-    def new_journal(is_main: bool) -> Path:
-        return folder / journal_name(is_main, os.getpid(), time.time_ns(), os.environ.get("RANK", ""))
-
-    capture = stack.enter_context(recording(new_journal(is_main), launch.filters, launch.setup, children_record=True))
-
-    is_ending = False
-
-    def end() -> None:
-        nonlocal is_ending
-        is_ending = True
-        if isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):
-            capture.stopped = INTERRUPTED
-        stack.close()
-
-    def end_and_exit(status: int) -> NoReturn:
-        try:
-            end()
-        finally:
-            exit_now(status)
-
-    def end_and_terminate(number: int, frame: object) -> None:
-        if is_ending:  # a pool tells its workers to leave and then terminates them, without waiting
-            signal.signal(number, signal.SIG_DFL)
-            return
-        try:
-            end()
-        finally:
-            signal.signal(number, signal.SIG_DFL)
-            signal.raise_signal(number)
-
-    def expect_termination() -> None:
-        """Pools and servers end their workers with SIGTERM, and that is no crash."""
-        if threading.current_thread() is threading.main_thread() and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
-            signal.signal(signal.SIGTERM, end_and_terminate)
-
-    def in_forked_child() -> None:
-        if current_capture() and folder.is_dir():
-            capture.begin(Journal(new_journal(False), with_annex=True))
-            expect_termination()
-
-    atexit.register(end)  # it runs after the program's threads have ended, and after its own exit handlers
-    os._exit = end_and_exit  # the way that forked children leave
-    os.register_at_fork(after_in_child=in_forked_child)
-    if not is_main:
-        expect_termination()

@@ -64,7 +64,7 @@ def _functions() -> dict[str, Function]:
 
 @cache
 def _names() -> dict[Function, str]:
-    """Aliases compare equal (`torch.mm` and `torch.spmm`), so a function's own name wins."""
+    """Each allowed function's name. Aliases compare equal (`torch.mm` and `torch.spmm`), so its own name wins."""
     names: dict[Function, str] = {}
     for name, function in _functions().items():
         own = f".{function.__name__}"
@@ -89,7 +89,7 @@ def _reaches_out(schema: torch.FunctionSchema) -> bool:
 
 @cache
 def _library_op(library: str, name: str, overload: str | None = None) -> Function:
-    """Only what has a schema, since `torch.ops` also has attributes of its own, such as `load_library`."""
+    """Look up an op that has a schema, since `torch.ops` also has attributes of its own, such as `load_library`."""
     full = f"torch.ops.{library}.{name}" + (f".{overload}" if overload else "")
     schemas = compat.schemas_of(f"{library}::{name}")
     if not _library_op_allowed(library, name) or any(map(_reaches_out, schemas)):
@@ -131,7 +131,7 @@ def name_of(function: Function) -> str | None:
 
 
 def resolve(name: str) -> Function:
-    """Raises LookupError, with the reason, for a name that is not allowed or not here."""
+    """The function of that name. Raises LookupError, with the reason, for one that is not allowed or not here."""
     if function := _functions().get(name) or REGISTERED.get(name):
         return function
     parts = name.split(".")

@@ -30,7 +30,7 @@ def _modes(kind: str, autocast: tuple[Any, ...], flags: tuple[Any, ...], *state:
 
 
 def current_modes(kind: str) -> Modes:
-    """For a call on this kind of device."""
+    """The state that a call on this kind of device would run under now."""
     autocast: tuple[Any, ...] = ()
     if compat.is_any_autocast_enabled() and torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind):
         autocast = ((kind, torch.get_autocast_dtype(kind)),)
@@ -54,8 +54,9 @@ def _set_flags(values: dict[str, Any], kind: str) -> None:
 
 @contextmanager
 def applied(modes: Modes, kind: str) -> Iterator[None]:
-    """A flag that the program left alone keeps this process's value, so a changed default shows in the results.
+    """Run a block under recorded modes.
 
+    A flag that the program left alone keeps this process's value, so a changed default shows in the results.
     The thread count stays as it is afterwards, because setting it restarts thread pools.
     """
     if modes.threads != torch.get_num_threads():
@@ -82,7 +83,7 @@ def applied(modes: Modes, kind: str) -> Iterator[None]:
 
 @contextmanager
 def neutral(kind: str) -> Iterator[None]:
-    """The state of a new process, inside a program's own. Its thread count and generators are put back afterwards."""
+    """Run a block in the state of a new process, and then put back the program's thread count and generators."""
     with ExitStack() as stack:
         stack.callback(torch.set_num_threads, torch.get_num_threads())
         for device in {device_named("cpu"), device_named(kind)}:

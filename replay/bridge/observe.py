@@ -30,7 +30,7 @@ _NO_MEMORY = re.compile(r"out of memory|can't allocate memory|std::bad_alloc", r
 
 
 def fill_uninitialised(call: Call, result: Any, tensors: Sequence[torch.Tensor]) -> None:
-    """So that an unwritten element shows, and shows the same every time. `tensors` are the call's own."""
+    """Fill the memory that a call left unwritten, so that it shows, and shows the same every time."""
     spec = spec_of(call)
     if spec.uninitialised:
         fresh = result.detach()
@@ -91,7 +91,7 @@ def is_view_op(call: Call) -> bool:
 
 
 def failure(error: Exception, device: Device, during: str = "") -> Outcome:
-    """A device, memory or missing-kernel error never counts as an exception that the op should raise."""
+    """The outcome of a call that raised. A device, memory or missing-kernel error is never the op's own."""
     message = during + scrub(str(error).strip())[:2000]
     brief = f"{type(error).__name__}: {message.partition(chr(10))[0][:300]}"
     if isinstance(error, MemoryError) or _NO_MEMORY.search(message):

@@ -16,12 +16,11 @@ import torch
 
 from golden.errors import GoldenError
 from golden.options import Setup
+from golden_replay import emulator
 
 
 def prepare(setup: Setup) -> None:
     if setup.emulated_chip:
-        from golden_replay import emulator
-
         emulator.install(setup.emulated_chip)
     for name in setup.imports:
         load(name)
@@ -34,7 +33,7 @@ def prepare(setup: Setup) -> None:
 
 @contextmanager
 def users_code(name: str) -> Iterator[None]:
-    """A mistake in a user's file is bad input: say where it is, without our own frames."""
+    """Turn an exception in a user's file into a GoldenError that says where it is."""
     try:
         yield
     except GoldenError:

@@ -132,7 +132,7 @@ def describe(tensor: torch.Tensor, sink: Sink | None, blank: bool = False) -> Te
 
 
 def describe_arguments(tensors: Sequence[torch.Tensor], sink: Sink, blank: bool = False) -> tuple[Tensor, ...]:
-    """With all that replay needs beyond values. `blank` leaves out the values of the first."""
+    """Records with all that replay needs beyond values. `blank` leaves out the values of the first."""
     records: list[Tensor] = []
     for tensor in tensors:
         record = describe(tensor, sink, blank and not records)
@@ -170,7 +170,7 @@ def _mark_overlaps(tensors: Sequence[torch.Tensor], records: list[Tensor]) -> No
 
 
 def is_unchanged(tensor: torch.Tensor, before: Tensor) -> bool:
-    """By its bytes: version counters miss batch norm statistics, fused optimizers and writes through `.data`."""
+    """Compare its bytes. Version counters miss batch norm statistics, fused optimizers and writes through `.data`."""
     if tensor.shape != before.shape:
         return False
     return before.blank or not before.size or _contents(tensor, before.strides)[:2] == (before.digest, before.fill)

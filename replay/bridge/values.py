@@ -19,9 +19,13 @@ _PYTHON_TYPES: dict[str, Any] = {kind.__name__: kind for kind in (bool, int, flo
 _TENSOR_TYPES: dict[str, Any] = {f"{kind.__module__}.{kind.__name__}": kind for kind in compat.tensor_classes}
 _CONSTANTS: dict[str, dict[str, Any]] = {
     "dtype": TORCH_DTYPES,
-    "layout": {str(value)[6:]: value for value in vars(torch).values() if isinstance(value, torch.layout)},
+    "layout": {
+        str(value).removeprefix("torch."): value for value in vars(torch).values() if isinstance(value, torch.layout)
+    },
     "memory_format": {
-        str(value)[6:]: value for value in vars(torch).values() if isinstance(value, torch.memory_format)
+        str(value).removeprefix("torch."): value
+        for value in vars(torch).values()
+        if isinstance(value, torch.memory_format)
     },
     "type": _PYTHON_TYPES | _TENSOR_TYPES,
     "ellipsis": {"": ...},
@@ -106,7 +110,7 @@ class Encoder:
 
 
 def decode(value: Value, tensors: Sequence[torch.Tensor], generators: list[torch.Generator]) -> Any:
-    """Each generator that this makes is appended to `generators`."""
+    """The live value for a stored one. Each generator that this makes is appended to `generators`."""
     if isinstance(value, Ref):
         return tensors[value.index]
     if isinstance(value, Group):

@@ -7,6 +7,16 @@ import pytest
 
 import golden
 
+LOSES_A_PRIVATE_NAME = """
+    import sys
+
+    def lose(event, arguments):
+        if event == "import" and arguments[0].startswith("golden") and hasattr(sys.modules.get("torch"), "compile"):
+            sys.modules["torch"]._C._current_graph_task_id = None
+
+    sys.addaudithook(lose)
+"""
+
 
 def ops_of(path):
     with golden.open(path) as recording:
@@ -228,10 +238,19 @@ def test_an_unexpected_error_in_capture_makes_the_recording_incomplete(write, go
         """
         import torch
         total = torch.ones(3, requires_grad=True).tanh().sum()
-        torch._C._current_graph_task_id = None
+        import golden_replay.compat
+        golden_replay.compat.backward_pass_id = None
         total.backward()
         """,
     )
 
     assert "capture failed" in golden_cli("record", "-o", "r.h5", "main.py", status=1).stderr
     assert "is incomplete" in golden_cli("replay", "r.h5", status=1).stdout
+
+
+def test_a_torch_that_lacks_a_private_name_is_refused_before_the_program_runs(write, golden_cli):
+    write("site/sitecustomize.py", LOSES_A_PRIVATE_NAME)
+    script = write("main.py", "import torch; print(torch.ones(1))")
+    done = golden_cli("record", "-o", "r.h5", script, env={"PYTHONPATH": "site"}, status=2)
+
+    assert "golden needs torch._C._current_graph_task_id" in done.stderr and not done.stdout
