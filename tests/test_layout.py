@@ -18,6 +18,8 @@ PACKAGES = {"golden": "golden", "recorder": "golden_recorder", "replay": "golden
 # Where ops and cases are defined, an op's name may decide something.
 HOMES_OF_OPS = ("golden.ops", "golden_replay.emulator", "golden_recorder.suites")
 
+TRAITS = ("complex", "cpu", "cuda", "float", "int")  # methods of tensors, but far more often a type or a device
+
 # Any module without torch may import one with torch inside a function: that is torch's border. These are the others,
 # each with what it may import late.
 BORDERS = {
@@ -138,7 +140,7 @@ def holds_a_name(node: ast.AST) -> bool:
 
 
 def is_op(word: str) -> bool:
-    if word in DTYPES or word in ("complex", "cpu", "cuda"):  # methods of tensors, but far more often their traits
+    if word in DTYPES or word in TRAITS:
         return False
     name = word.rpartition(".")[2].rpartition("::")[2]
     spaces = (torch, torch.Tensor, torch.nn.functional, torch.linalg)
