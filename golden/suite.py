@@ -16,17 +16,38 @@ from golden.model.geometry import Shape, contiguous_strides
 
 
 def _permuted(shape: Shape, order: Sequence[int]) -> Shape:
+    """Dense strides with the dimensions in this order in memory, outermost first."""
     strides = dict(zip(order, contiguous_strides(tuple(shape[dim] for dim in order)), strict=True))
     return tuple(strides[dim] for dim in range(len(shape)))
+
+
+def _transposed(shape: Shape) -> Shape:
+    return _permuted(shape, range(len(shape))[::-1])
+
+
+def _sliced(shape: Shape) -> Shape:
+    """The strides of every second element of a tensor that is one larger in each dimension."""
+    larger = tuple(size + 1 for size in shape)
+    return contiguous_strides((*larger, 2))[:-1]
+
+
+def _expanded(shape: Shape) -> Shape:
+    """Strides that repeat one slice along the first dimension."""
+    return (0, *contiguous_strides(shape)[1:]) if shape else ()
+
+
+def _channels_last(shape: Shape) -> Shape:
+    order = [0, *range(2, len(shape)), 1] if len(shape) > 1 else range(len(shape))
+    return _permuted(shape, order)
 
 
 # A layout gives strides for a shape.
 STRIDES: dict[str, Callable[[Shape], Shape]] = {
     "contiguous": contiguous_strides,
-    "transposed": lambda shape: _permuted(shape, range(len(shape))[::-1]),
-    "sliced": lambda shape: contiguous_strides((*(size + 1 for size in shape), 2))[:-1],
-    "expanded": lambda shape: (0, *contiguous_strides(shape)[1:])[: len(shape)],
-    "channels_last": lambda shape: _permuted(shape, sorted(range(len(shape)), key=lambda dim: dim == 1)),
+    "transposed": _transposed,
+    "sliced": _sliced,
+    "expanded": _expanded,
+    "channels_last": _channels_last,
     "unaligned": contiguous_strides,  # and starts one element past a boundary
 }
 LAYOUTS = tuple(STRIDES)
@@ -80,6 +101,8 @@ def grid(*axes: Iterable[Any]) -> Iterator[tuple[Any, ...]]:
 
 @dataclass(frozen=True)
 class Planned:
+    """One call of a suite, as `call` makes it. Each method returns a changed copy."""
+
     function: Callable[..., Any]
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
@@ -103,7 +126,7 @@ class Planned:
         return replace(self, draw_count=count)
 
     def threads(self, count: int) -> "Planned":
-        """Suites run on one thread unless they ask, so that their bits do not depend on the number of cores."""
+        """Run on this many threads. The default is one, so that the bits do not depend on the number of cores."""
         return replace(self, thread_count=count)
 
     def sampled(self) -> "Planned":

@@ -20,31 +20,31 @@ from golden_replay.bridge import functions
 from golden_replay.bridge.values import Encoder
 
 FLOATS = (torch.float32, torch.float16, torch.bfloat16)
-_OTHERWISE = (torch.int64, torch.complex64)  # for ops that take no floats
+_OTHER_DTYPES = (torch.int64, torch.complex64)  # for ops that take no floats
 _SAMPLES = 4
 _MOST_ELEMENTS = 20_000
 _LIST_LENGTH = 6
 _DRAWS = 1 << 14  # the `random` suite is the one that looks closely
 
-Made = tuple[Callable[..., Any], Sequence[Any], dict[str, Any]]
+RealCall = tuple[Callable[..., Any], Sequence[Any], dict[str, Any]]
 
 
 def cases(dtypes: Sequence[torch.dtype] = FLOATS) -> Iterator[Planned]:
-    functions, lists = _database()
-    for info in functions:
-        supported = info.supported_dtypes("cpu")
-        chosen = [dtype for dtype in dtypes if dtype in supported] or [d for d in _OTHERWISE if d in supported][:1]
+    plain_ops, foreach_ops = _database()
+    for info in plain_ops:
+        # An op that takes none of the wanted dtypes gets the first other one that it does take.
+        chosen = _supported(info, dtypes) or _supported(info, _OTHER_DTYPES)[:1]
         for turn, dtype in enumerate(chosen):
-            yield from _cases_of(info, info.op, dtype, _SAMPLES, turn)
+            yield from _cases_of(info, info.op, dtype, count=_SAMPLES, turn=turn)
         if info.inplace_variant and chosen:
-            yield from _cases_of(info, info.inplace_variant, chosen[0], 1, 1)
-    for info in lists:
+            yield from _cases_of(info, info.inplace_variant, chosen[0], count=1, turn=1)
+    for info in foreach_ops:
         for turn, dtype in enumerate(dtypes):
-            yield from _cases_of(info, info.op, dtype, 1, turn)
+            yield from _cases_of(info, info.op, dtype, count=1, turn=turn)
 
 
 def _database() -> tuple[list[Any], list[Any]]:
-    """Imported late: it takes seconds and changes torch's global settings, and only planning needs it."""
+    """Import OpInfo's plain and foreach entries. That takes seconds and changes torch's settings, so it waits."""
     try:
         from torch.testing._internal import common_utils
 
@@ -71,9 +71,13 @@ def _cases_of(info: Any, function: Any, dtype: torch.dtype, count: int, turn: in
     samples = info.sample_inputs_func(info, "cpu", dtype, differentiable and dtype != torch.int64, **lengths)
     fitting = [sample for sample in samples if _fits(sample)]
     for sample in _spread(fitting, count, turn):
-        if made := _real_call(info.name, function, (sample.input, *sample.args), sample.kwargs):
-            real, args, kwargs = made
+        if found := _real_call(info.name, function, (sample.input, *sample.args), sample.kwargs):
+            real, args, kwargs = found
             yield call(real, *args, **kwargs).named(info.variant_test_name).raises(None).draws(_DRAWS)
+
+
+def _supported(info: Any, dtypes: Sequence[torch.dtype]) -> list[torch.dtype]:
+    return [dtype for dtype in dtypes if dtype in info.supported_dtypes("cpu")]
 
 
 def _tensors(sample: Any) -> list[torch.Tensor]:
@@ -81,6 +85,7 @@ def _tensors(sample: Any) -> list[torch.Tensor]:
 
 
 def _fits(sample: Any) -> bool:
+    """Whether a sample can be stored, is for the CPU, and is dense and small."""
     encode = Encoder()
     try:
         values = [encode(value) for value in (sample.input, *sample.args, *sample.kwargs.values())]
@@ -94,7 +99,7 @@ def _fits(sample: Any) -> bool:
 
 
 def _spread(samples: list[Any], count: int, turn: int) -> list[Any]:
-    """The largest, and the rest evenly over the list. Each turn starts elsewhere, so that dtypes cover more."""
+    """Choose the largest sample, and others evenly over the list. Each turn starts elsewhere, to cover more."""
     if len(samples) <= count:
         return samples
     sizes = [sum(tensor.numel() for tensor in _tensors(sample)) for sample in samples]
@@ -117,21 +122,21 @@ class _Finder(TorchFunctionMode):
     def __init__(self, name: str) -> None:
         super().__init__()
         self.name = name
-        self.made: Made | None = None
+        self.found: RealCall | None = None
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if _is_op(func) and str(functions.name_of(func)).rpartition(".")[2].startswith(self.name):
-            self.made = func, args, kwargs or {}
+            self.found = func, args, kwargs or {}
             raise _Found
         return func(*args, **(kwargs or {}))
 
 
-def _real_call(name: str, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Made | None:
-    """OpInfo wraps some ops in a lambda that seeds them or reorders their arguments. None where no op is inside."""
+def _real_call(name: str, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> RealCall | None:
+    """Find the op and its arguments, even inside one of OpInfo's lambdas, which seed or reorder. None for no op."""
     if _is_op(function):
         return function, args, kwargs
     if "<lambda>" not in getattr(function, "__name__", ""):
         return None
     with suppress(_Found, Exception), _Finder(name.rpartition(".")[2]) as finder:
         function(*args, **kwargs)
-    return finder.made
+    return finder.found

@@ -38,12 +38,14 @@ def load_suite(name: str) -> ModuleType:
 
 
 def plan(name: str, sink: Sink) -> Iterator[Case]:
+    """A case without an outcome for each call of a suite. The sink gets the bytes of their inputs."""
     suite, sites = load_suite(name), Sites()
     if not callable(getattr(suite, "cases", None)):
         raise GoldenError(f"{name} has no function `cases`. Define one that yields `golden.suite.call(...)`.")
     torch.manual_seed(0)  # for tensors that the suite draws itself
+    stored_path = _folder_and_name if name in BUILT_IN else sites.relative
     with users_code(name):
-        yield from plan_calls(_yielded(suite, name), sink, _in_its_folder if name in BUILT_IN else sites.relative)
+        yield from plan_calls(_yielded(suite, name), sink, stored_path)
 
 
 def _yielded(suite: ModuleType, name: str) -> Iterator[Planned]:
@@ -53,17 +55,18 @@ def _yielded(suite: ModuleType, name: str) -> Iterator[Planned]:
         yield planned
 
 
-def _in_its_folder(file: str) -> str:
+def _folder_and_name(file: str) -> str:
     return f"{Path(file).parent.name}/{Path(file).name}"
 
 
-def plan_calls(calls: Iterable[Planned], sink: Sink, shown: Callable[[str], str]) -> Iterator[Case]:
-    """A case for each call. `shown` gives the name under which a source file is stored."""
+def plan_calls(calls: Iterable[Planned], sink: Sink, stored_path: Callable[[str], str]) -> Iterator[Case]:
+    """A case for each call. `stored_path` gives the name under which a source file is stored."""
     repeats: Counter[str] = Counter()
     for planned in calls:
-        (file, number), op = planned.line, _op(planned)
+        file, number = planned.line
+        op = _op(planned)
         code = scrub(linecache.getline(file, number).strip()[:200])
-        call = Call(op, source=f"{shown(file)}:{number}", code=code, rounds_like=functions.rounds_like(op))
+        call = Call(op, source=f"{stored_path(file)}:{number}", code=code, rounds_like=functions.rounds_like(op))
         yield _case(planned, call, repeats, sink)
 
 
@@ -78,19 +81,21 @@ def _op(planned: Planned) -> str:
 
 
 def _case(planned: Planned, call: Call, repeats: Counter[str], sink: Sink) -> Case:
+    """Give a call its arguments, its id and then its seeded values. `repeats` counts the ids given so far."""
     encode, skipped = Encoder((torch.Tensor, Input)), None
     try:
-        args, kwargs = tuple(map(encode, planned.args)), {key: encode(value) for key, value in planned.kwargs.items()}
+        args = tuple(map(encode, planned.args))
+        kwargs = {key: encode(value) for key, value in planned.kwargs.items()}
         real = [item for item in encode.tensors if isinstance(item, torch.Tensor)]
         for tensor in real:
             check_storable(tensor)
         described = iter(describe_arguments(real + regions.whole_storage(call, real), sink))
-        tensors = [_geometry(item, sink) if isinstance(item, Input) else next(described) for item in encode.tensors]
+        tensors = [_input_record(item, sink) if isinstance(item, Input) else next(described) for item in encode.tensors]
         call = replace(call, args=args, kwargs=kwargs, tensors=(*tensors, *described))
     except Unsupported as error:
         skipped = str(error)
 
-    stem = _stem(call, planned.label)
+    stem = _id_stem(call, planned.label)
     repeats[stem] += 1
     case_id = stem if repeats[stem] == 1 else f"{stem}/+{repeats[stem]}"
     if skipped:
@@ -117,7 +122,7 @@ def _case(planned: Planned, call: Call, repeats: Counter[str], sink: Sink) -> Ca
     )
 
 
-def _geometry(item: Input, sink: Sink) -> Tensor:
+def _input_record(item: Input, sink: Sink) -> Tensor:
     """An input's record, with its values where they are given."""
     dtype = None if item.dtype is None else str(item.dtype).removeprefix("torch.")
     if dtype is not None and dtype not in DTYPES:
@@ -145,18 +150,18 @@ def _geometry(item: Input, sink: Sink) -> Tensor:
     )
 
 
-def _stem(call: Call, label: str) -> str:
-    """Only characters that `-k` and shells take as they are: `logsumexp/float16-3x4x2-transposed/dim:1+2`."""
+def _id_stem(call: Call, label: str) -> str:
+    """An id that `-k` and shells take as it is, such as `logsumexp/float16-3x4x2-transposed/dim:1+2`."""
 
     def show(tensor: Tensor) -> str:
         return "-".join([tensor.dtype, "x".join(map(str, tensor.shape)) or "scalar", *traits(tensor)])
 
-    form = (
-        "method"
-        if call.op.startswith("torch.Tensor.") and hasattr(torch, call.name) and not call.name.endswith("_")
-        else ""
-    )
-    parts = [
-        text.replace("=", ":").replace(", ", "+") for text in (call.name, label, form, *argument_texts(call, show))
-    ]
-    return "/".join(re.sub(r"[^\w.:+/-]", "", part.replace(" ", "_")) or "none" for part in parts if part)[:_ID_LENGTH]
+    # Only a method that has a function of the same name needs a word to tell the two apart.
+    is_method = call.op.startswith("torch.Tensor.") and hasattr(torch, call.name) and not call.name.endswith("_")
+    parts = [call.name, label, "method" if is_method else "", *argument_texts(call, show)]
+    return "/".join(_shell_word(part) for part in parts if part)[:_ID_LENGTH]
+
+
+def _shell_word(text: str) -> str:
+    text = text.replace("=", ":").replace(", ", "+").replace(" ", "_")
+    return re.sub(r"[^\w.:+/-]", "", text) or "none"

@@ -87,7 +87,7 @@ def masks(dtype: torch.dtype) -> Iterator[Planned]:
 
 
 def networks(dtype: torch.dtype) -> Iterator[Planned]:
-    """Ops with dropout inside, which also get a twin with it off."""
+    """Ops with dropout inside, which also get a case with it off."""
     query, key, value = (bell((2, 3, 17, 8), dtype, grad=True) for _ in range(3))
     yield call(F.scaled_dot_product_attention, query, key, value, dropout_p=0.2)
     for op, gates in ((torch.rnn_tanh, 1), (torch.gru, 3), (torch.lstm, 4)):

@@ -48,7 +48,7 @@ def _last_line(output: bytes) -> str:
 def replaying(
     golden: Recording, staging: Staging, origin: Origin, setup: Setup, once: bool
 ) -> Iterator[Callable[[Sequence[int]], None]]:
-    """A function that leaves the outcomes of the cases at some positions in the staging folder's journals.
+    """Give a function that leaves the outcomes of the cases at some positions in the staging folder's journals.
 
     If it is called only `once`, its workers give up their memory and devices as it returns.
     """

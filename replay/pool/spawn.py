@@ -26,6 +26,7 @@ def start(module: str, args: list[str], setup: Setup, **options: Any) -> subproc
 
 
 def ending(status: int) -> str:
+    """How a process ended, in words that follow its name."""
     if status >= 0:
         return f"exited with status {status}"
     names = {number.value: number.name for number in signal.Signals}
