@@ -42,7 +42,7 @@ class _Commands(click.Group):
         sys.exit(COULD_NOT)
 
 
-def _say(lines: Iterable[str], err: bool = False) -> None:
+def _say(lines: Iterable[str], *, err: bool = False) -> None:
     from golden.support.wording import printable
 
     stream: Any = sys.stderr if err else sys.stdout
@@ -119,7 +119,9 @@ def _setup(options: dict[str, Any]) -> dict[str, Any]:
 def _policy(exact: bool, tolerant: bool) -> str:
     if exact and tolerant:
         raise GoldenError("--exact and --tolerant contradict each other. Give one of them.")
-    return "exact" if exact else "tolerant" if tolerant else "default"
+    if exact:
+        return "exact"
+    return "tolerant" if tolerant else "default"
 
 
 def _shard(ctx: click.Context, param: click.Parameter, text: str | None) -> tuple[int, int] | None:
@@ -147,7 +149,7 @@ def main() -> None:
 
 class _Record(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        """As with `python`, everything after the module's name is the module's own."""
+        """End the options at `-m`. As with `python`, everything after the module's name is the module's own."""
         takes_value = {
             name
             for param in self.params
@@ -206,11 +208,11 @@ def record(
     sys.exit(status or (PASSED if is_well else FAILED))
 
 
-def _summarize(path: Path, jobs: int = 1, err: bool = False) -> bool:
+def _summarize(path: Path, jobs: int = 1, *, err: bool = False) -> bool:
     from golden.describe.summaries import recorded_summary
 
     lines, is_well = recorded_summary(path, jobs)
-    _say(lines, err)
+    _say(lines, err=err)
     return is_well
 
 
@@ -246,7 +248,7 @@ def show(file: str, case: str | None, select: str | None, text: bool) -> None:
     from golden.describe.cases import inspection, listing
 
     with golden.open(file) as recording:
-        _say(inspection(recording, recording[case]) if case else listing(recording, select, text))
+        _say(inspection(recording, recording[case]) if case else listing(recording, select, with_values=text))
 
 
 @main.command()

@@ -1,8 +1,8 @@
 """What users can set, as plain data that crosses into programs and workers."""
 
 import os
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -10,6 +10,13 @@ from golden.errors import GoldenError
 from golden.model.records import Record
 
 DEFAULT_CHIP = "Ascend910B3"
+DEFAULT_MAX_SIZE = 20e9  # bytes
+DEFAULT_TIMEOUT = 300  # seconds
+
+Options = TypeVar("Options", bound=Record)
+Patterns = str | Sequence[str]
+Imports = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
+Steps = int | Iterable[int | tuple[int, int]]
 
 
 class Filters(Record, frozen=True):
@@ -21,7 +28,7 @@ class Filters(Record, frozen=True):
     steps: tuple[tuple[int, int], ...] = ()  # ranges with both ends, counted from 0
     max_per_signature: int | None = None
     paused: bool = False  # until the program calls `golden.resume`
-    max_size: float = 20e9
+    max_size: float = DEFAULT_MAX_SIZE
 
 
 class Setup(Record, frozen=True):
@@ -34,27 +41,19 @@ class Setup(Record, frozen=True):
     draws: int | None = None
     jobs: int = 1
     ray: str | None = None  # the address of a cluster
-    timeout: float = 300  # seconds for one case, beyond ten times what it took when recorded
+    timeout: float = DEFAULT_TIMEOUT  # seconds for one case, beyond ten times what it took when recorded
 
 
-def options_from(options: Mapping[str, Any], *kinds: type[Record]) -> list[Any]:
-    """Share keyword arguments among records, checking their names and types. One string may stand for several."""
-    known = {field.name: field for kind in kinds for field in msgspec.structs.fields(kind)}
-    if unknown := options.keys() - known.keys():
-        raise GoldenError(f"There is no option {min(unknown)!r}. Choose from {', '.join(known)}.")
-    given = {
-        name: [value] if known[name].default == () and isinstance(value, str | os.PathLike) else value
-        for name, value in options.items()
-    }
-    if "imports" in given:
-        given["imports"] = [os.fspath(name) for name in given["imports"]]
-    if "steps" in given:
-        steps = given["steps"] if isinstance(given["steps"], Iterable) else [given["steps"]]
-        given["steps"] = [(step, step) if isinstance(step, int) else step for step in steps]
+def checked_options(record: type[Options], **values: Any) -> Options:
+    """Make a record of a user's values, checking their types. One name or step may stand for a list of them."""
+    for field in msgspec.structs.fields(record):
+        if field.default == () and isinstance(values.get(field.name), str | os.PathLike | int):
+            values[field.name] = [values[field.name]]
+    if "imports" in values:
+        values["imports"] = [os.fspath(name) for name in values["imports"]]
+    if "steps" in values:
+        values["steps"] = [(step, step) if isinstance(step, int) else step for step in values["steps"]]
     try:
-        return [
-            msgspec.convert({name: given[name] for name in kind.__struct_fields__ if name in given}, kind)
-            for kind in kinds
-        ]
+        return msgspec.convert(values, record)
     except msgspec.ValidationError as error:
         raise GoldenError(f"An option has a wrong value: {error}.") from None

@@ -1,6 +1,7 @@
 """The Python API, which the command line and the pytest plugin call too.
 
-This is the one part of `golden` that reaches up into the packages that need torch, and it does so late.
+This is the one part of `golden` that reaches up into the other two packages. It imports their modules that need torch
+inside functions.
 """
 
 import importlib.util

@@ -25,6 +25,7 @@ def pause() -> None:
 
 
 def resume() -> None:
+    """Record calls again, after `pause` or `paused=True`."""
     if capture := _capture():
         capture.filter.paused = False
 

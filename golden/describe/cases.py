@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from msgspec.structs import asdict
 
+from golden.judge.accuracy import far_from_float64
 from golden.model.dtypes import DTYPES
 from golden.model.records import Case, Tensor
 from golden.model.text import call_text, label_text, tensor_text, value_text
@@ -22,11 +23,12 @@ def result_text(case: Case) -> str:
         return f"skipped: {outcome.skipped}" if outcome.skipped else f"error: {str(outcome.error).splitlines()[0]}"
     if outcome.raised:
         return f"raises {outcome.raised.type}"
-    return value_text(outcome.returned, list(outcome.tensors.values())) + " random" * case.call.random
+    returned = value_text(outcome.returned, list(outcome.tensors.values()))
+    return f"{returned} random" if case.call.random else returned
 
 
-def listing(recording: Recording, selection: str | None, with_values: bool = False) -> Iterator[str]:
-    """Nothing in it changes unless a result or the environment does, so `git diff` can use it."""
+def listing(recording: Recording, selection: str | None, *, with_values: bool = False) -> Iterator[str]:
+    """The lines that list a recording. They change only with a result or the environment, so they suit `git diff`."""
     header = recording.header
     origin = f", replayed from {header.origin.name}" if header.origin else ""
     yield f"{header.kind} {header.title}, {counted(len(recording), 'case')}{origin}"
@@ -63,9 +65,9 @@ def _first_values(recording: Recording, tensor: Tensor) -> str:
     if not _has_values(tensor):
         return ""
     raw = next(recording.pieces(tensor.digest)) if tensor.digest and not tensor.recipe else recording.stored(tensor)
-    return " ".join(map(str, DTYPES[tensor.dtype].values(raw[: 4 * DTYPES[tensor.dtype].itemsize]))) + " ..." * (
-        tensor.size > 4
-    )
+    dtype = DTYPES[tensor.dtype]
+    first = " ".join(map(str, dtype.values(raw[: 4 * dtype.itemsize])))
+    return f"{first} ..." if tensor.size > 4 else first
 
 
 def _has_values(tensor: Tensor) -> bool:
@@ -98,8 +100,6 @@ def inspection(recording: Recording, case: Case) -> Iterator[str]:
     for label, tensor in outcome.tensors.items():
         yield from _tensor_lines(recording, label_text(label, list(outcome.tensors)), tensor)
     if outcome.references:
-        from golden.judge.accuracy import far_from_float64
-
         yield f"Against float64: {far_from_float64(recording, case) or 'within tolerance, or close to it'}."
     if outcome.raised:
         yield f"{outcome.raised.type}: {outcome.raised.message}"

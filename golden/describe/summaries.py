@@ -4,40 +4,38 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from golden.judge.accuracy import far_from_float64, off_its_reference
+from golden.judge.random import broken_rules
+from golden.judge.tensor import side_of
 from golden.model.records import Case
 from golden.store.reader import Recording
-from golden.store.sets import member_paths
+from golden.store.recording_set import RecordingSet
 from golden.support.parallel import in_chunks
-from golden.support.wording import counted
+from golden.support.wording import at_most, counted
 
 _MOST_LINES = 20
 
 
 def recorded_summary(path: Path, jobs: int = 1) -> tuple[list[str], bool]:
-    """The lines, and whether all is well."""
+    """The lines to print about a new recording, and whether it is complete and free of errors."""
     remarks: Counter[str] = Counter()
     examples: dict[str, str] = {}
     errors, totals, notes = [], [], list[str]()
-    with Recording(path) as whole:
-        incomplete, files = whole.header.incomplete, member_paths(path, whole.header.members)
-    for file in files.values():
-        with Recording(file) as recording:
+    with RecordingSet(path) as recordings:
+        incomplete = recordings.main.header.incomplete
+        for recording in recordings.values():
             for remarked, failed in in_chunks(_looked_over, [recording], range(len(recording)), len(recording), jobs):
                 errors += failed
                 for remark, case_id in remarked:
                     remarks[remark] += 1
                     examples.setdefault(remark, case_id)
-            header = recording.header
-            notes += header.notes
-            emulated = any("emulated" in found.hardware for found in header.environments.values())
-            where = f"on {'emulated ' * emulated}{header.device} into {file} ({file.stat().st_size / 1e6:,.1f} MB)"
-            totals.append(
-                f"Recorded {counted(len(recording), 'case')} {where}." if len(recording) else f"{file} lists them."
-            )
+            notes += recording.header.notes
+            totals.append(_total(recording))
     lines = [
-        *_at_most(errors),
-        *_at_most(
-            [f"{counted(count, 'case')}: {remark} ({examples[remark]})" for remark, count in remarks.most_common()]
+        *at_most(errors, _MOST_LINES),
+        *at_most(
+            [f"{counted(count, 'case')}: {remark} ({examples[remark]})" for remark, count in remarks.most_common()],
+            _MOST_LINES,
         ),
         *(f"Note: {note}" for note in dict.fromkeys(notes)),
         *([f"The recording is incomplete: {incomplete}."] if incomplete else []),
@@ -45,6 +43,15 @@ def recorded_summary(path: Path, jobs: int = 1) -> tuple[list[str], bool]:
         totals[0],
     ]
     return lines, not errors and not incomplete
+
+
+def _total(recording: Recording) -> str:
+    header, path = recording.header, recording.path
+    if not len(recording):
+        return f"{path} lists them."
+    is_emulated = any("emulated" in found.hardware for found in header.environments.values())
+    device = f"emulated {header.device}" if is_emulated else header.device
+    return f"Recorded {counted(len(recording), 'case')} on {device} into {path} ({path.stat().st_size / 1e6:,.1f} MB)."
 
 
 def _looked_over(recording: Recording, positions: Sequence[int]) -> tuple[list[tuple[str, str]], list[str]]:
@@ -64,32 +71,22 @@ def _remarks(recording: Recording, case: Case) -> Iterator[str]:
         yield f"skipped: {outcome.skipped}"
     if outcome.stable is False:
         yield f"{case.call.op} disagrees with itself from run to run, and is judged by tolerance"
-    if outcome.references and recording.header.kind == "suite":
-        from golden.judge.accuracy import far_from_float64
-
-        if far_from_float64(recording, case):
-            yield f"{case.call.op} is itself far from float64 here; `golden show` says how far"
+    if outcome.references and recording.header.kind == "suite" and far_from_float64(recording, case):
+        yield f"{case.call.op} is itself far from float64 here; `golden show` says how far"
     if outcome.fingerprint:
-        from golden.judge.random import broken_rules
-
         yield from (f"{case.call.op} breaks a rule here: {rule}" for rule in broken_rules(outcome, recording.read))
 
 
 def _off_reference(recording: Recording, case: Case) -> str | None:
-    from golden.judge.accuracy import off_its_reference
-    from golden.judge.tensor import side_of
-
     finding = off_its_reference(side_of(recording, case))
     return "\n  ".join([finding.reason, *finding.details]) if finding else None
 
 
-def _at_most(lines: Sequence[str]) -> list[str]:
-    return [*lines[:_MOST_LINES], *([f"and {len(lines) - _MOST_LINES:,} more"] if len(lines) > _MOST_LINES else [])]
-
-
 def accepted_summary(taken: Sequence[str], dropped: Sequence[str], refused: Sequence[str], name: str) -> list[str]:
     groups = {"took": taken, "dropped": dropped, "left": refused}
-    lines = [line for verb, cases in groups.items() for line in _at_most([f"{verb:<8} {case}" for case in cases])]
+    lines = [
+        line for verb, cases in groups.items() for line in at_most([f"{verb:<8} {case}" for case in cases], _MOST_LINES)
+    ]
     if refused:
         lines.append(f"{counted(len(refused), 'case')} had no result to take: an error or a skip is never accepted.")
     changed = f"Took {counted(len(taken), 'case')} into {name} and dropped {len(dropped):,}."

@@ -8,8 +8,9 @@ from golden.judge.accuracy import off_its_reference
 from golden.judge.case import badness, inputs_differ, judge
 from golden.judge.finding import Finding
 from golden.judge.policy import Policy
+from golden.judge.random import broken_rules
 from golden.judge.result import Result
-from golden.judge.rules.apply import Excuses
+from golden.judge.rules.apply import RuleBook
 from golden.judge.rules.load import Rule, Rules
 from golden.judge.tensor import Side, side_of
 from golden.model.records import Verdict
@@ -79,7 +80,7 @@ def is_replay_of(recorded: Recording, replayed: IndexedSource) -> bool:
 def judge_recordings(
     recorded: Recording, replayed: IndexedSource, judging: Judging, among: Sequence[int] | None = None
 ) -> Judgement:
-    """`among` are the positions that a replay ran, where its shard or its caller left others out."""
+    """Judge each selected case. `among` are the positions that a replay ran, where it left others out."""
     matches, whole = matcher(judging.selection), _Batch()
     if among is None:
         pairs = (pair for pair in _pairs(recorded.ids, replayed.ids) if matches(pair[0]))
@@ -102,8 +103,8 @@ def judge_recordings(
 def _judge_pairs(judging: Judging, recorded: Recording, replayed: IndexedSource, pairs: list[Pairing]) -> _Batch:
     # Shared among all of the golden's random cases, so that no selection changes a verdict.
     alpha = judging.budget / max(recorded.header.random_cases, 1)
-    excuses, is_replay = Excuses(judging.rules, alpha), is_replay_of(recorded, replayed)
-    batch = _Batch(covered=excuses.covered, needed=excuses.needed)
+    rules, is_replay = RuleBook(judging.rules, alpha), is_replay_of(recorded, replayed)
+    batch = _Batch(covered=rules.covered, needed=rules.needed)
     for case_id, ours, theirs in pairs:
         if ours is None or theirs is None:
             holder, position = (replayed, theirs) if ours is None else (recorded, ours)
@@ -119,10 +120,10 @@ def _judge_pairs(judging: Judging, recorded: Recording, replayed: IndexedSource,
             finding = min(off, finding, key=badness)
         failed, excuse = judging.policy.fails(finding, before, after), ""
         if not off:
-            finding, failed, excuse = excuses.apply(
-                case_id, finding, failed, before, after, judging.policy is Policy.EXACT
+            finding, failed, excuse = rules.apply(
+                case_id, finding, failed, before, after, exact=judging.policy is Policy.EXACT
             )
-        batch.results.append(Result.of(case_id, before.call, finding, failed, drifted, excuse))
+        batch.results.append(Result.of(case_id, before.call, finding, failed=failed, drifted=drifted, excuse=excuse))
         for note in _notes(before, after):
             batch.note(note, case_id)
     return batch
@@ -131,8 +132,6 @@ def _judge_pairs(judging: Judging, recorded: Recording, replayed: IndexedSource,
 def _notes(before: Side, after: Side) -> list[str]:
     notes = [f"In the second recording, {note}" for note in after.outcome.notes]
     if before.outcome.fingerprint:
-        from golden.judge.random import broken_rules
-
         notes += [
             f"The first recording itself breaks a rule: {rule}"
             for rule in broken_rules(before.outcome, before.source.read)

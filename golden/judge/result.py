@@ -35,7 +35,7 @@ class Result(Record, frozen=True):
 
     @classmethod
     def of(
-        cls, case_id: str, call: Call, finding: Finding, failed: bool, drifted: bool = False, excuse: str = ""
+        cls, case_id: str, call: Call, finding: Finding, *, failed: bool, drifted: bool = False, excuse: str = ""
     ) -> "Result":
         text, source, code = (call_text(call), call.source, call.code) if failed or excuse else ("", "", "")
         op, module = sys.intern(call.op), sys.intern(call.module)
@@ -46,7 +46,7 @@ class Result(Record, frozen=True):
         return one_line(f"{self.member}: {self.id}" if self.member else self.id)
 
     @property
-    def kind(self) -> FailureKey:
+    def failure_key(self) -> FailureKey:
         symptom = self.finding.symptom
         return FailureKey(
             self.finding.verdict, "" if symptom is Symptom.UNIMPLEMENTED else self.op, symptom, self.drifted

@@ -3,21 +3,21 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import pytest
 
 from golden.api import require_torch
-from golden.api.judging import judging_from, open_set, replaying
+from golden.api.judging import judging_from
+from golden.api.replay import replaying, scratch_staging
 from golden.errors import GoldenError
 from golden.judge.result import Result
 from golden.model.records import Origin, Verdict
-from golden.options import DEFAULT_CHIP, Setup, options_from
+from golden.options import DEFAULT_CHIP, Setup, checked_options
 from golden.report.formats.terminal import case_lines
 from golden.report.model import Report
 from golden.store.reader import Recording
-from golden.store.staging import Staging
+from golden.store.recording_set import RecordingSet
 from golden.support.wording import printable
 
 # Cases are replayed ahead of their tests, in runs short enough that -x and xdist waste little. Each run reads
@@ -38,8 +38,8 @@ def replay_options(config: pytest.Config) -> dict[str, Any]:
 class GoldenFile(pytest.File):
     def collect(self) -> Iterator["GoldenCase"]:
         try:
-            with ExitStack() as stack:
-                members = {member: recording.ids for member, recording in open_set(stack, self.path).items()}
+            with RecordingSet(self.path) as recordings:
+                members = {member: recording.ids for member, recording in recordings.items()}
         except GoldenError as error:
             raise self.CollectError(str(error)) from None
         for member, ids in members.items():
@@ -49,7 +49,7 @@ class GoldenFile(pytest.File):
 
     def setup(self) -> None:
         self._stack = ExitStack()
-        self._goldens = open_set(self._stack, self.path)
+        self._goldens = self._stack.enter_context(RecordingSet(self.path))
         self._runs: dict[str, Callable[[Sequence[int]], Report]] = {}
         self._results: dict[GoldenCase, tuple[Result, list[str]]] = {}
         self._items = [item for item in self.session.items if isinstance(item, GoldenCase) and item.parent is self]
@@ -77,11 +77,14 @@ class GoldenFile(pytest.File):
     def _replayer(self, member: str, golden: Recording) -> Callable[[Sequence[int]], Report]:
         if member not in self._runs:
             require_torch()
-            options, enter = replay_options(self.config), self._stack.enter_context
-            judging = judging_from(options)
-            staging = enter(Staging(Path(enter(TemporaryDirectory(prefix="golden-")), "replay.h5")))
-            origin, (setup,) = Origin(golden.digest, golden.path.name), options_from(options, Setup)
-            self._runs[member] = enter(replaying(golden, staging, origin, setup, judging, "the replay", once=False))
+            options = replay_options(self.config)
+            judging = judging_from(policy=options.pop("policy"))
+            setup = checked_options(Setup, **options)
+            staging = self._stack.enter_context(scratch_staging())
+            origin = Origin(golden.digest, golden.path.name)
+            self._runs[member] = self._stack.enter_context(
+                replaying(golden, staging, origin, setup, judging, name="the replay", once=False)
+            )
         return self._runs[member]
 
 

@@ -36,7 +36,7 @@ def pytest_configure(config: pytest.Config) -> None:
 
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
-    """Other projects have HDF5 files too, so one is collected only when it is asked for."""
+    """Collect a recording that is named or listed. Other projects have HDF5 files too."""
     if file_path.suffix != ".h5":
         return None
     is_listed = any(map(file_path.match, parent.config.getini("golden_files"))) and not file_path.match("*.new.h5")
@@ -69,7 +69,7 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
 
 @pytest.hookimpl(optionalhook=True)
 def pytest_testnodedown(node: Any) -> None:
-    """Under xdist, only the workers collect."""
+    """Fetch the orphans from a worker, since under xdist only the workers collect."""
     if found := getattr(node, "workeroutput", {}).get("golden_orphans"):
         node.config.stash[_ORPHANS] = found
 

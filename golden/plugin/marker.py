@@ -4,6 +4,7 @@ import os
 import shutil
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from inspect import signature
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -18,6 +19,8 @@ from golden.errors import GoldenError
 from golden.options import Setup
 from golden.plugin.collect import replay_options
 from golden.plugin.orphans import file_stem, folder_of
+
+_MARKER_OPTIONS = ["per_chip", *(name for name in signature(golden.record).parameters if name not in ("path", "title"))]
 
 
 def title_of(item: pytest.Item) -> str:
@@ -37,6 +40,8 @@ def checked(item: pytest.Item) -> Iterator[None]:
 def _checked(item: pytest.Item) -> Iterator[None]:
     marker, options = item.get_closest_marker("golden"), replay_options(item.config)
     assert marker
+    if unknown := marker.kwargs.keys() - _MARKER_OPTIONS:
+        raise GoldenError(f"The marker has no option {min(unknown)!r}. Choose from {', '.join(_MARKER_OPTIONS)}.")
     recording = {"seed": 0, **marker.kwargs}
     chip = ".{device}" if recording.pop("per_chip", False) else ""
     path = for_this_chip(folder_of(item.path) / f"{file_stem(item)}{chip}.h5", Setup())
@@ -74,7 +79,7 @@ def _check(captured: Path, path: Path, options: dict[str, Any]) -> None:
 
 
 def _install(captured: Path, path: Path) -> None:
-    """An unchanged golden stays as it is, so that recording again leaves version control clean."""
+    """Make a capture the golden, unless nothing changed: recording again should leave version control clean."""
     with suppress(GoldenError), golden.open(path) as old, golden.open(captured) as new:
         if list(listing(old, None, with_values=True)) == list(listing(new, None, with_values=True)):
             return

@@ -11,7 +11,7 @@ FOLDER = "goldens"
 
 
 def file_stem(item: pytest.Item) -> str:
-    """Readable, and another for each test even on a file system that ignores case."""
+    """Name a test's golden: readably, and uniquely even on a file system that ignores case."""
     name = item.nodeid.partition("::")[2]
     plain = re.sub(r"[^\w-]+", "-", name).strip("-")[:80]
     return plain if plain == name == name.lower() else f"{plain}-{zlib.crc32(ascii(name).encode()):08x}"
@@ -22,7 +22,7 @@ def folder_of(test_file: Path) -> Path:
 
 
 def orphans(config: pytest.Config, items: Sequence[pytest.Item]) -> Iterator[Path]:
-    """`items` are all that were collected, before any was deselected."""
+    """Find the goldens that no test owns. `items` are all that were collected, before any was deselected."""
     if config.getoption("lf", False) or any("::" in argument for argument in config.args):
         return  # only a file that was collected whole says which of its tests are gone
     files = {item.path for item in items}

@@ -1,20 +1,37 @@
 """Makes a report: the verdicts, and the analyses that need the recordings open."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+
+from msgspec.structs import replace
 
 from golden.errors import GoldenError
 from golden.judge.recordings import Judging, is_replay_of, judge_recordings
+from golden.judge.result import FailureKey
+from golden.report.analysis.nonfinite import first_nonfinite
+from golden.report.analysis.pictures import pictures_of
+from golden.report.analysis.traits import what_sets_apart
+from golden.report.formats import terminal
 from golden.report.model import ComparedFile, Report
+from golden.store.acceptance import check_acceptable
 from golden.store.reader import Recording
 from golden.store.source import IndexedSource
+
+_MOST_NAMED_MEMBERS = 4
+
+
+class PrintableReport(Report):
+    """A report whose `str` is the text that the command line prints."""
+
+    def __str__(self) -> str:
+        return terminal.render(self)
 
 
 def compare(
     recorded: Recording, replayed: IndexedSource, judging: Judging, among: Sequence[int] | None = None
 ) -> Report:
-    """`among` are the positions that a replay ran, where its shard or its caller left others out."""
+    """The report on two files. `among` are the positions that a replay ran, where it left others out."""
     judgement = judge_recordings(recorded, replayed, judging, among)
-    report = Report(
+    report = PrintableReport(
         ComparedFile(recorded.name, recorded.header),
         ComparedFile(replayed.name, replayed.header),
         judgement.results,
@@ -24,33 +41,64 @@ def compare(
         judgement.remarks,
         judgement.stale_rules,
     )
-    _analyse(report, recorded, replayed, judging.pictures)
+    # Each analysis has a fixed budget, however many cases fail.
+    if recorded.header.kind == "program":
+        report.first_nonfinite = first_nonfinite(report, recorded, replayed)
+    if report.failures:
+        report.apart.update(what_sets_apart(report, recorded, replayed))
+        report.accept_refusal = _accept_refusal(recorded, replayed)
+    if report.failures and judging.pictures:
+        report.pictures = pictures_of(report, recorded, replayed)
     return report
 
 
-def _analyse(report: Report, recorded: Recording, replayed: IndexedSource, pictures: bool) -> None:
-    """Each part has a fixed budget, however many cases fail."""
-    if recorded.header.kind == "program":
-        from golden.report.analysis.nonfinite import first_nonfinite
-
-        report.first_nonfinite = first_nonfinite(report, recorded, replayed)
-    if report.failures:
-        from golden.report.analysis.traits import what_sets_apart
-
-        report.apart.update(what_sets_apart(report, recorded, replayed))
-        report.accept_refusal = _refusal(recorded, replayed)
-    if report.failures and pictures:
-        from golden.report.analysis.pictures import pictures_of
-
-        report.pictures = pictures_of(report, recorded, replayed)
-
-
-def _refusal(recorded: Recording, replayed: IndexedSource) -> str:
-    """So that the report offers no command that would fail."""
-    from golden.store.edit import check_acceptable
-
+def _accept_refusal(recorded: Recording, replayed: IndexedSource) -> str:
+    """Why `golden accept` would refuse these results, if it would."""
     try:
         check_acceptable(recorded, replayed)
     except GoldenError as error:
         return str(error)
     return ""
+
+
+def combine(reports: Mapping[str, Report]) -> Report:
+    """One report on a whole set, from those on its members. A file that only lists the others is left out."""
+    if list(reports) == [""]:
+        return reports[""]
+    members = {name: report for name, report in reports.items() if report.results or not report.ok}
+    parts = list(members.values())
+    first = parts[0]
+    return PrintableReport(
+        ComparedFile(_names([part.recorded.name for part in parts]), first.recorded.header),
+        ComparedFile(_names([part.replayed_name for part in parts]), first.replayed.header),
+        [replace(result, member=name) for name, part in members.items() for result in part.results],
+        first.policy,
+        first.selection,
+        all(part.is_replay for part in parts),
+        stale_rules=[rule for rule in first.stale_rules if all(rule in part.stale_rules for part in parts)],
+        members=members,
+        apart=_shared_traits(members),
+        first_nonfinite=[
+            replace(found, member=name) for name, part in members.items() for found in part.first_nonfinite
+        ],
+    )
+
+
+def _names(names: list[str]) -> str:
+    others = len(set(names)) - 1
+    return f"{names[0]} and {others:,} more" if others else names[0]
+
+
+def _shared_traits(reports: Mapping[str, Report]) -> dict[FailureKey, tuple[str, ...]]:
+    """For each group of failures: what holds in every member that has it, and which members those are."""
+    found: dict[FailureKey, dict[str, tuple[str, ...]]] = {}
+    for name, report in reports.items():
+        for group in report.groups:
+            found.setdefault(group.key, {})[name] = group.apart
+    shared = {}
+    for key, members in found.items():
+        traits = [trait for trait in next(iter(members.values())) if all(trait in each for each in members.values())]
+        if len(members) < len(reports) and len(members) <= _MOST_NAMED_MEMBERS:
+            traits.append(f"only {', '.join(name or 'the main process' for name in members)}")
+        shared[key] = tuple(traits)
+    return shared

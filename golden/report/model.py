@@ -4,8 +4,6 @@ from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from msgspec.structs import replace
-
 from golden.judge.case import badness
 from golden.judge.policy import Policy
 from golden.judge.result import FailureKey, Result
@@ -14,13 +12,13 @@ from golden.model.records import Environment, Header, Record, Verdict
 
 @dataclass
 class FailureGroup:
-    kind: FailureKey
+    key: FailureKey
     results: list[Result]  # worst first
     apart: tuple[str, ...]  # what sets them apart from the op's cases that pass, such as "only float16"
 
     @property
     def subject(self) -> str:
-        ops = [self.kind.op] if self.kind.op else list(dict.fromkeys(result.op for result in self.results))
+        ops = [self.key.op] if self.key.op else list(dict.fromkeys(result.op for result in self.results))
         return ops[0] if len(ops) == 1 else f"{len(ops):,} ops"
 
 
@@ -42,7 +40,7 @@ class ComparedFile:
 
     @property
     def environment(self) -> Environment:
-        """That of the main device. After `accept` there can be several, and this is the newest."""
+        """The environment of the main device. After `accept` there can be several, and this is the newest."""
         ours = [found for found in self.header.environments.values() if found.device == self.header.device]
         return ours[-1] if ours else next(iter(self.header.environments.values()), Environment("unknown", "unknown"))
 
@@ -65,28 +63,10 @@ class Report:
     results_path: str | None = None  # where the second recording is kept
     accept_refusal: str = ""  # why `golden accept` would refuse those results, if it would
     members: dict[str, "Report"] = field(default_factory=dict)  # of a combined report
-    # `evidence.gather` fills these in while the recordings are open.
+    # `golden.report.build` fills these in while the recordings are open.
     apart: dict[FailureKey, tuple[str, ...]] = field(default_factory=dict)
     first_nonfinite: list[FirstNonfinite] = field(default_factory=list)  # at most one for each member
     pictures: dict[str, dict[str, object]] = field(default_factory=dict)  # by case id
-
-    @classmethod
-    def combined(cls, reports: dict[str, "Report"]) -> "Report":
-        """One report on the processes of a distributed program, given by name."""
-        first, parts = next(iter(reports.values())), reports.items()
-        stale = [rule for rule in first.stale_rules if all(rule in part.stale_rules for _, part in parts)]
-        return cls(
-            ComparedFile(_names([part.recorded.name for _, part in parts]), first.recorded.header),
-            ComparedFile(_names([part.replayed_name for _, part in parts]), first.replayed.header),
-            [replace(result, member=name) for name, part in parts for result in part.results],
-            first.policy,
-            first.selection,
-            all(part.is_replay for _, part in parts),
-            stale_rules=stale,
-            members=dict(reports),
-            apart=_shared_traits(reports),
-            first_nonfinite=[replace(found, member=name) for name, part in parts for found in part.first_nonfinite],
-        )
 
     def part(self, result: Result) -> "Report":
         """The report on the two files that hold this case."""
@@ -106,7 +86,7 @@ class Report:
 
     @cached_property
     def failures(self) -> list[Result]:
-        """Worst first, and last those whose inputs already differed."""
+        """The results that fail: worst first, and last those whose inputs already differed."""
         return sorted(
             (result for result in self.results if result.failed),
             key=lambda result: (result.drifted, badness(result.finding)),
@@ -114,11 +94,11 @@ class Report:
 
     @cached_property
     def groups(self) -> list[FailureGroup]:
-        """In the order of their worst cases."""
-        kinds: dict[FailureKey, list[Result]] = {}
+        """The failures that are alike, in the order of each group's worst case."""
+        by_key: dict[FailureKey, list[Result]] = {}
         for result in self.failures:
-            kinds.setdefault(result.kind, []).append(result)
-        return [FailureGroup(kind, results, self.apart.get(kind, ())) for kind, results in kinds.items()]
+            by_key.setdefault(result.failure_key, []).append(result)
+        return [FailureGroup(key, results, self.apart.get(key, ())) for key, results in by_key.items()]
 
     @cached_property
     def counts(self) -> dict[str, int]:
@@ -160,26 +140,3 @@ class Report:
             return None
         parted = (result for result in self.results if result.verdict in (Verdict.DIFFERENT, Verdict.ERROR))
         return next((result for result in parted if not result.excuse), None)
-
-    def __str__(self) -> str:
-        from golden.report.formats.terminal import render
-
-        return render(self)
-
-
-def _names(names: list[str]) -> str:
-    return names[0] + (f" and {len(set(names)) - 1:,} more" if len(set(names)) > 1 else "")
-
-
-def _shared_traits(reports: dict[str, Report]) -> dict[FailureKey, tuple[str, ...]]:
-    """For each kind of failure: what holds in every member that has it, and which members those are."""
-    found: dict[FailureKey, dict[str, tuple[str, ...]]] = {}
-    for name, report in reports.items():
-        for group in report.groups:
-            found.setdefault(group.kind, {})[name] = group.apart
-    shared = {}
-    for kind, members in found.items():
-        traits = [trait for trait in next(iter(members.values())) if all(trait in each for each in members.values())]
-        few = len(members) < len(reports) and len(members) <= 4
-        shared[kind] = (*traits, *[f"only {', '.join(name or 'the main process' for name in members)}"] * few)
-    return shared

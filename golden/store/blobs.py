@@ -20,7 +20,7 @@ digest_of: Callable[[Any], str] = xxhash.xxh3_128_hexdigest  # of any contiguous
 
 
 class BlobTable:
-    """Sorted rows. A dict of two million digests would take five times the memory."""
+    """Where each blob lies, as sorted rows. A dict of two million digests would take five times the memory."""
 
     def __init__(self, rows: np.ndarray) -> None:
         self.rows = rows

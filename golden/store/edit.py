@@ -3,50 +3,19 @@
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from itertools import chain
-from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from golden.errors import GoldenError
 from golden.model.records import Case, Environment, Header
 from golden.store.reader import Recording
-from golden.store.source import IndexedSource
-
-if TYPE_CHECKING:  # reports ask this module what can be accepted, also where nothing can be locked
-    from golden.store.staging import Staging
+from golden.store.staging import Staging
 
 _ANCESTORS = 64
 
 
-def chips(header: Header) -> set[str]:
-    return {found.hardware for found in header.environments.values() if found.device == header.device}
-
-
-def check_acceptable(golden: Recording, new: IndexedSource) -> None:
-    ours, theirs = golden.header, new.header
-    if theirs.incomplete:
-        raise GoldenError(f"{new.name} is incomplete: {theirs.incomplete}. Run it again to the end, then accept that.")
-    if theirs.origin and theirs.origin.digest not in (golden.digest, *ours.ancestors):
-        raise GoldenError(f"{new.name} is a replay of another golden. Replay {golden.name}, then accept those results.")
-    if (ours.kind, ours.title) != (theirs.kind, theirs.title):
-        raise GoldenError(
-            f"{new.name} records the {theirs.kind} {theirs.title}, and {golden.name} the {ours.kind} {ours.title}. "
-            "Accept from a recording of the same one."
-        )
-    if len(golden) and len(new) and chips(ours) != chips(theirs):
-        raise GoldenError(
-            f"{new.name} comes from {' and '.join(chips(theirs))}, and {golden.name} from {' and '.join(chips(ours))}. "
-            "Keep one golden for each chip: put {device} in its path."
-        )
-
-
-def shows_what_is_gone(golden: Header, new: Header) -> bool:
-    """Only a whole new recording does. A replay, a selection or a program that failed lacks cases for other reasons."""
-    return new.origin is None and not new.status and new.partial in (None, golden.partial)
-
-
 def write_accepted(
-    staging: "Staging", golden: Recording, new: Recording, take: Collection[str], drop: Collection[str]
+    staging: Staging, golden: Recording, new: Recording, take: Collection[str], drop: Collection[str]
 ) -> None:
     def cases() -> Iterator[Case]:
         for position, case_id in enumerate(golden.ids):
@@ -64,7 +33,7 @@ def write_accepted(
     staging.publish(header, cases(), [golden, new])
 
 
-def write_merged(staging: "Staging", parts: Sequence[Recording]) -> None:
+def write_merged(staging: Staging, parts: Sequence[Recording]) -> None:
     """Shards of one replay, each exactly once, or recordings that have no case in common."""
     first = parts[0].header
     for part in parts:

@@ -4,11 +4,24 @@ HDF5 can link to other files, load filter plug-ins and declare sizes that it doe
 accepts the one plain form that the writer makes, and looks at types and sizes before it reads any value.
 """
 
+from pathlib import Path
+
 import h5py
 import numpy as np
 
 from golden.store.blobs import BLOCK
 from golden.store.validation import Invalid
+
+_SIGNATURE = b"\x89HDF\r\n\x1a\n"
+
+
+def has_signature(path: Path) -> bool:
+    """Whether this is a file that begins as HDF5 files do. It may be cut short, even within the signature."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        start = file.read(len(_SIGNATURE))
+    return bool(start) and _SIGNATURE.startswith(start)
 
 
 def attribute(file: h5py.File, name: str) -> int | bytes | None:

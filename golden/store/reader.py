@@ -51,7 +51,7 @@ class Recording(IndexedSource):
             raise GoldenError(f"{self.name} is empty. Restore it from a copy, or record it again.")
         if start.startswith(b"version https://git-lfs"):
             raise GoldenError(f"{self.name} is a Git LFS pointer, not the recording. Fetch it with `git lfs pull`.")
-        if not b"\x89HDF\r\n\x1a\n".startswith(start[:8]):
+        if not hdf5.has_signature(self.path):
             raise self._foreign()
         return self.path.open("rb")
 
@@ -95,7 +95,7 @@ class Recording(IndexedSource):
             raise Invalid("does not have one id for each case")
 
     def _table(self, name: str, row: np.dtype, size: int) -> np.ndarray:
-        """A plain read of a small dataset is fifty times faster than h5py's."""
+        """Read a small dataset straight from the file, which is fifty times faster than through h5py."""
         offset, count = hdf5.extent(self._file, name, row, size)
         self._raw.seek(offset)
         return np.frombuffer(self._raw.read(count * row.itemsize), row)

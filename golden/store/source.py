@@ -91,7 +91,7 @@ class Source(ABC):
         deque(self.pieces(digest), maxlen=0)
 
     def _room_for(self, size: int) -> None:
-        """Linux grants more memory than it has, and then kills the process that uses it."""
+        """Refuse a size that memory cannot hold. Linux would grant it, and then kill the process that uses it."""
         if size >= _WORTH_ASKING and size > (free := free_memory.available()):
             raise MemoryError(f"{self.name} has a tensor of {size / 1e9:.1f} GB, and {free / 1e9:.1f} GB are free")
 
@@ -152,7 +152,7 @@ class IndexedSource(Source):
 
     @abstractmethod
     def reopened(self) -> "IndexedSource":
-        """For a forked process, which would share its place in each file with the others."""
+        """A copy with files of its own, since a forked process shares its place in each file with the others."""
 
     def __len__(self) -> int:
         return len(self.ids)

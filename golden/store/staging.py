@@ -37,9 +37,11 @@ class Staging:
         self.destination = Path(os.path.realpath(destination))
         self.folder = self.destination.with_name(f".{self.destination.name}.journal")
         self.plan = self.folder / "plan"  # a suite's calls, as a journal
-        self._run, self._sealed, self._lock = (self.folder / name for name in ("run.json", "sealed.h5", "lock"))
+        self._manifest = self.folder / "run.json"
+        self._sealed = self.folder / "sealed.h5"
+        self._lock = self.folder / "lock"
         self._began = False
-        self.aside: str | None = None  # a word for why what it publishes must replace no file
+        self.name_suffix: str | None = None  # such as "failed": it then publishes beside an existing file, not over it
 
     def __enter__(self) -> "Staging":
         try:
@@ -57,7 +59,7 @@ class Staging:
         return self
 
     def _acquire(self) -> bool:
-        """False where the writer before this one removed the folder, and so the lock, in the meantime."""
+        """Take the lock. False where the writer before this one removed the folder in the meantime."""
         if self.folder.is_symlink() or self._lock.is_symlink():  # clearing it would delete what it leads to
             raise GoldenError(f"{self.folder} is or holds a link, which golden never makes. Remove it.")
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -81,7 +83,7 @@ class Staging:
 
     def holds_cases(self) -> bool:
         """Whether a run has left a finished case here."""
-        for path in self.folder.rglob("*.journal") if self._run.exists() else ():
+        for path in self.folder.rglob("*.journal") if self._manifest.exists() else ():
             if path.is_file():
                 with path.open("rb") as file:
                     if any(kind == Frame.OUTCOME for kind, *_ in frames(file)):
@@ -90,7 +92,7 @@ class Staging:
 
     def begin(self, header: Header, source: Path | None = None) -> None:
         """Start afresh. `source` is the recording that a replay runs."""
-        if header.origin and not self._began and self.holds_cases() and not self.run().header.origin:
+        if header.origin and not self._began and self.holds_cases() and not self.manifest().header.origin:
             raise GoldenError(
                 f"An interrupted recording of {self.name} is waiting. "
                 "Keep it with `golden recover`, or choose another path."
@@ -98,26 +100,26 @@ class Staging:
         self.clear()
         origin = header.origin and replace(header.origin, name=scrub(header.origin.name))
         header = replace(header, title=scrub(header.title), origin=origin)
-        run = Manifest(header, os.fsencode(source.absolute()) if source else None)
+        manifest = Manifest(header, os.fsencode(source.absolute()) if source else None)
         try:
-            self._run.write_bytes(msgspec.json.encode(run))
+            self._manifest.write_bytes(msgspec.json.encode(manifest))
         except OSError as error:
             raise self._cannot_write(error) from None
         self._began = True
 
     def resume(self) -> Manifest:
         """Take up what an interrupted run left. Whether it was meant to replace a file is no longer known."""
-        self._began, self.aside = True, "recovered"
-        return self.run()
+        self._began, self.name_suffix = True, "recovered"
+        return self.manifest()
 
-    def run(self) -> Manifest:
+    def manifest(self) -> Manifest:
         try:
-            return msgspec.json.decode(self._run.read_bytes(), type=Manifest)
+            return msgspec.json.decode(self._manifest.read_bytes(), type=Manifest)
         except (ValueError, msgspec.DecodeError):
             raise GoldenError(f"The journal of {self.name} is damaged. Delete {self.folder}.") from None
 
     def clear(self) -> None:
-        self._run.unlink(missing_ok=True)  # first, so that a kill never leaves some journals to pass for all
+        self._manifest.unlink(missing_ok=True)  # first, so that a kill never leaves some journals to pass for all
         for path in self.folder.iterdir():
             if path.is_dir() and not path.is_symlink():
                 shutil.rmtree(path)
@@ -128,7 +130,7 @@ class Staging:
         return sorted(self.folder.glob("*.journal"))
 
     def header(self, journals: Journals, incomplete: str | None = None) -> Header:
-        header = self.run().header
+        header = self.manifest().header
         accelerators = [
             environment.device for environment in journals.environments.values() if environment.device != "cpu"
         ]
@@ -142,7 +144,7 @@ class Staging:
 
     def publish(self, header: Header, cases: Iterable[Case], sources: Sequence[Source]) -> Path:
         """Write the recording at its `target`, and return that path."""
-        from golden.store.writer import write  # h5py is slow to import, and a recorded program need not wait for it
+        from golden.store.writer import write  # h5py is slow to import, so a program starts without it
 
         sealed = self._sealed
         try:
@@ -165,7 +167,7 @@ class Staging:
 
     def target(self, header: Header) -> Path:
         """The destination, or a free name beside it: what is incomplete, failed or recovered replaces no file."""
-        word = "incomplete" if header.incomplete else self.aside
+        word = "incomplete" if header.incomplete else self.name_suffix
         if not word or not self.destination.exists():
             return self.destination
         marks = itertools.chain([word], (f"{word}-{number}" for number in itertools.count(2)))

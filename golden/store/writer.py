@@ -194,7 +194,7 @@ def _write_pool(pool: h5py.Dataset, blobs: Iterable[np.ndarray]) -> None:
 
 
 def _write_large(dataset: h5py.Dataset, pieces: Iterable[np.ndarray]) -> None:
-    """A chunk that is never written reads as zeros and takes no room."""
+    """Write a blob but for its blocks of zeros. A chunk that is never written reads as zeros and takes no room."""
     dtype = dataset.dtype
     for number, piece in enumerate(pieces):
         for start, stop in nonzero_runs(piece):

@@ -15,7 +15,7 @@ _CONTAINERS = (
 
 
 def _number(path: Path, field: str = "") -> float:
-    """NaN where the file or the field is absent."""
+    """Read a count of bytes from a file of the kernel's. It is NaN where the file or the field is absent."""
     try:
         match = re.search(rf"^{field}[:\s]*(\d+)( kB)?", path.read_text(errors="replace"), re.MULTILINE)
     except OSError:

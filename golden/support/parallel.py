@@ -1,5 +1,7 @@
-"""Shares the reading of recordings among processes."""
+"""Shares the reading of files among processes."""
 
+import concurrent.futures  # which loads its pool of processes at the first use
+import multiprocessing
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
@@ -7,38 +9,35 @@ from itertools import islice
 from typing import Any, Protocol, TypeVar
 
 T = TypeVar("T")
-_RUNS_PER_JOB = 64  # many, since neighbours can be ten times as costly as the rest
-_LONGEST_RUN = 2000
+_CHUNKS_PER_JOB = 64  # many, since neighbours can be ten times as costly as the rest
+_LONGEST_CHUNK = 2000
 
 _work: Callable[[Any], Any]  # in a forked process
 
 
 class Reopenable(Protocol):
-    def reopened(self) -> Any:
-        """The same recording, with file handles of its own."""
+    def reopened(self) -> object: ...
 
 
 def in_chunks(
-    work: Callable[..., T], recordings: Sequence[Reopenable], items: Iterable[Any], count: int, jobs: int
+    work: Callable[..., T], files: Sequence[Reopenable], items: Iterable[Any], count: int, jobs: int
 ) -> Iterator[T]:
-    """`work(*recordings, run)` for each run of neighbours among about `count` items, in their order."""
-    rest, size = iter(items), max(1, min(_LONGEST_RUN, count // (_RUNS_PER_JOB * jobs)))
-    runs = iter(lambda: list(islice(rest, size)), [])
+    """Yield `work(*files, chunk)` for each chunk of neighbours among about `count` items, in their order."""
+    rest, size = iter(items), max(1, min(_LONGEST_CHUNK, count // (_CHUNKS_PER_JOB * jobs)))
+    chunks = iter(lambda: list(islice(rest, size)), [])
     if jobs == 1 or sys.platform != "linux":
-        yield from map(partial(work, *recordings), runs)
+        yield from map(partial(work, *files), chunks)
         return
-    import multiprocessing
-    from concurrent.futures import ProcessPoolExecutor
-
     # Forked, so that a caller's script is not run again; these processes use NumPy alone.
-    with ProcessPoolExecutor(jobs, multiprocessing.get_context("fork"), _begin, (work, recordings)) as pool:
-        yield from pool.map(_do, runs)
+    context = multiprocessing.get_context("fork")
+    with concurrent.futures.ProcessPoolExecutor(jobs, context, _begin, (work, files)) as pool:
+        yield from pool.map(_do, chunks)
 
 
-def _begin(work: Callable[..., Any], recordings: Sequence[Reopenable]) -> None:
+def _begin(work: Callable[..., Any], files: Sequence[Reopenable]) -> None:
     global _work
-    _work = partial(work, *(recording.reopened() for recording in recordings))
+    _work = partial(work, *(file.reopened() for file in files))
 
 
-def _do(run: list[Any]) -> Any:
-    return _work(run)
+def _do(chunk: list[Any]) -> Any:
+    return _work(chunk)

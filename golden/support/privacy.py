@@ -22,7 +22,7 @@ _COMMON = {
 
 
 def holds_path(text: str) -> bool:
-    """Or a secret. An argument cannot be scrubbed, so its call is skipped: too much for a name that may be a word."""
+    """Whether text holds a path or a secret. A user's or host's name does not count, since it may be a plain word."""
     return any(mark in ("<path>", "<secret>") and pattern.search(text) for pattern, mark in _private())
 
 
@@ -43,9 +43,9 @@ def _private() -> list[tuple[re.Pattern[str], str]]:
 
 
 def _words(words: Iterable[str], mark: str) -> list[tuple[re.Pattern[str], str]]:
-    telling = {word for word in words if len(word) > 2 and word.lower() not in _COMMON and not word.isdigit()}
-    longest_first = "|".join(map(re.escape, sorted(telling, key=len, reverse=True)))
-    return [(re.compile(rf"(?<![^\W_])(?:{longest_first})(?![^\W_])"), mark)] if telling else []
+    distinctive = {word for word in words if len(word) > 2 and word.lower() not in _COMMON and not word.isdigit()}
+    longest_first = "|".join(map(re.escape, sorted(distinctive, key=len, reverse=True)))
+    return [(re.compile(rf"(?<![^\W_])(?:{longest_first})(?![^\W_])"), mark)] if distinctive else []
 
 
 def scrub(text: str) -> str:

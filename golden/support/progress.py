@@ -1,3 +1,5 @@
+"""Shows how far a long job has come."""
+
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -9,7 +11,7 @@ def progress(label: str, total: int | None) -> Iterator[Callable[..., None]]:
     if not sys.stderr.isatty():
         yield lambda count, total=None: None
         return
-    from rich.console import Console
+    from rich.console import Console  # slow to import, and only a terminal needs it
     from rich.progress import MofNCompleteColumn, Progress
 
     columns = *Progress.get_default_columns(), MofNCompleteColumn()

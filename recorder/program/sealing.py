@@ -36,7 +36,7 @@ def seal(staging: Staging, ending: str, status: int = 0) -> Path:
         run = header.run or (os.urandom(16).hex() if members else "")
         header = replace(header, members=tuple(members), run=run)
         if status and not header.incomplete:
-            staging.aside = "failed"
+            staging.name_suffix = "failed"
         base = staging.target(header)  # an incomplete set goes beside an existing one, whole
         for name, journals in members.items():
             with Staging(member_path(base, name)) as member:

@@ -19,14 +19,16 @@ from golden.model.records import Outcome, Verdict
 _ABOUT_VALUES = (Symptom.VALUES, Symptom.ROUNDING)
 
 
-class Excuses:
+class RuleBook:
+    """Applies rules case by case, and remembers which of them were of use."""
+
     def __init__(self, rules: Rules, alpha: float) -> None:
         self._rules, self._alpha = rules, alpha
         self.covered: set[Rule] = set()  # known differences that covered a case
         self.needed: set[Rule] = set()  # those of them that covered a failing one
 
     def apply(
-        self, case_id: str, finding: Finding, failed: bool, before: Side, after: Side, exact: bool
+        self, case_id: str, finding: Finding, failed: bool, before: Side, after: Side, *, exact: bool
     ) -> tuple[Finding, bool, str]:
         """The finding, whether it still fails, and the reason of the rule that let it pass."""
         if not self._rules.tolerance and not self._rules.known:
@@ -75,7 +77,7 @@ def _without(label: Label, before: Side, after: Side) -> Side:
 
 
 def _keeps_its_values(label: Label, before: Side, after: Side, max_error: float | None) -> bool:
-    """For a result in another dtype or shape, where both hold as many values."""
+    """Whether a result in another dtype or shape has the same values, as far as the two can be compared."""
     sides = before.result(label), after.result(label)
     if sides[0].tensor.size != sides[1].tensor.size or not all(
         side.tensor.kept and not side.tensor.blank for side in sides
@@ -98,7 +100,7 @@ def _blocks(before: Side, after: Side) -> Iterator[tuple[bool, Block]]:
 
 
 def _by_tolerance(rule: ToleranceRule, finding: Finding, before: Side, after: Side) -> Finding:
-    """Integers stay exact."""
+    """Judge the values again, by a rule's tolerance in place of the computed one. Integers stay exact."""
     off = 0
     for rounds, block in _blocks(before, after):
         allowed = rule.atol + rule.rtol * np.nan_to_num(np.abs(block.recorded), posinf=0) if rounds else 0

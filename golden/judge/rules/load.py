@@ -15,6 +15,11 @@ from golden.model.dtypes import DTYPES
 from golden.model.records import Call, Record
 from golden.support.selection import op_matches
 
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
 SYMPTOMS = [symptom.value for symptom in Symptom if symptom is not Symptom.NONE]
 _NEED_MESSAGE = (*CHANGES_OF_FORM, Symptom.DISTRIBUTION, Symptom.EXCEPTION, Symptom.ERROR)
 _DTYPE_ALIASES = {
@@ -69,7 +74,7 @@ class Rules(Record, frozen=True):
 
 
 def find_rules(named: Path | None = None) -> Rules:
-    """From the named file, or from the nearest folder, this one or one above it, that has any."""
+    """Load the rules from the named file, or from the nearest folder, this one or one above it, that has any."""
     if named:
         table = _table(named)
         if table is None:
@@ -89,11 +94,6 @@ def find_rules(named: Path | None = None) -> Rules:
 
 
 def _table(path: Path) -> dict[str, Any] | None:
-    if sys.version_info >= (3, 11):
-        import tomllib
-    else:
-        import tomli as tomllib
-
     try:
         document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except OSError as error:

@@ -1,4 +1,4 @@
-"""What passes and is still worth knowing: steady small changes, and a golden that is itself far from float64."""
+"""What passes and is still worth knowing: small changes that all go one way, and errors that grew."""
 
 import math
 from collections import defaultdict
@@ -24,55 +24,58 @@ class _Total:
     referenced: int = 0
     errors: tuple[float, float] = (0, 0)
 
-    def add(self, drift: Bias) -> None:
+    def add(self, bias: Bias) -> None:
         self.calls += 1
-        self.size += drift.size
-        self.bias += drift.bias * drift.size
-        self.growth += drift.growth * drift.size
-        self.variance += (drift.noise * drift.size) ** 2
-        if drift.errors:
-            self.referenced += drift.size
-            self.errors = self.errors[0] + drift.errors[0] * drift.size, self.errors[1] + drift.errors[1] * drift.size
+        self.size += bias.size
+        self.bias += bias.bias * bias.size
+        self.growth += bias.growth * bias.size
+        self.variance += (bias.noise * bias.size) ** 2
+        if bias.errors:
+            self.referenced += bias.size
+            self.errors = self.errors[0] + bias.errors[0] * bias.size, self.errors[1] + bias.errors[1] * bias.size
 
     def steady(self) -> tuple[float, str] | None:
-        total, words = max(
-            (self.bias, ("down", "up")), (self.growth, ("toward zero", "away from zero")), key=lambda way: abs(way[0])
-        )
+        """The size of the change and its words, where it is more than changes of random signs would add up to."""
+        if abs(self.bias) >= abs(self.growth):
+            total, direction = self.bias, "up" if self.bias > 0 else "down"
+        else:
+            total, direction = self.growth, "away from zero" if self.growth > 0 else "toward zero"
         if abs(total) <= _STEADY * math.sqrt(self.variance):
             return None
-        return abs(total) / self.size, f"{total / self.size:+.1e} {words[total > 0]}"
+        return abs(total) / self.size, f"{total / self.size:+.1e} {direction}"
 
     def error(self) -> tuple[float, str] | None:
+        """How much the mean error against float64 grew, and its words."""
         if not self.referenced:
             return None
         before, after = (error / self.referenced for error in self.errors)
         return after - before, f"{before:.1e} -> {after:.1e}"
 
 
-def bias_lines(report: Report) -> list[str]:
-    """Ranks a program's equivalent ops and modules. A small steady bias is what makes training diverge."""
+def bias_rankings(report: Report) -> dict[str, list[str]]:
+    """Rank a program's equivalent ops and modules, as lines by title. A small steady bias makes training diverge."""
     if report.recorded.header.kind != "program":
-        return []
+        return {}
     ops: defaultdict[str, _Total] = defaultdict(_Total)
     modules: defaultdict[str, _Total] = defaultdict(_Total)
     for result in report.results:
         if result.verdict is Verdict.EQUIVALENT and not result.drifted:
-            for drift in result.finding.biases:
-                part = " (gradient)" if drift.label.is_gradient else ""
-                ops[result.op + part].add(drift)
+            for bias in result.finding.biases:
+                part = " (gradient)" if bias.label.is_gradient else ""
+                ops[result.op + part].add(bias)
                 if result.module:
-                    modules[f"module {result.module}{part}"].add(drift)
-    rankings = {
-        "Steady bias among equivalent cases, as a share of the mean magnitude:": _Total.steady,
-        "Mean error against float64 among equivalent cases, by how much it grew:": _Total.error,
+                    modules[f"module {result.module}{part}"].add(bias)
+    measures = {
+        "Steady bias among equivalent cases, as a share of the mean magnitude": _Total.steady,
+        "Mean error against float64 among equivalent cases, by how much it grew": _Total.error,
     }
-    lines = []
-    for title, measure in rankings.items():
+    rankings = {}
+    for title, measure in measures.items():
         rows = []
         for totals in (ops, modules):
             measured = [(*found, name) for name, total in totals.items() if (found := measure(total))]
             rows += [(text, name) for _, text, name in sorted(measured, reverse=True)[:_SHOWN]]
         if rows:
             width = max(len(text) for text, _ in rows)
-            lines += [title, *(f"  {text:<{width}}  {name}" for text, name in rows)]
-    return lines
+            rankings[title] = [f"{text:<{width}}  {name}" for text, name in rows]
+    return rankings

@@ -22,14 +22,14 @@ _LEAST_COST = 1 << 14  # of a case, in bytes that take as long to read
 _NONE: frozenset[str] = frozenset()
 
 
-class Values:
+class NonfiniteFinder:
     """Tells which of NaN and inf a recording's tensors hold, and counts what reading them costs."""
 
     def __init__(self, recording: IndexedSource, budget: int) -> None:
         self.recording, self.budget = recording, budget
         self._known: dict[tuple[str, str | None, str | None], frozenset[str]] = {}
 
-    def kinds(self, tensor: Tensor) -> frozenset[str]:
+    def nonfinite_in(self, tensor: Tensor) -> frozenset[str]:
         dtype, key = DTYPES[tensor.dtype], (tensor.dtype, tensor.digest, tensor.fill)
         if not dtype.eps or tensor.recipe or not tensor.kept or not (tensor.digest or tensor.fill):
             return _NONE
@@ -38,20 +38,20 @@ class Values:
             if self.budget < 0:
                 return _NONE
             pieces = self.recording.pieces(tensor.digest) if tensor.digest else [self.recording.stored(tensor)]
-            self._known[key] = _NONE.union(*(_kinds_in(dtype.operands(piece)) for piece in pieces))
+            self._known[key] = _NONE.union(*(_nonfinite_among(dtype.operands(piece)) for piece in pieces))
         return self._known[key]
 
     def made(self, case: Case) -> str | None:
-        """Such as "NaN in the output". A NaN among the inputs explains both kinds, and an inf only itself."""
+        """What a case made, such as "NaN in the output". A NaN among its inputs explains both, an inf only itself."""
         call, results = case.call, case.outcome.tensors
         self.budget -= _LEAST_COST
         for label, tensor in results.items():
-            if not (found := self.kinds(tensor)):
+            if not (found := self.nonfinite_in(tensor)):
                 continue
             inputs = list(call.tensors)
             if label.is_gradient:
                 inputs += call.backward[label.backward_pass].cotangents.values()
-            given = _NONE.union(*map(self.kinds, inputs), _scalars([*call.args, *call.kwargs.values()]))
+            given = _NONE.union(*map(self.nonfinite_in, inputs), _scalars([*call.args, *call.kwargs.values()]))
             unknown = self.budget < 0 or any(tensor.blank for tensor in inputs)
             if found - given and "NaN" not in given and not unknown:
                 return f"{' and '.join(sorted(found - given))} in {label_text(label, list(results))}"
@@ -66,7 +66,7 @@ class Values:
         return None
 
 
-def _kinds_in(values: np.ndarray) -> set[str]:
+def _nonfinite_among(values: np.ndarray) -> set[str]:
     with np.errstate(invalid="ignore"):
         if np.isfinite(values).all():
             return set()
@@ -74,7 +74,7 @@ def _kinds_in(values: np.ndarray) -> set[str]:
 
 
 def _scalars(values: Iterable[Value]) -> Iterator[str]:
-    """So that a mask which is filled with -inf on purpose is not named."""
+    """The NaN and inf among plain arguments, so that a mask which is filled with -inf on purpose is not named."""
     for value in values:
         if isinstance(value, Group):
             yield from _scalars(value.items)
@@ -83,8 +83,8 @@ def _scalars(values: Iterable[Value]) -> Iterator[str]:
 
 
 def first_nonfinite(report: Report, recorded: IndexedSource, replayed: IndexedSource) -> list[FirstNonfinite]:
-    """One that only one side made matters more than an earlier one that both made."""
-    sides = {"second": Values(replayed, _SEARCH), "first": Values(recorded, _SEARCH)}
+    """Find the call. One where only one side made a NaN or inf comes before an earlier one where both did."""
+    sides = {"second": NonfiniteFinder(replayed, _SEARCH), "first": NonfiniteFinder(recorded, _SEARCH)}
     changed = (result.id for result in report.results if result.failed and result.finding.symptom is Symptom.NONFINITE)
     for case_id in changed:
         made = {name: side.made(side.recording[case_id]) for name, side in sides.items()}
@@ -92,24 +92,24 @@ def first_nonfinite(report: Report, recorded: IndexedSource, replayed: IndexedSo
             break
         if made["first"] != made["second"]:
             name = "second" if made["second"] else "first"
-            where = f"the {name} recording" + " only" * (not all(made.values()))
+            where = f"the {name} recording" if all(made.values()) else f"the {name} recording only"
             return [_named(sides[name].recording[case_id], str(made[name]), where)]
     budget = _SEARCH if _ends_nonfinite(replayed) else _GLANCE
     matches = matcher(report.selection)
     judged = (position for position, case_id in enumerate(replayed.ids) if matches(case_id))
-    found = Values(replayed, budget).first(map(replayed.case, judged))
+    found = NonfiniteFinder(replayed, budget).first(map(replayed.case, judged))
     if found is None:
         return []
     case, what = found
-    both = case.id in recorded and Values(recorded, _SEARCH).made(recorded[case.id])
+    both = case.id in recorded and NonfiniteFinder(recorded, _SEARCH).made(recorded[case.id])
     return [_named(case, what, "both recordings" if both else "the second recording only")]
 
 
 def _ends_nonfinite(recording: IndexedSource) -> bool:
-    values = Values(recording, _GLANCE)
+    finder = NonfiniteFinder(recording, _GLANCE)
     last = map(recording.case, islice(reversed(range(len(recording))), _LAST_CALLS))
     tensors = sorted((tensor for case in last for tensor in case.outcome.tensors.values()), key=stored_count)
-    return any("NaN" in values.kinds(tensor) for tensor in tensors)
+    return any("NaN" in finder.nonfinite_in(tensor) for tensor in tensors)
 
 
 def _named(case: Case, what: str, where: str) -> FirstNonfinite:

@@ -46,7 +46,7 @@ def pictures_of(report: Report, recorded: IndexedSource, replayed: IndexedSource
                     continue
                 room -= size if found else 0
                 what = label_text(result.finding.label, before.outcome.tensors)
-                found[result.id] = {"what": "a sample of " * bool(pair.whole.sample) + what, **_tensor(pair)}
+                found[result.id] = {"what": f"a sample of {what}" if pair.whole.sample else what, **_tensor(pair)}
     return found
 
 
@@ -62,7 +62,7 @@ def is_drawn(result: Result) -> bool:
 
 
 def _pair(before: Side, after: Side, result: Result) -> TensorPair | None:
-    """None where the two sides cannot be laid over each other."""
+    """The failing tensor of both sides, or None where they cannot be laid over each other."""
     label = result.finding.label
     if label is None or result.finding.largest is None:
         return None
@@ -87,7 +87,7 @@ def _tensor(pair: TensorPair) -> Picture:
 
 
 def _ratios(block: Block, places: np.ndarray, exact: bool) -> np.ndarray:
-    """Infinite exactly where NaN or inf does not match."""
+    """Each error over what is allowed. It is infinite exactly where NaN or inf does not match."""
     distance = block.distance[places].astype(np.float64)
     ratios = distance if exact else distance / block.allowed[places]
     return np.where(np.isinf(distance), np.inf, ratios.clip(10.0**-_DECADES, 10.0**_DECADES))
@@ -142,7 +142,7 @@ class _Map:
             self.add(np.arange(len(self.sampled)), np.zeros(len(self.sampled)))
 
     def add(self, walked: np.ndarray, levels: np.ndarray) -> None:
-        """`walked` counts elements in the order of their memory."""
+        """Raise the cells of some elements to their levels. `walked` counts elements in the order of their memory."""
         flat = walked if self.sampled is None else self.sampled[walked].astype(np.int64)
         if self.order != tuple(sorted(self.order)):
             indices = np.unravel_index(walked, [self.shape[dim] for dim in self.order])

@@ -10,7 +10,7 @@ from golden.judge.result import FailureKey, Result
 from golden.model.geometry import stored_count
 from golden.model.records import Call, Ref, Symbol, Tensor, Verdict
 from golden.model.text import layout_of, value_text
-from golden.report.analysis.nonfinite import Values
+from golden.report.analysis.nonfinite import NonfiniteFinder
 from golden.report.model import FailureGroup, Report
 from golden.store.source import IndexedSource
 from golden.support.wording import clipped
@@ -38,12 +38,12 @@ def what_sets_apart(
     report: Report, recorded: IndexedSource, replayed: IndexedSource
 ) -> dict[FailureKey, tuple[str, ...]]:
     groups = report.groups[:MOST_GROUPS]
-    passing: dict[str, list[Result]] = {group.kind.op: [] for group in groups}
+    passing: dict[str, list[Result]] = {group.key.op: [] for group in groups}
     totals = Counter(result.op for result in report.results)
     for result in report.results:
         if result.op in passing and not (result.failed or result.excuse or result.verdict is Verdict.SKIPPED):
             passing[result.op].append(result)
-    values = Values(recorded, budget=1 << 26)
+    finder = NonfiniteFinder(recorded, budget=1 << 26)
 
     @cache
     def traits(case_id: str) -> Traits:
@@ -51,32 +51,32 @@ def what_sets_apart(
         facets = dict(_facets(call, recorded.header.kind == "program"))
         if "npu" not in (recorded.header.device, replayed.header.device):
             facets.pop("format", None)
-        if any(values.kinds(tensor) for tensor in call.tensors if stored_count(tensor) <= _SMALL):
+        if any(finder.nonfinite_in(tensor) for tensor in call.tensors if stored_count(tensor) <= _SMALL):
             facets["special"] = "inputs that hold NaN or inf"
         return Traits(max((tensor.size for tensor in call.tensors), default=0), facets)
 
     for group in groups:
-        others = passing[group.kind.op]
-        found = ["every case of this op"] * (1 < len(group.results) == totals[group.kind.op])
-        if others and group.kind.verdict not in (Verdict.NEW, Verdict.MISSING):
+        others = passing[group.key.op]
+        found = ["every case of this op"] if 1 < len(group.results) == totals[group.key.op] else []
+        if others and group.key.verdict not in (Verdict.NEW, Verdict.MISSING):
             ours, theirs = ([traits(result.id) for result in _sample(side)] for side in (group.results, others))
-            sampled = f" in a sample of {SAMPLE}" * (len(group.results) > SAMPLE)
+            sampled = f" in a sample of {SAMPLE}" if len(group.results) > SAMPLE else ""
             found = [text + sampled for text in _explain(ours, theirs)]
         group.apart = tuple(found or _by_label(group))
-    return {group.kind: group.apart for group in groups}
+    return {group.key: group.apart for group in groups}
 
 
 def _sample(results: list[Result]) -> list[Result]:
-    """Spread by the golden ratio, since a fixed step could fall in with a suite's grid."""
+    """At most `SAMPLE` results, spread by the golden ratio, since a fixed step could fall in with a suite's grid."""
     if len(results) <= SAMPLE:
         return results
     return [results[int(index * 0.6180339887498949 % 1 * len(results))] for index in range(SAMPLE)]
 
 
 def _by_label(group: FailureGroup) -> list[str]:
-    """A finding names its worst tensor, so this does not say that the outputs are right."""
+    """Say so where every failure is worst in a gradient. Its outputs may still be wrong too."""
     gradients = all(result.finding.label and result.finding.label.is_gradient for result in group.results)
-    return ["worst in the gradients"] * (gradients and len(group.results) > 1)
+    return ["worst in the gradients"] if gradients and len(group.results) > 1 else []
 
 
 def _facets(call: Call, in_program: bool) -> Iterator[tuple[str, str]]:
@@ -142,7 +142,7 @@ def _candidates(ours: list[Traits], theirs: list[Traits]) -> Iterator[Candidate]
 
 
 def _explain(ours: list[Traits], theirs: list[Traits]) -> Iterator[str]:
-    """Greedily, the description that leaves the fewest passing cases, while it is more than chance."""
+    """Yield in turn the description that leaves the fewest passing cases, while it is more than chance."""
     candidates, left = list(_candidates(ours, theirs)), frozenset(range(len(theirs)))
     for _ in range(MOST_TRAITS):
         best = min(candidates, key=lambda candidate: len(candidate.alike & left), default=None)

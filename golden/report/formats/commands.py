@@ -5,7 +5,7 @@ import shlex
 from golden.judge.result import Result
 from golden.model.records import Verdict
 from golden.report.model import Report
-from golden.store.edit import shows_what_is_gone
+from golden.store.acceptance import shows_what_is_gone
 from golden.support.wording import one_line
 
 CAPTIONS = {"repro": "Reproduce it", "accept": "If it is intended"}
@@ -13,7 +13,7 @@ _REPRODUCIBLE = (Verdict.ERROR, Verdict.DIFFERENT, Verdict.EQUIVALENT)
 
 
 def quoted(word: str) -> str:
-    """Control characters become escapes that bash and zsh turn back, so the command is printable and still right."""
+    """Quote a word for a shell. Control characters become escapes that bash and zsh turn back."""
     if one_line(word) == word:
         return shlex.quote(word)
     raw = word.encode(errors="surrogateescape")
@@ -31,7 +31,7 @@ def _acceptable(part: Report, result: Result) -> bool:
 
 
 def commands(report: Report, result: Result) -> dict[str, str]:
-    """Those of `CAPTIONS` that apply to this case."""
+    """The commands that apply to this case, by their keys in `CAPTIONS`."""
     part, found = report.part(result), {}
     if not (result.failed and part.results_path):
         return {}
@@ -41,7 +41,8 @@ def commands(report: Report, result: Result) -> dict[str, str]:
         words = f"--against {results} -- {case}" if dashed else f"{case} --against {results}"
         found["repro"] = f"golden repro {golden} {words}"
     if _acceptable(part, result):
-        found["accept"] = f"golden accept {golden} {results} {'-- ' * dashed}{case}"
+        words = f"-- {case}" if dashed else case
+        found["accept"] = f"golden accept {golden} {results} {words}"
     return found
 
 

@@ -9,9 +9,7 @@ import hashlib
 import json
 import zlib
 from collections.abc import Iterator, Sequence
-from importlib.resources import files
-
-import jinja2
+from pathlib import Path
 
 from golden.judge.result import Result
 from golden.model.records import Verdict
@@ -29,7 +27,7 @@ _SCRIPTS = ("elements.js", "charts.js", "detail.js", "table.js")
 
 
 def _packed(data: object) -> str:
-    """Base64 cannot end an element or start another, whatever text it holds."""
+    """Compressed JSON in Base64, which cannot end an element or start another, whatever text it holds."""
     text = json.dumps(data, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
     return base64.b64encode(zlib.compress(text.encode())).decode()
 
@@ -42,14 +40,14 @@ def _rows(report: Report) -> list[Result]:
 
 
 def _table(report: Report, rows: Sequence[Result]) -> dict[str, object]:
-    """By column, which compresses far better than by row."""
-    groups = {group.kind: number for number, group in enumerate(report.groups)}
+    """The table of cases by column, which compresses far better than by row."""
+    groups = {group.key: number for number, group in enumerate(report.groups)}
     return {
         "title": [row.title for row in rows],
         "op": [one_line(row.op) for row in rows],
         "verdict": [row.verdict.value for row in rows],
         "reason": [clipped(one_line(row.reason), 300) for row in rows],
-        "group": [groups[row.kind] if row.failed else -1 for row in rows],
+        "group": [groups[row.failure_key] if row.failed else -1 for row in rows],
         "chunk": CHUNK,
         "captions": CAPTIONS,
     }
@@ -83,7 +81,7 @@ def _chunks(report: Report, rows: Sequence[Result]) -> tuple[list[str], dict[int
 
 
 def _asset(name: str) -> str:
-    return files("golden.report.formats").joinpath("templates").joinpath(name).read_text(encoding="utf-8")
+    return (Path(__file__).parent / "templates" / name).read_text(encoding="utf-8")
 
 
 def _digest(text: str) -> str:
@@ -91,6 +89,8 @@ def _digest(text: str) -> str:
 
 
 def render(report: Report) -> Iterator[str]:
+    import jinja2  # slow to import, and only this format needs it
+
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )

@@ -46,7 +46,7 @@ def _case(report: Report, result: Result) -> dict[str, object]:
 
 
 def render(report: Report) -> Iterator[str]:
-    """Case by case, since there can be a million."""
+    """Yield the JSON case by case, since there can be a million."""
     first = report.first_divergence
     summary = {
         "ok": report.ok,
@@ -62,7 +62,7 @@ def render(report: Report) -> Iterator[str]:
         "first_divergence": first and first.id,
         "first_nonfinite": msgspec.to_builtins(report.first_nonfinite),
         "groups": [
-            {**group.kind._asdict(), "count": len(group.results), "worst": group.results[0].id, "apart": group.apart}
+            {**group.key._asdict(), "count": len(group.results), "worst": group.results[0].id, "apart": group.apart}
             for group in report.groups
         ],
         "accept_all": accept_all(report),

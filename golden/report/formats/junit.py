@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from xml.sax.saxutils import escape, quoteattr
+from html import escape
 
 from golden.judge.result import Result
 from golden.model.records import Verdict
@@ -13,15 +13,15 @@ from golden.support.wording import one_line, printable
 
 
 def _attributes(**values: object) -> str:
-    return "".join(f" {name}={quoteattr(one_line(str(value)))}" for name, value in values.items())
+    return "".join(f' {name}="{escape(one_line(str(value)))}"' for name, value in values.items())
 
 
 def _element(tag: str, text: str = "", **attributes: object) -> str:
-    return f"<{tag}{_attributes(**attributes)}>{escape(printable(text))}</{tag}>"
+    return f"<{tag}{_attributes(**attributes)}>{escape(printable(text), quote=False)}</{tag}>"
 
 
 def _status(result: Result) -> str | None:
-    """A known difference is a skip, as pytest writes an expected failure."""
+    """The JUnit element for a result, or None for a pass. A known difference is a skip, as in pytest."""
     if result.failed:
         return "error" if result.verdict is Verdict.ERROR else "failure"
     return "skipped" if result.excuse or result.verdict is Verdict.SKIPPED else None

@@ -22,12 +22,13 @@ def _fence(text: str, least: int) -> str:
 
 def _code(text: str) -> str:
     text = clipped(one_line(text), 200)
-    fence, pad = _fence(text, 1), " " * ("`" in text or not text.strip())
+    fence = _fence(text, 1)
+    pad = " " if "`" in text or not text.strip() else ""
     return f"{fence}{pad}{text}{pad}{fence}"
 
 
 def _cell(text: str) -> str:
-    """Some readers end a cell at a bar that follows two backslashes, so a space keeps ours apart from the text's."""
+    """Text for a table. Some readers end a cell at a bar after two backslashes, so a space keeps those apart."""
     return _code(text).replace("\\|", "\\ |").replace("|", "\\|")
 
 
@@ -39,7 +40,7 @@ def _block(lines: Iterable[str]) -> str:
 def _row(group: FailureGroup) -> str:
     cells = [
         f"{len(group.results):,}",
-        group.kind.verdict.value,
+        group.key.verdict.value,
         _cell(group.subject),
         sections.symptom_text(group),
         ", ".join(map(_cell, group.apart)),
@@ -49,7 +50,7 @@ def _row(group: FailureGroup) -> str:
 
 
 def _paragraphs(report: Report) -> Iterator[str]:
-    """The most important first, since the last may not fit."""
+    """The paragraphs of the summary, the most important first, since the last may not fit."""
     failed = (
         f"{len(report.failures):,} of {counted(len(report.results), 'case')} failed" if report.failures else "failed"
     )
@@ -67,7 +68,7 @@ def _paragraphs(report: Report) -> Iterator[str]:
     for number, group in enumerate(groups[:_IN_FULL], 1):
         title = f"<summary>The worst case of row {number}</summary>"
         body = _block(case_lines(group.results[0], report))
-        yield f"<details{' open' * (number == 1)}>{title}\n\n{body}\n\n</details>"
+        yield f"<details{' open' if number == 1 else ''}>{title}\n\n{body}\n\n</details>"
 
 
 def render(report: Report) -> Iterator[str]:

@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 from golden.judge.symptom import Symptom
 from golden.model.records import Verdict
+from golden.report.analysis.bias import bias_rankings
 from golden.report.formats.commands import accept_all
 from golden.report.model import FailureGroup, Report
-from golden.support.wording import counted, one_line, tally
+from golden.support.wording import at_most, counted, one_line, tally
 
 _MOST_LINES = 20
 
@@ -21,10 +22,10 @@ class Section(NamedTuple):
 
 
 def symptom_text(group: FailureGroup) -> str:
-    kind = group.kind
-    same_distribution = kind.symptom is Symptom.DISTRIBUTION and kind.verdict is Verdict.EQUIVALENT
-    words = "other draws" if same_distribution else kind.symptom.words or kind.verdict.value
-    return words + ", on inputs that already differed" * kind.drifted
+    key = group.key
+    same_distribution = key.symptom is Symptom.DISTRIBUTION and key.verdict is Verdict.EQUIVALENT
+    words = "other draws" if same_distribution else key.symptom.words or key.verdict.value
+    return f"{words}, on inputs that already differed" if key.drifted else words
 
 
 def ending(report: Report) -> str:
@@ -61,19 +62,7 @@ def remarks(report: Report) -> Iterator[Section]:
     }
     yield from (Section(title, _few(lines)) for title, lines in sections.items() if lines)
     if report.counts[Verdict.EQUIVALENT.value]:
-        yield from _bias(report)
-
-
-def _bias(report: Report) -> list[Section]:
-    from golden.report.analysis.bias import bias_lines
-
-    found: list[Section] = []
-    for line in bias_lines(report):
-        if line.startswith(" "):
-            found[-1].lines.append(one_line(line[2:]))
-        else:
-            found.append(Section(line.removesuffix(":"), []))
-    return found
+        yield from (Section(title, _few(lines)) for title, lines in bias_rankings(report).items())
 
 
 def environment(report: Report) -> Iterator[Section]:
@@ -99,5 +88,4 @@ def _tallied(counts: Counter[str]) -> list[str]:
 
 
 def _few(lines: list[str]) -> list[str]:
-    more = len(lines) - _MOST_LINES
-    return [*map(one_line, lines[:_MOST_LINES]), *[f"and {more:,} more"] * (more > 0)]
+    return [one_line(line) for line in at_most(lines, _MOST_LINES)]

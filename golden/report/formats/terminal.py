@@ -36,13 +36,14 @@ def group_text(group: FailureGroup) -> str:
 
 
 def _group_lines(report: Report, group: FailureGroup) -> list[str]:
-    """The worst case stands for its group."""
+    """A group's worst case in full, and a few of the others by name."""
     worst, others = group.results[0], group.results[1:]
     lines = case_lines(worst, report)
     if others:
         lines += ["", f"  {len(others):,} more like it ({group_text(group)}):"]
         lines += [f"    {other.title}  {clipped(one_line(other.reason), 100)}" for other in others[:_NAMED]]
-        lines += [f"    and {len(others) - _NAMED:,} more"] * (len(others) > _NAMED)
+        if len(others) > _NAMED:
+            lines.append(f"    and {len(others) - _NAMED:,} more")
     elif group.apart:
         lines += ["", f"  The only one like it ({group_text(group)})."]
     return lines
@@ -52,14 +53,16 @@ def _paragraphs(report: Report) -> Iterator[list[str]]:
     yield from (_group_lines(report, group) for group in report.groups[:_IN_FULL])
     if rest := report.groups[_IN_FULL:]:
         count = sum(len(group.results) for group in rest)
-        yield [
+        lines = [
             f"{counted(count, 'more failure')}; see some with -k, or all with --html or --json:",
             *(
-                f"  {len(each.results):>6,} {each.kind.verdict.value:<10} {group_text(each)}"
+                f"  {len(each.results):>6,} {each.key.verdict.value:<10} {group_text(each)}"
                 for each in rest[:_IN_BRIEF]
             ),
-            *[f"  and {counted(len(rest) - _IN_BRIEF, 'more group')}"] * (len(rest) > _IN_BRIEF),
         ]
+        if len(rest) > _IN_BRIEF:
+            lines.append(f"  and {counted(len(rest) - _IN_BRIEF, 'more group')}")
+        yield lines
     for section in sections.sections(report):
         yield [f"{section.title}:", *(f"  {line}" for line in section.lines)]
     yield [*map(one_line, report.problems), f"Policy: {report.policy_text}", sections.ending(report)]

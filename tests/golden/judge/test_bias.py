@@ -4,7 +4,7 @@ from golden.judge.accuracy import far_from_float64
 from golden.judge.case import judge
 from golden.judge.result import Result
 from golden.model.records import Header
-from golden.report.analysis.bias import bias_lines
+from golden.report.analysis.bias import bias_rankings
 from golden.report.model import ComparedFile, Report
 from golden.suite import bell, call, uniform
 
@@ -36,17 +36,15 @@ def test_steady_changes_are_ranked_and_noise_is_not(bench):
         (torch.tanh, "neck"): toward(torch.tanh, lambda y: coin, 2),
     }
 
-    lines = bias_lines(report_of(bench, kernels))
+    steady, errors = bias_rankings(report_of(bench, kernels)).values()
 
-    split = next(number for number, line in enumerate(lines) if line.startswith("Mean error"))
-    steady, errors = [line.split()[1:] for line in lines[1:split]], [line.split()[-1] for line in lines[split + 1 :]]
-    assert steady == [
+    assert [line.split()[1:] for line in steady] == [
         ["toward", "zero", "torch.sin"],
         ["up", "torch.exp"],
         ["toward", "zero", "module", "stem"],
         ["up", "module", "head"],
     ]
-    assert errors == ["torch.sin", "torch.tanh", "torch.exp", "stem", "neck", "head"]
+    assert [line.split()[-1] for line in errors] == ["torch.sin", "torch.tanh", "torch.exp", "stem", "neck", "head"]
 
 
 def test_a_golden_that_is_far_from_float64_is_named(bench):

@@ -15,9 +15,9 @@ from msgspec.structs import replace
 import golden
 from golden.errors import GoldenError
 from golden.model.records import Outcome
+from golden.report.build import PrintableReport, combine
 from golden.report.formats.commands import commands, quoted
-from golden.report.formats.files import WRITERS
-from golden.report.model import Report
+from golden.report.formats.files import FORMATS, ReportFiles
 
 X = np.linspace(1, 2, 12, dtype=np.float32)
 CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f\u202e]")
@@ -133,21 +133,21 @@ def test_an_incomplete_recording_fails_every_report_though_no_case_does(forge):
     assert all("it was killed" in read(name) for name in ("r.xml", "r.md", "r.html"))
 
 
-@pytest.mark.parametrize("kind", WRITERS)
-def test_known_differences_and_stale_rules_show_in_every_report(diff, kind):
+@pytest.mark.parametrize("name", FORMATS)
+def test_known_differences_and_stale_rules_show_in_every_report(diff, name):
     found = diff({"a": ("torch.exp", X, X, -X)})
     excused = [replace(found.results[0], failed=False, excuse="vendor bug 12")]
-    report = Report(found.recorded, found.replayed, excused, found.policy, stale_rules=["the rule for sin"])
+    report = PrintableReport(found.recorded, found.replayed, excused, found.policy, stale_rules=["the rule for sin"])
 
-    WRITERS[kind](report, Path("deep/folder/report"))
+    ReportFiles(**{name: "deep/folder/report"}).write(report)
 
     for text in (read("deep/folder/report"), str(report)):
         assert "vendor bug 12" in text and "the rule for sin" in text
 
 
 def test_a_report_never_replaces_a_recording(mixed):
-    with pytest.raises(GoldenError, match="is a recording"):
-        WRITERS["json"](mixed, Path("old.h5"))
+    with pytest.raises(GoldenError, match="would replace a recording"):
+        golden.diff("old.h5", "new.h5", json="old.h5")
 
     assert golden.diff("old.h5", "old.h5").ok
 
@@ -158,9 +158,8 @@ def test_a_combined_report_names_each_members_own_files(forge):
         old = forge(f"old.rank{rank}.h5", {"a": ("torch.exp", X, X)})
         parts[f"rank{rank}"] = golden.diff(old, forge(f"new.rank{rank}.h5", {"a": ("torch.exp", X, result)}))
 
-    report = Report.combined(parts)
-    for kind, write in WRITERS.items():
-        write(report, Path(kind))
+    report = combine(parts)
+    ReportFiles(**{name: name for name in FORMATS}).write(report)
 
     assert not report.ok and report.groups[0].apart == ("only rank1",)
     assert "different  rank1: a" in str(report) and "golden accept old.rank1.h5 new.rank1.h5 a" in str(report)

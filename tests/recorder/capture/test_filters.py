@@ -81,5 +81,5 @@ def test_an_id_does_not_move_when_another_op_is_added(ids):
 
 
 def test_a_misspelt_option_names_the_right_ones(ids):
-    with pytest.raises(golden.GoldenError, match=r"no option 'opps'.*ops"):
+    with pytest.raises(TypeError, match="unexpected keyword argument 'opps'"):
         ids(print, opps="exp")

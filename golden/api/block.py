@@ -1,0 +1,78 @@
+"""Recording a block of code in the caller's own process."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from golden.api import StrPath
+from golden.api.destination import new_recording, program_header
+from golden.errors import GoldenError
+from golden.options import DEFAULT_MAX_SIZE, DEFAULT_TIMEOUT, Filters, Imports, Patterns, Setup, Steps, checked_options
+from golden.store.reader import Recording
+from golden_recorder.program.launch import journal_name
+from golden_recorder.program.sealing import seal
+
+
+@contextmanager
+def record(
+    path: StrPath,
+    *,
+    force: bool = False,
+    title: str | None = None,
+    ops: Patterns = (),
+    skip_ops: Patterns = (),
+    modules: Patterns = (),
+    steps: Steps = (),
+    max_per_signature: int | None = None,
+    paused: bool = False,
+    max_size: float = DEFAULT_MAX_SIZE,
+    device: str | None = None,
+    imports: Imports = (),
+    emulated_chip: str | None = None,
+    seed: int | None = None,
+    draws: int | None = None,
+    jobs: int = 1,
+    timeout: float = DEFAULT_TIMEOUT,
+) -> Iterator[None]:
+    """Record the torch calls of a block. The options are those of `golden record`, with `max_size` in bytes.
+
+    `ops`, `skip_ops` and `modules` are shell-style patterns. `steps` holds steps and `(first, last)` ranges of them.
+    """
+    filters = checked_options(
+        Filters,
+        ops=ops,
+        skip_ops=skip_ops,
+        modules=modules,
+        steps=steps,
+        max_per_signature=max_per_signature,
+        paused=paused,
+        max_size=max_size,
+    )
+    setup = checked_options(
+        Setup,
+        device=device,
+        imports=imports,
+        emulated_chip=emulated_chip,
+        seed=seed,
+        draws=draws,
+        jobs=jobs,
+        timeout=timeout,
+    )
+    header = program_header(title or Path(sys.argv[0]).name, filters, setup)
+    with new_recording(path, header, setup, force=force) as staging:
+        from golden_recorder.program.session import recording
+        from golden_replay.bridge.prepare import prepare
+
+        prepare(setup)
+        try:
+            with recording(staging.folder / journal_name(is_main=True), filters, setup):
+                yield
+        except BaseException:
+            with suppress(GoldenError):  # the block's own exception matters more
+                seal(staging, "the block failed", status=1)
+            raise
+        written = seal(staging, "its journal could not be written")
+    with Recording(written) as result:
+        if result.header.incomplete:
+            raise GoldenError(f"{written} is incomplete: {result.header.incomplete}.")
