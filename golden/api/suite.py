@@ -8,7 +8,8 @@ from golden.model.records import Header
 from golden.options import DEFAULT_TIMEOUT, Imports, Setup, checked_options
 from golden.support.privacy import scrub
 from golden.support.selection import matcher
-from golden_replay.pool import jobs as pool_jobs
+from golden_recorder.suites import record as suites
+from golden_replay.pool.jobs import kind_of
 
 
 def record_suite(
@@ -37,8 +38,8 @@ def record_suite(
         timeout=timeout,
     )
     matcher(select)  # refuse a bad expression before the work
-    setup = pool_jobs.suite_setup(str(suite), setup)
+    setup = suites.suite_setup(str(suite), setup)
     partial = scrub(f"-k {select}") if select else None
-    header = Header("suite", Path(suite).name, pool_jobs.kind_of(str(setup.device)), partial=partial)
+    header = Header("suite", Path(suite).name, kind_of(str(setup.device)), partial=partial)
     with new_recording(path, header, setup, force=force) as staging:
-        return pool_jobs.record_suite(str(suite), staging, select, setup)
+        return suites.record_suite(str(suite), staging, select, setup)

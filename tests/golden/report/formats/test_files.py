@@ -104,7 +104,7 @@ def test_ops_that_a_device_lacks_form_one_group(diff):
 def test_json_has_every_case_and_the_documented_fields(mixed):
     data = json.loads(read("r.json"))
     far = next(case for case in data["cases"] if case["id"] == "exp/far")
-    documented = set(re.findall(r"`(\w+)`", read(Path(__file__).parents[3] / "docs/reference/reports.md")))
+    documented = set(re.findall(r"`(\w+)`", read(Path(__file__).parents[4] / "docs/reference/reports.md")))
 
     assert (data["ok"], data["failed"], data["counts"]["different"], len(data["cases"])) == (False, 6, 2, 8)
     assert (far["op"], far["verdict"], far["largest"], far["source"]) == ("torch.exp", "different", 4.0, "model.py:2")
