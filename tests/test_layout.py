@@ -23,8 +23,10 @@ TRAITS = ("complex", "cpu", "cuda", "float", "int")  # methods of tensors, but f
 # Any module without torch may import one with torch inside a function: that is torch's border. These are the others,
 # each with what it may import late.
 BORDERS = {
+    "golden.api.paths": ["golden_replay.pool.jobs"],  # a recorded program starts without waiting for h5py
     "golden.cli": ["golden"],  # `--help` and a mistyped option answer at once
     "golden.plugin.hooks": ["golden.plugin"],  # pytest's command line, which loads the plugin in every project
+    "golden.store.staging": ["golden.store.writer"],  # a recorded program starts without waiting for h5py
     "golden_recorder.program.startup.sitecustomize": ["golden_recorder.program"],  # Python's own start
     "golden_replay.bridge.prepare": ["golden_replay.emulator"],  # only where the NPU is emulated
     "golden_replay.emulator": ["golden_replay.emulator"],  # its modules need parts that an older torch lacks
@@ -169,7 +171,6 @@ def test_only_the_table_of_ops_tests_an_ops_name(modules):
     assert op_names_in_conditions(modules) == []
 
 
-@pytest.mark.xfail(reason="the API and the report still import late")
 def test_the_projects_modules_are_imported_inside_functions_only_at_its_borders(modules):
     assert late_imports_off_the_borders(modules) == []
 
@@ -178,7 +179,6 @@ def test_importing_any_part_of_golden_loads_no_torch(modules):
     assert [module for module in loading_torch(modules) if is_within(module, ["golden"])] == []
 
 
-@pytest.mark.xfail(reason="the report still renders itself")
 def test_no_modules_import_each_other(modules):
     assert cycle(modules) == []
 

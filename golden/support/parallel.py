@@ -1,7 +1,5 @@
 """Shares the reading of files among processes."""
 
-import concurrent.futures  # which loads its pool of processes at the first use
-import multiprocessing
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
@@ -16,7 +14,8 @@ _work: Callable[[Any], Any]  # in a forked process
 
 
 class Reopenable(Protocol):
-    def reopened(self) -> object: ...
+    def reopened(self) -> object:
+        """The same file, with a handle of its own."""
 
 
 def in_chunks(
@@ -28,9 +27,12 @@ def in_chunks(
     if jobs == 1 or sys.platform != "linux":
         yield from map(partial(work, *files), chunks)
         return
+    import multiprocessing  # these two would add a tenth to the time of a small diff
+    from concurrent.futures import ProcessPoolExecutor
+
     # Forked, so that a caller's script is not run again; these processes use NumPy alone.
     context = multiprocessing.get_context("fork")
-    with concurrent.futures.ProcessPoolExecutor(jobs, context, _begin, (work, files)) as pool:
+    with ProcessPoolExecutor(jobs, context, _begin, (work, files)) as pool:
         yield from pool.map(_do, chunks)
 
 
