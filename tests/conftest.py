@@ -3,10 +3,17 @@ import shutil
 import subprocess
 import sys
 import textwrap
+from importlib.metadata import version
 
 import pytest
+from packaging.version import Version
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("emulator") and Version(version("torch")).release < (2, 10):
+        pytest.skip("the emulated NPU needs torch 2.10")
 
 
 def run_golden(*args, cwd=None, env=None, status=None):

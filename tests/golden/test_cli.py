@@ -126,6 +126,7 @@ def test_progress_shows_on_a_terminal_only(project, golden_cli):
     assert golden_cli("diff", "good.h5", "bad.h5").stderr == ""
 
 
+@pytest.mark.emulator
 def test_device_in_a_path_stands_for_the_chip(project, golden_cli):
     golden_cli(
         "record",

@@ -91,7 +91,7 @@ def test_a_change_within_tolerance_counts_only_where_it_failed_the_replay(runs):
     assert statuses == {"alone": 0, "aimed": 1}
 
 
-@pytest.mark.skipif(not hasattr(torch._C, "_acc"), reason="the emulated NPU needs torch 2.10")
+@pytest.mark.emulator
 def test_a_script_runs_on_the_emulated_npu_in_the_recorded_format(write, golden_cli):
     suite = """
         import torch

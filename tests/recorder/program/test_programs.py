@@ -1,9 +1,11 @@
 """`golden record` on whole programs."""
 
+import inspect
 import subprocess
 import sys
 
 import pytest
+import torch
 
 import golden
 
@@ -158,7 +160,10 @@ def test_ranks_record_as_a_set_from_either_side_of_torchrun(write, golden_cli, m
         and golden.diff("outer.h5", "inner.h5").ok
         and golden.diff("outer.h5", "new.h5").counts == report.counts
     )
-    assert [result.verdict for result in report.results if "all_reduce" in result.op] == ["skipped"] * 2
+    collectives = [result.verdict for result in report.results if "all_reduce" in result.op]
+    # An older torch shows no collective to a function mode.
+    is_visible = "handle_torch_function" in inspect.getsource(torch.distributed.all_reduce)
+    assert collectives == (["skipped", "skipped"] if is_visible else [])
     assert sum(result.op == "torch.nn.functional.linear" for result in report.results) == 2
     (tmp_path / "inner.rank1.h5").replace(tmp_path / "new.rank1.h5")
     assert "another run" in golden_cli("diff", "outer.h5", "new.h5", status=2).stderr

@@ -12,21 +12,20 @@ FAULTS = """
 import torch
 
 library = torch.library.Library("aten", "IMPL")
-exp, logsumexp = (torch.library.get_kernel(f"aten::{name}", "CPU") for name in ("exp", "logsumexp"))
 
-def wraps_at_16_bits(keys, x):
-    y = exp.call_boxed(keys, x)
+def wraps_at_16_bits(x):
+    y = torch.exp(x, out=torch.empty_like(x))
     if x.dtype != torch.float64 and x.dim() == 1 and len(x) > 2**16:
         y[2**16 :] = y[: len(x) - 2**16].clone()
     return y
 
-def drops_the_tail(keys, x, dim, keepdim=False):
+def drops_the_tail(x, dim, keepdim=False):
     if x.dtype != torch.float64 and x.dim() == 2 and dim == [1] and x.shape[1] > 2**16:
         x = x[:, :-1]
-    return logsumexp.call_boxed(keys, x, dim, keepdim)
+    return torch.logsumexp(x, dim, keepdim, out=x.new_empty(0))
 
-library.impl("exp", wraps_at_16_bits, "CPU", with_keyset=True, allow_override=True)
-library.impl("logsumexp", drops_the_tail, "CPU", with_keyset=True, allow_override=True)
+library.impl("exp", wraps_at_16_bits, "CPU")
+library.impl("logsumexp", drops_the_tail, "CPU")
 """
 
 
