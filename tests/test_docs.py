@@ -18,6 +18,8 @@ import pytest
 from golden.cli import main
 from golden.judge.rules.load import find_rules
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "data" / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 FRACTION = r"\d+\.\d+(?:e[-+]\d+)?|\d+e[-+]\d+"

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 
 import golden
 from golden.errors import GoldenError
@@ -16,6 +15,8 @@ from golden.reproducer.literals import Literals, is_named_by_script
 from golden.reproducer.script import write_repro
 from golden_replay.bridge import functions
 from golden_replay.devices import device_named
+
+pytestmark = pytest.mark.slow
 
 HERE = Path(__file__).parent
 SAMPLES = HERE.parent / "samples"

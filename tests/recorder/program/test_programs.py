@@ -9,6 +9,8 @@ import torch
 
 import golden
 
+pytestmark = pytest.mark.slow
+
 LOSES_A_PRIVATE_NAME = """
     import sys
 

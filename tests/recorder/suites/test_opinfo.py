@@ -1,7 +1,11 @@
 import subprocess
 import sys
 
+import pytest
+
 import golden
+
+pytestmark = pytest.mark.slow
 
 # Recording all of OpInfo takes long, so this suite is the real one on a few of its entries.
 FEW = """

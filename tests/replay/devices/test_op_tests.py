@@ -3,11 +3,10 @@
 import json
 
 import pytest
-import torch
 
 import golden
 
-pytestmark = pytest.mark.skipif(torch.__version__ < "2.10", reason="the emulated NPU needs torch 2.10")
+pytestmark = [pytest.mark.slow, pytest.mark.emulator]
 
 OP_TEST = """
 import numpy as np, torch, torch_npu

@@ -14,7 +14,7 @@ from golden.errors import GoldenError
 from golden.support import free_memory
 from golden_replay.pool import handle
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")]
 
 SUITE = """
 import ctypes, os, resource, sys, time

@@ -9,6 +9,8 @@ import pytest
 
 import golden
 
+pytestmark = pytest.mark.slow
+
 SLOW_NODE = """
 import os, pathlib, time
 if os.environ.get("DOOMED"):
