@@ -8,7 +8,7 @@ from torch import Tensor
 from torch._ops import OpOverload
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from golden_replay.devices.dispatch import operator_named, unrecorded, with_tensor_operands
+from golden_replay.devices.npu.dispatch import operator_named, unrecorded, with_tensor_operands
 
 # torch_npu's autocast follows CUDA's. Of the ops that it covers, those in neither set run in float32.
 _LOWERED = {

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch._ops import OpOverload
 
-from golden_replay.devices.dispatch import operator_named, unrecorded, with_tensor_operands
+from golden_replay.devices.npu.dispatch import operator_named, unrecorded, with_tensor_operands
 from golden_replay.emulator import runtime
 from golden_replay.emulator.halves import run_on_cpu
 from golden_replay.emulator.memory import Crossing

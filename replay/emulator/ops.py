@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from golden.model.npu_formats import BASE_FORMATS, BASE_OF, Format
-from golden_replay.devices.dispatch import unrecorded
+from golden_replay.devices.npu.dispatch import unrecorded
 from golden_replay.emulator import runtime
 
 

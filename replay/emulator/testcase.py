@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from golden_replay.devices.dispatch import unrecorded
+from golden_replay.devices.npu.dispatch import unrecorded
 from golden_replay.emulator.common_utils import set_npu_device
 
 _NUMERIC = (torch.Tensor, np.ndarray, np.generic, Number)

@@ -14,7 +14,7 @@ from typing import Any
 
 import torch
 
-from golden_replay.devices.dispatch import operator_named, with_tensor_operands
+from golden_replay.devices.npu.dispatch import operator_named, with_tensor_operands
 
 _NO_KERNEL = re.compile(r"CAUTION: The operator '([\w:.]+)'.* will fall back to run on the CPU")
 # Some kernels go to the CPU by themselves, and only for some arguments.
