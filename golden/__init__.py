@@ -14,25 +14,27 @@ if TYPE_CHECKING:
     from golden.api.repro import repro
     from golden.api.suite import record_suite
     from golden.errors import GoldenError
+    from golden_replay.devices import Device, Flag, register_device
 
 _HOMES = {
-    "errors": ["GoldenError"],
-    "api.block": ["record"],
-    "api.control": ["op", "pause", "resume", "step"],
-    "api.diff": ["diff"],
-    "api.edit": ["accept", "merge", "recover"],
-    "api.files": ["open", "verify"],
-    "api.record": ["record_program"],
-    "api.replay": ["replay"],
-    "api.repro": ["repro"],
-    "api.suite": ["record_suite"],
+    "golden.errors": ["GoldenError"],
+    "golden.api.block": ["record"],
+    "golden.api.control": ["op", "pause", "resume", "step"],
+    "golden.api.diff": ["diff"],
+    "golden.api.edit": ["accept", "merge", "recover"],
+    "golden.api.files": ["open", "verify"],
+    "golden.api.record": ["record_program"],
+    "golden.api.replay": ["replay"],
+    "golden.api.repro": ["repro"],
+    "golden.api.suite": ["record_suite"],
 }
 __all__ = [name for names in _HOMES.values() for name in names]
+_HOMES["golden_replay.devices"] = ["Device", "Flag", "register_device"]  # not for `import *`, as they need torch
 
 
 def __getattr__(name: str) -> object:
     """Import a public name at its first use, so that each command loads only what it needs."""
     for module, names in _HOMES.items():
         if name in names:
-            return getattr(import_module(f"golden.{module}"), name)
+            return getattr(import_module(module), name)
     raise AttributeError(f"module 'golden' has no attribute {name!r}")

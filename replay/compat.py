@@ -90,6 +90,7 @@ count_function_modes = required("_C._len_torch_function_stack")
 push_function_mode = required("overrides._push_mode")
 pop_function_mode = required("overrides._pop_mode")
 count_dispatch_modes = required("_C._len_torch_dispatch_stack")
+unfrozen_flags = required("backends.__allow_nonbracketed_mutation")
 plugin_backend_name = required("_C._get_privateuse1_backend_name")
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from golden.model.dtypes import DTYPES
+from golden.model.flags import FLAGS
 from golden.model.geometry import arrange, span, strides_of
 from golden.model.npu_formats import INTERNAL_FORMATS_FLAG, is_internal
 from golden.model.records import Call, Modes, Tensor
@@ -15,33 +16,6 @@ from golden.ops.retarget import host_indices
 from golden.reproducer.literals import Literals, constant
 from golden.store.source import Source
 
-_PRECISION = "torch.backends.mkldnn.{}.fp32_precision = {{}}"
-# How a program sets each flag. Those of an accelerator start with its kind.
-FLAGS = {
-    "deterministic": "torch.set_deterministic_debug_mode({})",
-    "flush_denormal": "torch.set_flush_denormal({})",
-    "matmul_precision": "torch.set_float32_matmul_precision({})",
-    "mkldnn": "torch.backends.mkldnn.enabled = {}",
-    **{f"mkldnn.{op}_precision": _PRECISION.format(op) for op in ("matmul", "conv", "rnn")},
-    "attention.flash": "torch.backends.cuda.enable_flash_sdp({})",
-    "attention.math": "torch.backends.cuda.enable_math_sdp({})",
-    "attention.efficient": "torch.backends.cuda.enable_mem_efficient_sdp({})",
-    "attention.math_in_half": "torch.backends.cuda.allow_fp16_bf16_reduction_math_sdp({})",
-    "cuda.matmul.tf32": "torch.backends.cuda.matmul.allow_tf32 = {}",
-    "cuda.conv.tf32": "torch.backends.cudnn.allow_tf32 = {}",
-    "cuda.matmul.sums_in_float16": "torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = {}",
-    "cuda.matmul.sums_in_bfloat16": "torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = {}",
-    "cuda.cudnn": "torch.backends.cudnn.enabled = {}",
-    "cuda.cudnn.benchmark": "torch.backends.cudnn.benchmark = {}",
-    "cuda.cudnn.deterministic": "torch.backends.cudnn.deterministic = {}",
-    "cuda.cudnn.attention": "torch.backends.cuda.enable_cudnn_sdp({})",
-    "npu.conv.hf32": "torch.npu.conv.allow_hf32 = {}",
-    "npu.matmul.hf32": "torch.npu.matmul.allow_hf32 = {}",
-    "npu.jit_compile": "torch.npu.set_compile_mode(jit_compile={})",
-    "npu.internal_formats": "torch.npu.config.allow_internal_format = {}",
-    "npu.compatible_kernels": "torch.npu.use_compatible_impl({})",
-    "npu.cube_math_type": 'torch.npu.set_option({{"CUBE_MATH_TYPE": {}}})',
-}
 _SIGN_BIT = np.uint8(0x80)
 
 
@@ -172,7 +146,7 @@ def _view(tensor: Tensor, memory_dtype: str) -> str:
 def _marks(name: str, tensor: Tensor, *, alone: bool) -> Iterator[str]:
     dense = span(tensor) == tensor.size * DTYPES[tensor.dtype].itemsize
     if tensor.npu_format is not None and alone and dense:
-        allow = [FLAGS[INTERNAL_FORMATS_FLAG].format(True)] if is_internal(tensor.npu_format) else []
+        allow = [FLAGS[INTERNAL_FORMATS_FLAG].statement(True)] if is_internal(tensor.npu_format) else []
         yield from _on("npu", [*allow, f"{name} = torch_npu.npu_format_cast({name}, {tensor.npu_format:d})"])
     if tensor.conj:
         yield f"{name} = {name}.conj().detach()"
@@ -191,6 +165,6 @@ def _settings(modes: Modes) -> list[list[str]]:
         if name not in FLAGS:
             settings.append([f"print('The recording also had this setting:', ascii({(name, value)!r}))"])
         else:
-            lines = [FLAGS[name].format(repr(value))]
+            lines = [FLAGS[name].statement(value)]
             settings.append(_on(kind, lines) if kind == "npu" else lines)
     return settings

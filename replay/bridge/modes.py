@@ -11,7 +11,7 @@ from golden.model.records import Modes
 from golden_replay import compat
 from golden_replay.bridge.snapshot import DTYPE_NAMES, TORCH_DTYPES
 from golden_replay.devices import device_named
-from golden_replay.devices.base import Flag
+from golden_replay.devices.flags import Flag
 
 
 @cache

@@ -1,7 +1,6 @@
 """One small interface over CPU, CUDA, NPU and any other registered backend."""
 
 import platform
-from functools import cache
 
 import numpy as np
 import torch
@@ -9,16 +8,10 @@ import torch
 from golden.errors import GoldenError
 from golden.model.records import Environment
 from golden_replay.devices.base import Device
-from golden_replay.devices.cpu import Cpu
-from golden_replay.devices.cuda import Cuda
-from golden_replay.devices.npu.device import Npu
+from golden_replay.devices.flags import Flag
+from golden_replay.devices.registry import device_named, register_device
 
-KINDS: dict[str, type[Device]] = {"cpu": Cpu, "cuda": Cuda, "npu": Npu}
-
-
-@cache
-def device_named(name: str) -> Device:
-    return KINDS.get(name.partition(":")[0], Device)(name)
+__all__ = ["Device", "Flag", "device_named", "environment_of", "open_device", "register_device"]
 
 
 def open_device(name: str) -> Device:
@@ -31,7 +24,7 @@ def open_device(name: str) -> Device:
         cause = str(error).strip().partition("\n")[0][:200]
         raise GoldenError(
             f"There is no device {name!r} here ({cause}). Choose another with --device, "
-            "or name the module that registers it with --import."
+            "install the package that provides it, or name the module that registers it with --import."
         ) from None
     return device
 

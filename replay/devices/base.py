@@ -1,32 +1,21 @@
 """What recording and replay need from a device. The defaults serve any backend that registers with torch."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import torch
 
 from golden.errors import Unsupported
 from golden.model.records import Call, Outcome
+from golden_replay import compat
 from golden_replay.devices.cpu_guard import shield_cpu_from
-
-
-@dataclass(frozen=True)
-class Flag:
-    """A global setting that affects results. A call stores it only where it is off its default."""
-
-    default: bool | int | str
-    get: Callable[[], Any]
-    set: Callable[[Any], object]
-
-    @classmethod
-    def of(cls, owner: object, attribute: str, default: bool) -> "Flag":
-        return cls(default, partial(getattr, owner, attribute), partial(setattr, owner, attribute))
+from golden_replay.devices.flags import Flag
 
 
 class Device:
+    """A subclass serves one kind of device, through `golden.register_device` or a `golden.devices` entry point."""
+
     def __init__(self, name: str) -> None:
         self.name = name  # as `torch.device` takes it: "cuda:1"
         self.kind = name.partition(":")[0]
@@ -45,6 +34,7 @@ class Device:
         return {}
 
     def flags(self) -> dict[str, Flag]:
+        """Its global settings that affect results, which calls store and a replay sets again."""
         return {}
 
     def select(self) -> None:
@@ -52,7 +42,7 @@ class Device:
         if ":" in self.name:
             self._ask("set_device", self.name)
         self.fetch(self.place(torch.zeros(1)))
-        if self.kind != "cpu" and torch._C._len_torch_dispatch_stack():
+        if self.kind != "cpu" and compat.count_dispatch_modes():
             shield_cpu_from(self.kind)
 
     def synchronize(self) -> None:

@@ -7,9 +7,9 @@ from functools import cache
 from typing import Any
 
 import torch
-import torch.utils._device
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves
+
+from golden_replay import compat
 
 
 class _Shield(TorchFunctionMode):
@@ -22,10 +22,10 @@ class _Shield(TorchFunctionMode):
         return isinstance(value, str | torch.device) and str(value).partition(":")[0] == self.kind
 
     def __torch_function__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
-        with torch._C.DisableTorchFunction():
-            values = tree_leaves((args, kwargs, torch.utils._device.CURRENT_DEVICE))
+        with compat.DisableTorchFunction():
+            values = compat.tree_leaves((args, kwargs, compat.default_device()))
             if not any(map(self._is_for_device, values)):
-                with torch._C._DisableTorchDispatch():
+                with compat.DisableTorchDispatch():
                     return func(*args, **(kwargs or {}))
         return func(*args, **(kwargs or {}))
 

@@ -1,24 +1,24 @@
 """NVIDIA GPUs."""
 
-from typing import Any
+from dataclasses import replace
+from operator import attrgetter
 
 import torch
 
-from golden_replay.devices.base import Device, Flag
+from golden_replay.devices.base import Device
+from golden_replay.devices.flags import Flag, flags_in_torch
 
-_C: Any = torch._C
+_PER_OP = {"cuda.matmul.tf32": "cuda.matmul.fp32_precision", "cuda.conv.tf32": "cudnn.conv.fp32_precision"}
 
 
-def _tf32(op: str, default: bool, legacy: Any) -> Flag:
-    """Through the legacy switch, which sets both generations of torch's settings, and works before 2.9."""
-
+def _tf32(switch: Flag, per_op: str) -> Flag:
     def get() -> bool:
         try:
-            return bool(legacy.allow_tf32)
+            return bool(switch.get())
         except RuntimeError:  # torch refuses to answer once a program has used the per-op settings
-            return _C._get_fp32_precision_getter("cuda", op) == "tf32"
+            return attrgetter(per_op)(torch.backends) == "tf32"
 
-    return Flag(default, get, lambda allow: setattr(legacy, "allow_tf32", allow))
+    return replace(switch, get=get)
 
 
 class Cuda(Device):
@@ -30,17 +30,8 @@ class Cuda(Device):
         }
 
     def flags(self) -> dict[str, Flag]:
-        matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
-        return {
-            "cuda.matmul.tf32": _tf32("matmul", False, matmul),
-            "cuda.conv.tf32": _tf32("conv", True, cudnn),
-            "cuda.matmul.sums_in_float16": Flag.of(matmul, "allow_fp16_reduced_precision_reduction", True),
-            "cuda.matmul.sums_in_bfloat16": Flag.of(matmul, "allow_bf16_reduced_precision_reduction", True),
-            "cuda.cudnn": Flag.of(cudnn, "enabled", True),
-            "cuda.cudnn.benchmark": Flag.of(cudnn, "benchmark", False),
-            "cuda.cudnn.deterministic": Flag.of(cudnn, "deterministic", False),
-            "cuda.cudnn.attention": Flag(True, _C._get_cudnn_sdp_enabled, _C._set_sdp_use_cudnn),
-        }
+        flags = flags_in_torch("cuda")
+        return flags | {name: _tf32(flags[name], per_op) for name, per_op in _PER_OP.items()}
 
     def is_fault(self, error: BaseException) -> bool:
         """`AcceleratorError` came with torch 2.8, and does not cover the libraries."""

@@ -1,5 +1,6 @@
 """Ascend NPUs, through torch_npu or its stand-in. Written from torch_npu's source; it has not run on the hardware."""
 
+import dataclasses
 import re
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
@@ -13,8 +14,9 @@ from golden.model.labels import FIRST_OUTPUT
 from golden.model.npu_formats import INTERNAL_FORMATS_FLAG, format_name, is_internal
 from golden.model.records import Call, Outcome
 from golden.ops.transfers import asks_for_float64, cast_target
-from golden_replay.devices.base import Device, Flag
+from golden_replay.devices.base import Device
 from golden_replay.devices.cpu import Cpu
+from golden_replay.devices.flags import Flag, flags_in_torch
 from golden_replay.devices.npu.chips import is_recent
 from golden_replay.devices.npu.fallback import Fallbacks
 
@@ -50,24 +52,18 @@ class Npu(Device):
 
     def flags(self) -> dict[str, Flag]:
         npu, is_older = self.module, not is_recent(super().hardware())
-        flags = {
-            "npu.conv.hf32": Flag.of(npu.conv, "allow_hf32", True),
-            "npu.matmul.hf32": Flag.of(npu.matmul, "allow_hf32", False),
-            "npu.jit_compile": Flag(is_older, lambda: not npu.is_jit_compile_false(), npu.set_compile_mode),
-            INTERNAL_FORMATS_FLAG: Flag(is_older, self._internal_formats, self._allow_internal_formats),
+        flags = flags_in_torch("npu")
+        if not hasattr(npu, "CubeMathType"):
+            del flags["npu.cube_math_type"]
+        missing: dict[str, dict[str, Any]] = {
+            "npu.jit_compile": {"default": is_older, "get": lambda: not npu.is_jit_compile_false()},
+            INTERNAL_FORMATS_FLAG: {"default": is_older, "get": self._internal_formats},
+            "npu.cube_math_type": {"get": lambda: self._option("CUBE_MATH_TYPE")},
         }
-        if hasattr(npu, "use_compatible_impl"):
-            flags["npu.compatible_kernels"] = Flag(False, npu.are_compatible_impl_enabled, npu.use_compatible_impl)
-        if hasattr(npu, "CubeMathType"):
-            flags["npu.cube_math_type"] = Flag("", lambda: self._option("CUBE_MATH_TYPE"), self._set_cube_math_type)
-        return flags
+        return {name: dataclasses.replace(flag, **missing.get(name, {})) for name, flag in flags.items()}
 
     def _option(self, name: str) -> str:
         return (self.torch_npu._C._npu_getOption(name) or b"").decode()
-
-    def _set_cube_math_type(self, number: str) -> None:
-        """Not through `matmul.cube_math_type`, which cannot be unset again."""
-        self.module.set_option({"CUBE_MATH_TYPE": number})
 
     def _internal_formats(self) -> bool:
         """The public switch is write-only."""

@@ -9,8 +9,9 @@ import pytest
 
 import golden
 from golden.errors import GoldenError
+from golden.model.flags import FLAGS
 from golden.model.records import Call, Modes, Outcome, Raised, Ref, Symbol, Tensor
-from golden.reproducer.inputs import FLAGS, Writer
+from golden.reproducer.inputs import Writer
 from golden.reproducer.literals import Literals, is_named_by_script
 from golden.reproducer.script import write_repro
 from golden_replay.bridge import functions
@@ -207,7 +208,7 @@ def test_every_op_and_flag_that_can_be_recorded_can_be_written():
     flags = device_named("cpu").flags()
     before = {name: flag.get() for name, flag in flags.items()}  # all first, since one flag can move another
     for name, value in before.items():
-        exec(FLAGS[name].format(repr(value)))
+        exec(FLAGS[name].statement(value))
     assert {name: flag.get() for name, flag in flags.items()} == before
 
 

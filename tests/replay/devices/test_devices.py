@@ -39,6 +39,12 @@ def test_a_flag_that_moves_others_leaves_none_moved_for_the_next_case(moved):
     assert flags() == before
 
 
+def test_a_flag_is_set_even_where_torchs_test_helpers_froze_it(monkeypatch):
+    monkeypatch.setitem(torch.backends.flags_frozen.__globals__, "__allow_nonbracketed_mutation_flag", False)
+    with applied(Modes(flags={"mkldnn": False}), "cpu"):
+        assert torch.backends.flags_frozen() and not torch.backends.mkldnn.enabled
+
+
 def test_seeding_and_restoring_repeat_a_draw():
     cpu = open_device("cpu")
     cpu.seed(5)
