@@ -23,7 +23,6 @@ ENVIRONMENT = {
     "PYTHONPATH": f"{SITE}:{HERE.parent}",
     "ASCEND_HOME_PATH": str(HOME),
     "ASCEND_OPP_PATH": str(HOME / "opp"),
-    "ACL_OP_INIT_MODE": "1",  # there is no compiler to start
 }
 BUILT = FOLDER / "env.sh"
 

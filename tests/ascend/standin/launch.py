@@ -4,8 +4,10 @@ import ctypes
 import itertools
 import os
 import struct
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 import torch
@@ -13,17 +15,14 @@ import torch
 from standin import aclnn, aclop, handles
 
 BAD_ARGUMENT, NO_KERNEL, KERNEL_FAILED = 161002, 561103, 507035
-# When each kind of error shows, with the code and a text of the kind that CANN gives.
+_BAD = "AclNN_Parameter_Error(EZ1001): "
+# When each kind of error shows, with a code and a text of the kind that CANN gives.
 ERRORS = {
-    "refuse": ("plan", BAD_ARGUMENT, "EZ1001: the shape of self is not valid."),
-    "dtype": (
-        "plan",
-        BAD_ARGUMENT,
-        "EZ1001: Tensor self not implemented for DT_FLOAT, should be in dtype support list.",
-    ),
-    "plan": ("plan", NO_KERNEL, "EZ9999: Inner Error!\nEZ9999: the tiling failed."),
-    "launch": ("launch", KERNEL_FAILED, "EZ9999: Inner Error!\nEZ9999: the kernel could not be launched."),
-    "stream": ("stream", KERNEL_FAILED, "EZ9999: Inner Error!\nEZ9999: the vector core met an exception."),
+    "refuse": ("plan", BAD_ARGUMENT, _BAD + "the shape of self is not valid."),
+    "dtype": ("plan", BAD_ARGUMENT, _BAD + "Tensor self not implemented for DT_FLOAT."),
+    "plan": ("plan", NO_KERNEL, "AclNN_Inner_Error(EZ9999): the tiling failed."),
+    "launch": ("launch", KERNEL_FAILED, "Invalid_Argument(EE1001): the kernel could not be launched."),
+    "stream": ("stream", KERNEL_FAILED, "Execution_Error(EE1002): the vector core met an exception."),
 }
 
 _runtime = ctypes.CDLL("libstandin.so")
@@ -45,7 +44,8 @@ _READERS: dict[str, Callable[[int], Any]] = {
 
 
 def _fail(code: int, message: str) -> int:
-    (ctypes.c_char * 1024).in_dll(_runtime, "standin_message").value = message.encode()[:1000]
+    stamped = f"[PID: {os.getpid()}] {time.strftime('%Y-%m-%d-%H:%M:%S')}.000.000 {message}"
+    (ctypes.c_char * 1024).in_dll(_runtime, "standin_message").value = stamped.encode()[:1000]
     return code
 
 
@@ -75,7 +75,15 @@ def _read(letters: str, integers: Iterator[int], floats: Iterator[int]) -> list[
     return [value for letter, value in zip(letters, values, strict=True) if letter != "_"]
 
 
+@cache
+def _let_the_queue_run_python() -> None:
+    """Until it has run an aclop, torch_npu holds the GIL while it waits for its task queue."""
+    with _unseen():
+        torch.ops.npu.npu_broadcast(torch.empty(1, device="npu"), [2])
+
+
 def plan(name: str, integer_address: int, float_address: int) -> int:
+    _let_the_queue_run_python()
     if code := _injected(name, "plan"):
         return code
     if name not in aclnn.KERNELS:
@@ -85,7 +93,7 @@ def plan(name: str, integer_address: int, float_address: int) -> int:
     with _unseen():
         inputs, outputs = (_read(letters, integers, floats) for letters in kernel.signature.split(">"))
         if not kernel.accepts(*inputs):
-            return _fail(BAD_ARGUMENT, f"EZ1001: an argument of aclnn{name} is out of range.")
+            return _fail(BAD_ARGUMENT, f"{_BAD}an argument of aclnn{name} is out of range.")
     workspace, executor = (ctypes.c_uint64.from_address(next(integers)) for _ in range(2))
     workspace.value, executor.value = 0, next(_executors)
     _planned[executor.value] = inputs, outputs or inputs[:1]
