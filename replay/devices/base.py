@@ -20,6 +20,7 @@ class Device:
         self.name = name  # as `torch.device` takes it: "cuda:1"
         self.kind = name.partition(":")[0]
         self.module: Any = vars(torch).get(self.kind)
+        self._which = (name,) if ":" in name else ()  # with no argument, a backend takes its current device
 
     def _ask(self, function: str, *args: object) -> Any:
         """Backends implement as much of `torch.cuda`'s interface as they like."""
@@ -39,14 +40,14 @@ class Device:
 
     def select(self) -> None:
         """Make this the process's current device, or raise where it does not exist."""
-        if ":" in self.name:
+        if self._which:
             self._ask("set_device", self.name)
         self.fetch(self.place(torch.zeros(1)))
         if self.kind != "cpu" and compat.count_dispatch_modes():
             shield_cpu_from(self.kind)
 
     def synchronize(self) -> None:
-        self._ask("synchronize")
+        self._ask("synchronize", *self._which)
 
     def check_readable(self) -> None:
         """While a graph is captured nothing runs, and a copy or a wait would spoil the program's graph."""
@@ -60,11 +61,11 @@ class Device:
 
     def generator_state(self) -> torch.Tensor | None:
         """It moves across a call that draws. None where the backend does not tell."""
-        state = self._ask("get_rng_state")
+        state = self._ask("get_rng_state", *self._which)
         return state if isinstance(state, torch.Tensor) else None
 
     def restore_generator(self, state: torch.Tensor) -> None:
-        self._ask("set_rng_state", state)
+        self._ask("set_rng_state", state, *self._which)
 
     def place(self, tensor: torch.Tensor) -> torch.Tensor:
         """A dense CPU tensor on this device, with the same strides."""
@@ -95,6 +96,10 @@ class Device:
     def review(self, call: Call, tensors: Sequence[torch.Tensor], outcome: Outcome) -> Outcome:
         """`outcome`, skipped or annotated where the device did less than `call` asked of it."""
         return outcome
+
+    def error_text(self, error: BaseException) -> str:
+        """The error's message, without anything that differs from one run to the next."""
+        return str(error)
 
     def is_fault(self, error: BaseException) -> bool:
         """Whether the device itself failed. That is never an expected exception, and it spoils the process."""

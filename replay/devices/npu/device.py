@@ -17,8 +17,9 @@ from golden.ops.transfers import asks_for_float64, cast_target
 from golden_replay.devices.base import Device
 from golden_replay.devices.cpu import Cpu
 from golden_replay.devices.flags import Flag, flags_in_torch
+from golden_replay.devices.npu import errors
 from golden_replay.devices.npu.chips import is_recent
-from golden_replay.devices.npu.fallback import Fallbacks
+from golden_replay.devices.npu.fallback import fallbacks
 
 # Codes x100 and x300 are failed calls into CANN, and an inner error is one from the launch queue.
 _FAULT = re.compile(r"Inner error|ERR\d\d[13]00\b|(NPU|OPS) function error|NPU error|UCE ERROR|ECC ERROR|FORCE STOP")
@@ -33,7 +34,7 @@ class Npu(Device):
         self.torch_npu: Any = import_module("torch_npu")
         super().__init__(name)
         self.emulated: bool = getattr(self.torch_npu, "emulated", False)
-        self._fallbacks = Fallbacks()
+        self._fallbacks = fallbacks()
 
     def hardware(self) -> str:
         chip = super().hardware()
@@ -108,6 +109,9 @@ class Npu(Device):
             if is_internal(asked) and given is not None and asked != given
         )
         return replace(outcome, notes=(*outcome.notes, *notes)) if notes else outcome
+
+    def error_text(self, error: BaseException) -> str:
+        return errors.without_occasion(str(error))
 
     def is_fault(self, error: BaseException) -> bool:
         message = str(error)

@@ -10,6 +10,7 @@ import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 import torch
@@ -92,3 +93,9 @@ class Fallbacks:
 
         library = self._tripwires[name] = torch.library.Library(op.namespace, "IMPL")
         library.impl(op, tripwire, "BackendSelect", with_keyset=True)
+
+
+@cache
+def fallbacks() -> Fallbacks:
+    """One for all of a process's NPUs, since they share its standard error and its dispatcher."""
+    return Fallbacks()
