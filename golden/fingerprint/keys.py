@@ -22,9 +22,9 @@ def values_where(parameter: str, low: float, high: float) -> str:
     return f"{_WHERE} {parameter} is {low:.6g} to {high:.6g}"
 
 
-def is_part_of_values(name: str) -> bool:
+def is_part_of_values(key: str) -> bool:
     """Whether this view holds all or some of the values themselves, and so has their distribution."""
-    return name in (VALUES, FIRST_VALUE, LAST_VALUE, LAST_16_VALUES, *QUARTERS) or name.startswith(_WHERE)
+    return key in (VALUES, FIRST_VALUE, LAST_VALUE, LAST_16_VALUES, *QUARTERS) or key.startswith(_WHERE)
 
 
 # Parameters by which the values are grouped
@@ -130,6 +130,6 @@ def gradient_fit(number: int) -> str:
     return f"fit of gradient {number} to the draw of its own call"
 
 
-def can_repeat_a_value(name: str) -> bool:
+def can_repeat_a_value(key: str) -> bool:
     """Whether this view, of any output, has one value in many calls where the draw leaves some elements alone."""
-    return name.startswith((*CALL_QUANTILES, CALL_FIRST, CALL_LAST, CALL_DUPLICATES))
+    return key.startswith((*CALL_QUANTILES, CALL_FIRST, CALL_LAST, CALL_DUPLICATES))

@@ -58,7 +58,8 @@ class ScipyDistribution:
 
 def distribution_of(textbook: NamedDistribution | None) -> ScipyDistribution | None:
     """The distribution that a fingerprint names. None where there is none, as for a normal with no deviation."""
-    if textbook is None or ARITY.get(textbook.name) != len(textbook.args):
+    arity = textbook and ARITY.get(textbook.name)
+    if textbook is None or arity != len(textbook.args):
         return None
     found = ScipyDistribution(textbook)
     return None if np.isnan(found.distribution.support()).any() else found
