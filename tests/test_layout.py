@@ -166,7 +166,6 @@ def op_names_in_conditions(modules) -> list[str]:
     return wrong
 
 
-@pytest.mark.xfail(reason="the reproducer still names samplers")
 def test_only_the_table_of_ops_tests_an_ops_name(modules):
     assert op_names_in_conditions(modules) == []
 
