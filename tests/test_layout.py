@@ -28,7 +28,6 @@ BORDERS = {
     "golden.plugin.hooks": ["golden.plugin"],  # pytest's command line, which loads the plugin in every project
     "golden.store.staging": ["golden.store.writer"],  # a recorded program starts without waiting for h5py
     "golden_recorder.program.startup.sitecustomize": ["golden_recorder.program"],  # Python's own start
-    "golden_replay.bridge.prepare": ["golden_replay.emulator"],  # only where the NPU is emulated
     "golden_replay.emulator": ["golden_replay.emulator"],  # its modules need parts that an older torch lacks
 }
 
