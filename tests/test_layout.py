@@ -3,6 +3,7 @@
 import ast
 import graphlib
 import inspect
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -134,16 +135,25 @@ def words_in(node: ast.AST, constants: dict[str, ast.AST]) -> Iterator[str]:
             yield from words_in(constants[part.id], {})
 
 
-def holds_a_name(node: ast.AST) -> bool:
-    """Whether an expression uses something like `call.op`, `call.name` or `name`."""
-    identifiers = (getattr(part, "attr", None) or getattr(part, "id", "") for part in ast.walk(node))
-    return any(identifier in ("op", "name", "op_name", "base_name", "__name__") for identifier in identifiers)
+def uses_an_ops_name(node: ast.AST) -> bool:
+    """Whether code uses something like `case.call.op`, `call.name` or `base_name`."""
+    return any(
+        re.fullmatch(r"(.*\.)?(op|op_name|base_name|(call|spec|func\w*)\.(__)?name(__)?)", ast.unparse(part))
+        for part in ast.walk(node)
+        if isinstance(part, ast.Name | ast.Attribute)
+    )
+
+
+def may_be_an_ops_name(operand: ast.AST, module: ast.Module) -> bool:
+    """A variable that is only called `name` counts in a module that takes the name of an op anywhere."""
+    uses_name = any(isinstance(part, ast.Name) and part.id == "name" for part in ast.walk(operand))
+    return uses_an_ops_name(module if uses_name else operand)
 
 
 def is_op(word: str) -> bool:
     if word in DTYPES or word in TRAITS:
         return False
-    name = word.rpartition(".")[2].rpartition("::")[2]
+    name = re.sub(r"^(torch\.(.*\.)?|aten::|\.)", "", word)
     spaces = (torch, torch.Tensor, torch.nn.functional, torch.linalg)
     return any(inspect.isroutine(getattr(space, name, None)) for space in spaces)
 
@@ -160,7 +170,7 @@ def op_names_in_conditions(modules) -> list[str]:
         }
         for line, operands in conditions(tree):
             ops = [word for operand in operands for word in words_in(operand, constants) if is_op(word)]
-            if ops and any(map(holds_a_name, operands)):
+            if ops and any(may_be_an_ops_name(operand, tree) for operand in operands):
                 wrong.append(f"{module}:{line} tests for {ops[0]}")
     return wrong
 
@@ -189,6 +199,7 @@ def test_no_modules_import_each_other(modules):
         "if call.name.endswith(('batch_norm', 'instance_norm')): pass",
         "SORTS = frozenset('sort topk'.split())\nif base_name(call) not in SORTS: pass",
         "PRODUCTS = re.compile('matmul|bmm')\nif PRODUCTS.search(call.op): pass",
+        "name = case.call.name\nif name != 'dropout': pass",
         "match call.name:\n    case 'lstm' | 'gru': pass",
     ],
 )
