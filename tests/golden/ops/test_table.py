@@ -16,6 +16,7 @@ from golden.ops.lookup import UNKNOWN, row_of, spec_of, written_tensors
 from golden.ops.retarget import retarget
 from golden.ops.spec import ARITHMETIC, SPELLINGS, Product, Rounding, View
 from golden.ops.table import ROWS
+from golden_replay import compat
 from golden_replay.bridge import functions
 from golden_replay.sampling.samplers.table import sampler_of
 
@@ -51,7 +52,8 @@ def test_every_name_reaches_an_op_of_torch(ops):
 
 
 def test_an_alias_has_the_row_of_its_op():
-    from torch.testing._internal.common_methods_invocations import op_db
+    with compat.unfrozen_flags():  # or the import would freeze torch's flags for later tests
+        from torch.testing._internal.common_methods_invocations import op_db
 
     def row(function):
         return row_of(functions.name_of(function) or "")
