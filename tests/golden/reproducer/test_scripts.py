@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 import golden
 from golden.errors import GoldenError
@@ -208,7 +209,7 @@ def test_every_op_and_flag_that_can_be_recorded_can_be_written():
     flags = device_named("cpu").flags()
     before = {name: flag.get() for name, flag in flags.items()}  # all first, since one flag can move another
     for name, value in before.items():
-        exec(FLAGS[name].statement(value))
+        exec(FLAGS[name].statement(value), {"torch": torch})
     assert {name: flag.get() for name, flag in flags.items()} == before
 
 
