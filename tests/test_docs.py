@@ -18,8 +18,6 @@ import pytest
 from golden.cli import main
 from golden.judge.rules.load import find_rules
 
-pytestmark = pytest.mark.slow
-
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "data" / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 FRACTION = r"\d+\.\d+(?:e[-+]\d+)?|\d+e[-+]\d+"
@@ -63,6 +61,7 @@ def test_shown_output_may_differ_only_by_rounding_and_what_it_leaves_out(printed
     assert shows("2 cases\noff by 0.5\n...\nfailed\n", printed) is expected
 
 
+@pytest.mark.slow
 @pages_with("```console")
 def test_the_commands_of_a_page_run(page, tmp_path):
     (tmp_path / "data").mkdir()
