@@ -1,15 +1,16 @@
 """Scores the tolerance rule beside `torch.testing.assert_close` and torch_npu's `assertRtolEqual`.
 
-usage: python benchmarks/tolerance.py [RECORDING [REPLAY...]]
+usage: python benchmarks/tolerance.py [--seed N] [RECORDING [REPLAY...]]
 
 Alarms are counted on replays with other correct kernels. Every alarm counts as false, under every rule. Faults are
 planted in the recording's own results. Without arguments, it records `opinfo` and replays it on scalar kernels
-without oneDNN, which takes about three minutes.
+without oneDNN, which takes about three minutes. `--seed` gives the suite other input values than those that the rule
+was tuned on.
 """
 
+import argparse
 import dataclasses
 import os
-import sys
 import tempfile
 import warnings
 from collections import Counter
@@ -31,6 +32,12 @@ from golden_replay.execute.runner import Runner
 from golden_replay.execute.target import Target
 
 CPU = device_named("cpu")
+RESEEDED_SUITE = """
+from golden_recorder.suites import opinfo
+
+seed_of, cases = opinfo.seed_of, opinfo.cases
+opinfo.seed_of = lambda text: seed_of(text) + {seed}
+"""
 
 
 def live(source, record):
@@ -151,12 +158,18 @@ def table(recording_path, *replay_paths):
 
 def main():
     warnings.simplefilter("ignore")
-    if sys.argv[1:]:
-        return table(*sys.argv[1:])
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("recordings", nargs="*")
+    options = parser.parse_args()
+    if options.recordings:
+        return table(*options.recordings)
     with tempfile.TemporaryDirectory() as folder:
         recording, replay, setting = (Path(folder, name) for name in ("opinfo.h5", "scalar.h5", "no_onednn.py"))
         setting.write_text("import torch\ntorch.backends.mkldnn.enabled = False\n")
-        golden.record_suite(recording, "opinfo")
+        suite = Path(folder, "reseeded.py")
+        suite.write_text(RESEEDED_SUITE.format(seed=options.seed))
+        golden.record_suite(recording, suite)
         os.environ["ATEN_CPU_CAPABILITY"] = "default"
         golden.replay(recording, output=replay, imports=[setting])
         return table(recording, replay)

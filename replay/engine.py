@@ -1,12 +1,16 @@
 """Gives stored calls their outcomes: for a suite, for a replay, and for what capture left open."""
 
+from collections.abc import Mapping
+
 import msgspec
 import numpy as np
 from msgspec.structs import replace
 
 from golden.errors import Unsupported
+from golden.model.labels import Label
 from golden.model.recipes import seed_of
-from golden.model.records import Call, Case, ErrorKind, Outcome
+from golden.model.records import Call, Case, ErrorKind, Outcome, Reference
+from golden.ops.draws import distribution_parameters
 from golden.ops.retarget import retarget
 from golden.ops.transfers import device_arguments
 from golden_replay.bridge.functions import REGISTERED
@@ -16,6 +20,7 @@ from golden_replay.execute.signs import deciding_output, signed_outputs
 from golden_replay.reference.float64 import references
 from golden_replay.sampling.cases import RandomCalls
 
+_FURTHER_DRAWS = 1 << 18  # for a call that differs from an earlier one only in the values of its parameters
 _RERUNS = 2
 _ACCELERATOR_RERUNS = 4  # in a suite: a kernel whose threads race often gives the same bits twice
 _LARGE = 1 << 22  # elements, among which a race shows at once
@@ -33,7 +38,7 @@ class Engine:
     def __init__(self, runner: Runner, recorded_on: str, draws: int | None, *, replays_suite: bool = False) -> None:
         self._runner, self._recorded_on, self._replays_suite = runner, recorded_on, replays_suite
         self._random = RandomCalls(runner, draws)
-        self._stand_ins: dict[bytes, Call] = {}
+        self._stand_ins: dict[bytes, dict[bytes, Call]] = {}  # by signature, then by the values of the parameters
 
     def _moved(self, case: Case) -> Case:
         if case.outcome.skipped:
@@ -89,12 +94,11 @@ class Engine:
             return Case(case.id, call, Outcome(skipped="it raised with named dimensions, which this torch lacks"))
         if outcome.tensors and not same_bits(outcome, golden.outcome):
             outcome = self._repeated(case.call, outcome, _RERUNS, vectors)
-            if not golden.outcome.references:
-                outcome = self._referenced(case.call, outcome, vectors)
+            outcome = self._referenced(case.call, outcome, vectors, golden.outcome.references)
         elif golden.outcome.stable is False:
             outcome = replace(outcome, stable=False)
         # The result stands alone: it can become a golden, or be compared with another result.
-        return Case(case.id, call, replace(outcome, references=outcome.references or golden.outcome.references))
+        return Case(case.id, call, replace(outcome, references=golden.outcome.references | outcome.references))
 
     def _vectors(self, golden: Case) -> np.ndarray | None:
         """A factorisation's recorded vectors, where a gradient depends on their signs."""
@@ -130,12 +134,16 @@ class Engine:
         return Case(captured.id, call, replace(outcome, environment=seen.environment))
 
     def _with_stand_in(self, call: Call) -> Call:
-        """Calls that share op, signature and scalars share the first one's fingerprint."""
+        """Calls that draw from one distribution share the first one's fingerprint."""
         signature = [(tensor.dtype, tensor.shape, tensor.strides, tensor.device) for tensor in call.tensors]
-        first = self._stand_ins.setdefault(
-            msgspec.json.encode((call.op, call.args, call.kwargs, signature, call.modes)), call
+        alike = self._stand_ins.setdefault(
+            msgspec.json.encode((call.op, call.args, call.kwargs, signature, call.modes)), {}
         )
-        return call if first is call else replace(call, stand_in=first)
+        parameters = msgspec.json.encode([tensor.contents for tensor in distribution_parameters(call)])
+        if parameters in alike:
+            return replace(call, stand_in=alike[parameters])
+        alike[parameters] = replace(call, draws=_FURTHER_DRAWS) if alike else call
+        return alike[parameters]
 
     def _repeated(self, call: Call, outcome: Outcome, times: int, vectors: np.ndarray | None) -> Outcome:
         """Run the call again, since some kernels give other bits each time."""
@@ -143,7 +151,9 @@ class Engine:
         reruns = tuple(rerun for rerun in runs if not same_bits(rerun, outcome))
         return replace(outcome, stable=not reruns, reruns=reruns)
 
-    def _referenced(self, call: Call, outcome: Outcome, vectors: np.ndarray | None) -> Outcome:
+    def _referenced(
+        self, call: Call, outcome: Outcome, vectors: np.ndarray | None, known: Mapping[Label, Reference] = {}
+    ) -> Outcome:
         runner = self._runner
-        found = references(call, outcome, runner.source, runner.sink, runner.device.kind, vectors)
+        found = references(call, outcome, runner.source, runner.sink, runner.device.kind, vectors, known)
         return replace(outcome, references=found)

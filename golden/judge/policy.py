@@ -7,7 +7,7 @@ from golden.judge.finding import Finding
 from golden.judge.symptom import Symptom
 from golden.judge.tensor import Side, same_values
 from golden.model.records import Verdict
-from golden.ops.arithmetic import sums_in_any_order
+from golden.ops.arithmetic import may_race, sums_in_any_order
 from golden.ops.lookup import spec_of
 from golden.ops.spec import Product
 
@@ -31,9 +31,7 @@ class Policy(str, Enum):
             return finding.verdict is not Verdict.IDENTICAL
         if self is not Policy.DEFAULT:
             return self is Policy.EXACT
-        stable = (
-            recorded.outcome.stable if recorded.outcome.stable is not None else replayed.outcome.stable is not False
-        )
+        stable = recorded.outcome.stable if recorded.outcome.stable is not None else not _races(replayed)
         same_hardware = recorded.environment.hardware == replayed.environment.hardware
         bits_should_hold = (
             same_hardware and stable and not recorded.call.random and finding.symptom is not Symptom.WORDING
@@ -48,6 +46,11 @@ class Policy(str, Enum):
         if same_hardware:
             return "same hardware, so deterministic values must keep their bits (--tolerant allows rounding)"
         return "other hardware, so equivalent cases pass (--exact fails them)"
+
+
+def _races(replayed: Side) -> bool:
+    """Whether it disagrees with itself, and a correct kernel might. Other noise is no excuse for other bits."""
+    return replayed.outcome.stable is False and may_race(replayed.call)
 
 
 def _only_unordered_sums_changed(recorded: Side, replayed: Side) -> bool:

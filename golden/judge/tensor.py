@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from golden.judge.finding import IDENTICAL, Bias, Finding
 from golden.judge.numerics import wording
 from golden.judge.numerics.blocks import StoredTensor, TensorPair
-from golden.judge.numerics.precision import SHORTENED, shortened
+from golden.judge.numerics.precision import SHORTENED, as_asked, shortened
 from golden.judge.numerics.tolerance import Tolerance
 from golden.judge.numerics.totals import Totals, compare
 from golden.judge.symptom import Symptom
@@ -19,6 +19,8 @@ from golden.ops import arithmetic
 from golden.ops.lookup import spec_of
 from golden.store.source import IndexedSource, Source
 
+_FLOAT32_EPS = DTYPES["float32"].eps
+_ENOUGH_ELEMENTS = 16
 _UNKNOWN = Environment("unknown", "unknown")
 
 
@@ -63,8 +65,9 @@ def tolerance_of(recorded: Side, replayed: Side, label: Label, drifted: bool = F
     """Where the inputs had already drifted apart, no op is exact or free of cancellation."""
     call, tensor = recorded.call, recorded.result(label).tensor
     eps, gradient = arithmetic.dtype_eps(call, recorded.outcome, label, tensor.dtype), label.is_gradient
-    modes = [shortened(run.call, run.environment, label) for run in (recorded, replayed)]
-    mode = max(filter(None, modes), key=SHORTENED.__getitem__, default=None) if eps == DTYPES["float32"].eps else None
+    # The recording says what was asked for. The stack under test may add only its device's documented defaults.
+    modes = [shortened(call, found, label) for found in (recorded.environment, as_asked(replayed.environment))]
+    mode = max(filter(None, modes), key=SHORTENED.__getitem__, default=None) if eps == _FLOAT32_EPS else None
     devices = {recorded.environment.device, replayed.environment.device}
     spec, accelerated = spec_of(call), devices != {"cpu"}
     split_products = spec.splits_products and "cuda" in devices and tensor.dtype == "float32"
@@ -79,9 +82,31 @@ def tolerance_of(recorded: Side, replayed: Side, label: Label, drifted: bool = F
         rounds_often=spec.recurrent or adds_in_place,
         approximate=split_products or (accelerated and spec.iterative),
         shares_errors=gradient and spec.saves_results,
+        capped=_is_capped(call, label, tensor, SHORTENED[mode] if mode else eps),
+        unbiased=spec.basic
+        and eps <= _FLOAT32_EPS
+        and not gradient
+        and not drifted
+        and not DTYPES[tensor.dtype].is_complex,
         terms=arithmetic.terms(call, label, tensor.size),
+        exponentials=arithmetic.exponentials(call),
+        logarithms=arithmetic.logarithms(call, label),
         shortened=mode,
     )
+
+
+def _is_capped(call: Call, label: Label, tensor: Tensor, eps: float) -> bool:
+    """Whether a side that is close to float64 throughout is so by merit, which any correct kernel must match.
+
+    It may be so by luck where there are few elements or they share one error. A fused multiply-add is exact where
+    another correct kernel cancels, and a narrow type may hold partial results.
+    """
+    if eps < _FLOAT32_EPS or (label.is_gradient and spec_of(call).saves_results):
+        return False
+    if arithmetic.is_accurate_everywhere(call):
+        return True
+    may_fuse = arithmetic.is_elementwise(call) or spec_of(call).basic
+    return eps == _FLOAT32_EPS and tensor.size >= _ENOUGH_ELEMENTS and not may_fuse
 
 
 def pair_of(recorded: Side, replayed: Side, label: Label, drifted: bool = False) -> TensorPair:
@@ -94,7 +119,22 @@ def pair_of(recorded: Side, replayed: Side, label: Label, drifted: bool = False)
         if (reference := run.outcome.references.get(label)) and reference.value.shape == shape
     ]
     usable = references and not drifted and not tolerance.exact
-    return TensorPair(before, replayed.result(label), tolerance, references[0] if usable else None)
+    return TensorPair(
+        before, replayed.result(label), tolerance, references[0] if usable else None, _operand(recorded, label)
+    )
+
+
+def _operand(side: Side, label: Label) -> StoredTensor | None:
+    """The tensor among whose numbers the formula for this result cancels, where the op's row says that there is one."""
+    call, result = side.call, side.result(label).tensor
+    if not spec_of(call).cancels_input or not call.tensors or result.sample:
+        return None
+    given = [call.tensors[0]]
+    if label.is_gradient:
+        passes = call.backward[label.backward_pass :]
+        given = list(passes[0].cotangents.values()) if passes else []
+    usable = (tensor for tensor in given if tensor.shape == result.shape and not tensor.blank)
+    return next((StoredTensor(side.source, tensor) for tensor in usable), None)
 
 
 def judge_form(before: Tensor, after: Tensor, what: str, label: Label) -> Finding | None:
@@ -127,7 +167,7 @@ def judge_tensor(recorded: Side, replayed: Side, label: Label, drifted: bool) ->
     pair = pair_of(recorded, replayed, label, drifted)
     found = compare(pair)
     if found.changed:
-        return _finding(found, pair, what, label, (recorded.environment.device, replayed.environment.device))
+        return _finding(found, pair, what, label, recorded, replayed)
     if not before.sample:
         return IDENTICAL
     if _walk(before) == _walk(after):  # rounding would show in the sample too, so this may be a local fault
@@ -136,18 +176,50 @@ def judge_tensor(recorded: Side, replayed: Side, label: Label, drifted: bool) ->
     return Finding(Verdict.EQUIVALENT, reason, symptom=Symptom.ROUNDING, label=label)
 
 
-def _finding(found: Totals, pair: TensorPair, what: str, label: Label, devices: tuple[str, str]) -> Finding:
-    different = found.off > 0 or found.mean_ratio > 1
+def _finding(found: Totals, pair: TensorPair, what: str, label: Label, recorded: Side, replayed: Side) -> Finding:
+    different = found.is_different
     scale = found.magnitude if 0 < found.magnitude < math.inf else math.inf
     errors = (found.recorded_error / scale, found.replayed_error / scale) if wording.has_wider(pair) else None
     bias = Bias(label, found.size, found.shift / scale, found.growth / scale, math.sqrt(found.squares) / scale, errors)
     return Finding(
         Verdict.DIFFERENT if different else Verdict.EQUIVALENT,
         wording.reason(found, pair, what),
-        tuple(wording.details(found, pair, *devices)) if different else (),
-        max(found.worst.ratio if found.worst else 0, found.mean_ratio),
+        _details(found, pair, label, recorded, replayed) if different else (),
+        max(found.worst.ratio if found.worst else 0, found.mean_ratio, found.bias_ratio),
         Symptom.NONFINITE if found.nonfinite else Symptom.VALUES if different else Symptom.ROUNDING,
         label,
         found.largest,
         (bias,) if not different and math.isfinite(scale + bias.noise) else (),
     )
+
+
+def _details(found: Totals, pair: TensorPair, label: Label, recorded: Side, replayed: Side) -> tuple[str, ...]:
+    devices = recorded.environment.device, replayed.environment.device
+    lines = list(wording.details(found, pair, devices, _suspects(recorded, replayed, label)))
+    if not pair.tolerance.shortened and (mode := shortened(replayed.call, replayed.environment, label)):
+        lines.append(f"The replayed side switched {mode} products on, which the recording never asked for.")
+    return tuple(lines)
+
+
+def _suspects(recorded: Side, replayed: Side, label: Label) -> set[str]:
+    """The sides that the float64 result cannot speak for, since it may share a fault with them."""
+    sides = {"recorded": recorded, "replayed": replayed}
+    makers = {name: side for name, side in sides.items() if label in side.outcome.references}
+    if len(makers) == 2:
+        values = [StoredTensor(side.source, side.outcome.references[label].value) for side in makers.values()]
+        return set() if _agree(*values, recorded.result(label).tensor.dtype) else set(sides)
+    # A device has kernels of its own, but it shares torch's composite ops and derivative formulas with its CPU.
+    same_torch = recorded.environment.facts.get("torch") == replayed.environment.facts.get("torch")
+    return {name for name, side in makers.items() if _computes_on_cpu(side.environment) or not same_torch}
+
+
+def _agree(one: StoredTensor, other: StoredTensor, dtype: str) -> bool:
+    """Whether two float64 results are the same, as far as a result in this dtype could tell."""
+    if one.tensor.contents[:2] != other.tensor.contents[:2]:
+        return False
+    tolerance = Tolerance(DTYPES[one.tensor.dtype], min(DTYPES[dtype].eps, _FLOAT32_EPS) / 64)
+    return same_values(one.tensor, other.tensor) or not compare(TensorPair(one, other, tolerance, None)).off
+
+
+def _computes_on_cpu(environment: Environment) -> bool:
+    return environment.device == "cpu" or environment.hardware.startswith("emulated ")

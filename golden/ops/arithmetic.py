@@ -5,8 +5,10 @@ import math
 from golden.model.dtypes import DTYPES
 from golden.model.labels import Label
 from golden.model.records import Call, Group, Outcome, Ref, Value
-from golden.ops.lookup import spec_of
-from golden.ops.spec import Rounding, Sum, Unordered
+from golden.ops.lookup import argument, spec_of
+from golden.ops.spec import Normalised, Rounding, Sum, Unordered
+
+_LOST_TERMS = 16  # in a long sum that one term dominates, about one in so many terms costs a whole `eps`
 
 
 def is_exact(call: Call, label: Label) -> bool:
@@ -29,6 +31,17 @@ def rounds_once(call: Call) -> bool:
         and all(map(_is_tensors, call.values()))
         and len({tensor.dtype for tensor in call.tensors}) == 1
     )
+
+
+def is_accurate_everywhere(call: Call) -> bool:
+    """Whether correct kernels stay accurate however sensitive the op is to its input, as `sin` does at large angles."""
+    return (rounds_once(call) and len(call.tensors) == 1) or spec_of(call).normalised is not None
+
+
+def may_race(call: Call) -> bool:
+    """Whether a correct kernel can have cause to give other bits from one run to the next."""
+    spec = spec_of(call)
+    return spec.unordered is not None or not (spec.product or is_elementwise(call))
 
 
 def _is_tensors(value: Value) -> bool:
@@ -72,3 +85,24 @@ def dtype_eps(call: Call, outcome: Outcome, label: Label, dtype: str) -> float:
     if call.modes.autocast and spec_of(call).widens_last_step:
         names += (tensor.dtype for tensor in call.tensors[:1])
     return max(DTYPES[name].eps for name in names)
+
+
+def exponentials(call: Call) -> int:
+    """How many exponentials an op of the softmax family adds up for each row, and 0 for any other op."""
+    if not spec_of(call).normalised or not call.tensors or not (shape := call.tensors[0].shape):
+        return 0
+    given = argument(call, "dim", default=min(1, len(shape) - 1))  # a loss has its classes there
+    dims = given.items if isinstance(given, Group) else (given,)
+    return math.prod(shape[dim % len(shape)] for dim in dims if isinstance(dim, int))
+
+
+def lost_share(eps: float, count: int) -> float:
+    """The share of a sum of so many exponentials that a kernel may lose. It keeps the sum in float32 at least."""
+    return min(eps, DTYPES["float32"].eps) * count / _LOST_TERMS
+
+
+def logarithms(call: Call, label: Label) -> int:
+    """How many logarithms of such sums one element of this result adds up."""
+    if spec_of(call).normalised is not Normalised.LOGARITHMS or label.is_gradient or not exponentials(call):
+        return 0
+    return call.tensors[0].size // exponentials(call) if argument(call, "reduction") == "sum" else 1

@@ -33,6 +33,22 @@ class Sum(Enum):
     CHANNEL = auto()  # a whole channel
 
 
+class Normalised(Enum):
+    """What an op of the softmax family returns. All divide by a sum of exponentials along `dim`."""
+
+    PROBABILITIES = auto()
+    LOGARITHMS = auto()
+
+
+class Rows(Enum):
+    """The parts of its first argument that an op treats one by one, so that a large call can be split."""
+
+    ELEMENTS = auto()
+    ALONG_DIM = auto()
+    NORMALIZED_SHAPE = auto()
+    TIMES_MATRIX = auto()
+
+
 class Product(str, Enum):
     """It sums products, on matrix units where there are any. Autocast, TF32 and HF32 apply, by these names."""
 
@@ -113,6 +129,8 @@ class OpSpec:
     # Arithmetic
     rounding: Rounding = Rounding.GENERAL
     sums: Sum | None = None
+    rows: Rows | None = None
+    normalised: Normalised | None = None
     product: Product | None = None
     unordered: Unordered | None = None
     # Its gradient is a smooth function of results that the forward pass has rounded. This is not for an op that finds
@@ -121,7 +139,10 @@ class OpSpec:
     recurrent: bool = False  # It rounds a state at every step and layer.
     iterative: bool = False  # An accelerator's solver iterates until its error is a few roundings.
     splits_products: bool = False  # CUDA builds each of its float32 products from three in TF32.
+    attends: bool = False  # A fused backward pass gives each position an error that float64 may not show there.
     widens_last_step: bool = False  # Autocast leaves the rest of it in the input's dtype.
+    cancels_input: bool = False  # Its formula cancels among numbers as large as its input, however small the result.
+    basic: bool = False  # It takes a few additions, products and quotients, which no correct kernel biases by much.
     compares_targets: bool = False  # It tests targets of 1 and -1 for equality.
 
     # Answers

@@ -9,12 +9,28 @@ from functools import partial
 from golden.ops import conditions
 from golden.ops.conditions import is_given, is_one_of, is_true
 from golden.ops.random_ops import RANDOM
-from golden.ops.spec import Access, Ambiguity, Dropout, OpSpec, Product, Rounding, Sum, Unordered, View, When
+from golden.ops.spec import (
+    Access,
+    Ambiguity,
+    Dropout,
+    Normalised,
+    OpSpec,
+    Product,
+    Rounding,
+    Rows,
+    Sum,
+    Unordered,
+    View,
+    When,
+)
 
 GRADIENTS, RESULTS = Unordered.GRADIENTS, Unordered.RESULTS
 
 exact = partial(OpSpec, rounding=Rounding.EXACT)
-attention = partial(OpSpec, product=Product.MATMUL, saves_results=True, splits_products=True, unordered=GRADIENTS)
+attention = partial(
+    OpSpec, product=Product.MATMUL, saves_results=True, splits_products=True, attends=True, unordered=GRADIENTS
+)
+softmax = partial(OpSpec, parameters="input dim", sums=Sum.DIMENSION, rows=Rows.ALONG_DIM, saves_results=True)
 normalisation = partial(OpSpec, sums=Sum.CHANNEL, saves_results=True)
 
 MOVING = [
@@ -115,35 +131,52 @@ ELEMENTWISE = [
         """
         abs|absolute acos|arccos acosh|arccosh asin|arcsin asinh|arcsinh atan|arctan atan2|arctan2 atanh|arctanh
         cos cosh sin sinh tan erf erfc exp exp2 log log10 log1p log2 hypot reciprocal rsqrt sqrt square
-        clamp|clip clamp_max clamp_min add|iadd sub|subtract|isub rsub mul|multiply|imul pow|ipow
-        div|divide|true_divide|truediv|idiv|itruediv
+        clamp|clip clamp_max clamp_min pow|ipow
         """,
         rounding=Rounding.ONCE,
     ),
+    OpSpec(
+        "add|iadd sub|subtract|isub rsub mul|multiply|imul div|divide|true_divide|truediv|idiv|itruediv",
+        rounding=Rounding.ONCE,
+        basic=True,
+    ),
     OpSpec("expm1 sigmoid|expit tanh", rounding=Rounding.ONCE, saves_results=True),
-    OpSpec("ldexp leaky_relu radd rdiv|rtruediv rmul rpow", rounding=Rounding.ELEMENTWISE),
-    OpSpec("addcdiv addcmul", rounding=Rounding.ELEMENTWISE),
+    OpSpec("ldexp leaky_relu rpow", rounding=Rounding.ELEMENTWISE),
+    OpSpec("radd rdiv|rtruediv rmul addcdiv addcmul", rounding=Rounding.ELEMENTWISE, basic=True),
+    OpSpec("lerp", rows=Rows.ELEMENTS, basic=True),
     OpSpec(
         "_foreach_addcdiv _foreach_addcmul",
         "input tensor1 tensor2 scalars",
         rounding=Rounding.ELEMENTWISE,
+        basic=True,
         host_parameter="scalars",
     ),
-    OpSpec("elu celu selu tanhshrink i0e i1 i1e erfcx", saves_results=True),
+    OpSpec("elu celu selu i0e i1 i1e erfcx", rows=Rows.ELEMENTS, saves_results=True),
+    OpSpec("tanhshrink", rows=Rows.ELEMENTS, saves_results=True, cancels_input=True),
+    OpSpec("gelu mish", rows=Rows.ELEMENTS, cancels_input=True),
+    OpSpec("silu softplus log_sigmoid|logsigmoid hardswish hardsigmoid hardtanh erfinv logit", rows=Rows.ELEMENTS),
     OpSpec("__rand__"),  # the reflected `&`, which is no sampler
-    OpSpec("fused_ada* fused_sgd", writes="*"),
+    OpSpec("fused_ada* fused_sgd", writes="*", basic=True),
 ]
 
 SUMS = [
     OpSpec("sum nansum mean nanmean", "input dim", sums=Sum.REDUCED),
     OpSpec("prod", "input dim", rounding=Rounding.RELATIVE, sums=Sum.REDUCED),
-    OpSpec("logsumexp", "input dim", sums=Sum.REDUCED, saves_results=True),
+    OpSpec("logsumexp", "input dim", sums=Sum.REDUCED, normalised=Normalised.LOGARITHMS, saves_results=True),
     OpSpec("norm vector_norm", rounding=Rounding.RELATIVE),
     OpSpec("cumsum", when=When(conditions.has_one_long_dimension, unordered=RESULTS), sums=Sum.DIMENSION),
     OpSpec("cumulative_trapezoid", when=When(conditions.has_one_long_dimension, unordered=RESULTS)),
     OpSpec("cumprod", rounding=Rounding.RELATIVE, sums=Sum.DIMENSION),
-    OpSpec("softmax safe_softmax softmin", rounding=Rounding.RELATIVE, sums=Sum.DIMENSION, saves_results=True),
-    OpSpec("log_softmax logcumsumexp *softmax* *layer_norm* *rms_norm*", sums=Sum.DIMENSION, saves_results=True),
+    softmax("softmax safe_softmax softmin", rounding=Rounding.RELATIVE, normalised=Normalised.PROBABILITIES),
+    softmax("log_softmax", normalised=Normalised.LOGARITHMS),
+    OpSpec(
+        "layer_norm rms_norm",
+        "input normalized_shape",
+        sums=Sum.DIMENSION,
+        rows=Rows.NORMALIZED_SHAPE,
+        saves_results=True,
+    ),
+    OpSpec("logcumsumexp *softmax* *layer_norm* *rms_norm*", sums=Sum.DIMENSION, saves_results=True),
     OpSpec("normalize fft ifft rfft irfft hfft ihfft *fft2 *fftn", sums=Sum.DIMENSION),
     OpSpec("stft", unordered=GRADIENTS),
     OpSpec("cosine_similarity", saves_results=True),
@@ -183,9 +216,10 @@ NORMALISATIONS = [
 ]
 
 PRODUCTS = [
+    OpSpec("matmul mm linear", product=Product.MATMUL, rows=Rows.TIMES_MATRIX),
     OpSpec(
         """
-        matmul rmatmul mm bmm addmm addbmm baddbmm mv addmv linear bilinear einsum tensordot inner chain_matmul
+        rmatmul bmm addmm addbmm baddbmm mv addmv bilinear einsum tensordot inner chain_matmul
         multi_dot cdist matrix_power matrix_exp affine_grid transformer_encoder_layer_fwd
         """,
         product=Product.MATMUL,
@@ -258,7 +292,13 @@ RESAMPLING = [
 _OVER_AN_IMAGE = When(conditions.has_spatial_dimensions, unordered=RESULTS)
 
 LOSSES = [
-    OpSpec("cross_entropy cross_entropy_loss", when=_OVER_AN_IMAGE, saves_results=True, widens_last_step=True),
+    OpSpec(
+        "cross_entropy cross_entropy_loss",
+        when=_OVER_AN_IMAGE,
+        normalised=Normalised.LOGARITHMS,
+        saves_results=True,
+        widens_last_step=True,
+    ),
     OpSpec("*_cross_entropy", saves_results=True),
     OpSpec("nll_loss*", when=_OVER_AN_IMAGE),
     OpSpec("ctc_loss", saves_results=True, unordered=GRADIENTS),

@@ -7,12 +7,15 @@ from functools import partial
 import numpy as np
 import torch
 
+from golden.model.dtypes import DTYPES
 from golden.model.records import Call, tensors_in
-from golden.ops.arithmetic import is_elementwise
+from golden.ops.arithmetic import exponentials, is_elementwise, lost_share
 from golden.ops.lookup import is_in_place, spec_of
+from golden.ops.spec import Normalised
 
 _PIECE = 1 << 16
 _OF_INPUTS = 3
+_STEPS_ALLOWED = 8  # the judge allows a gradient at least so many times its sensitivity, in float32
 
 
 def widened(array: np.ndarray) -> np.ndarray:
@@ -69,7 +72,15 @@ class Nudge:
             return tensor.detach()
         factors = np.ones(tensor.shape)
         self._scatter(factors)
-        return tensor.detach().clone().mul_(torch.from_numpy(factors))
+        moved = tensor.detach().clone().mul_(torch.from_numpy(factors))
+        return moved.add_(torch.from_numpy(np.asarray(factors - 1)), alpha=shift) if (shift := self._shift()) else moved
+
+    def _shift(self) -> float:
+        """A saved logarithm is off by the share of its sum that was lost, however small it is. This is in steps."""
+        if spec_of(self._call).normalised is not Normalised.LOGARITHMS:
+            return 0
+        eps = DTYPES[self._call.tensors[0].dtype].eps
+        return lost_share(eps, exponentials(self._call)) / eps / _STEPS_ALLOWED
 
     def _scatter(self, values: np.ndarray) -> None:
         """Each real number moves by a half to one and a half steps, with either sign."""

@@ -1,4 +1,4 @@
-"""Splits a large call into small ones that each give some of its output's elements."""
+"""Splits a large call into small ones whose results, one after another, are its own in row-major order."""
 
 import math
 from collections.abc import Iterator
@@ -6,32 +6,80 @@ from collections.abc import Iterator
 import numpy as np
 from msgspec.structs import replace
 
-from golden.model.records import Call, Group, Ref
+from golden.model.labels import Label
+from golden.model.recipes import sample_positions
+from golden.model.records import Call, Group, Ref, Tensor
 from golden.ops.arithmetic import is_elementwise
 from golden.ops.lookup import argument, spec_of, works_on_lists
-from golden.ops.spec import Sum
+from golden.ops.spec import Rows, Sum
+from golden.store.source import Source
 
-SLICE = 1 << 20  # input elements in one slice, unless a single output needs more
+SLICE = 1 << 18  # input elements in one slice, unless a single output needs more
+
+Slice = tuple[Call, list[np.ndarray]]  # a call with the values of its tensors, then of its cotangents
 
 
-def reduced_dims(call: Call) -> list[int] | None:
-    """None where the call cannot be split, and no dimensions where it is elementwise."""
-    if call.backward or not call.tensors or works_on_lists(call):
+def slices(call: Call, results: dict[Label, Tensor], source: Source) -> Iterator[Slice] | None:
+    """None where the call cannot be split."""
+    if not call.tensors or works_on_lists(call) or call.stand_in:
         return None
-    if is_elementwise(call):
-        return []
-    if spec_of(call).sums is not Sum.REDUCED or call.args[:1] != (Ref(0),):
+    first, spec = next(iter(results.values())), spec_of(call)
+    is_pointwise = is_elementwise(call) or spec.rows is Rows.ELEMENTS
+    if not call.backward and (is_pointwise or (spec.sums is Sum.REDUCED and call.args[:1] == (Ref(0),))):
+        arrays = [source.operands(record) for record in call.tensors]
+        return _by_output(call, arrays, [] if is_pointwise else _reduced_dims(call), first)
+    rank = 0 if is_pointwise else _rank_of_a_row(call)
+    if rank is None or "out" in call.kwargs or any(tensor.sample for tensor in results.values()):
         return None
+    shape = call.tensors[0].shape
+    split = {index for index, tensor in enumerate(call.tensors) if tensor.shape == shape} if is_pointwise else {0}
+    others_broadcast = is_pointwise and any(tensor.shape not in (shape, ()) for tensor in call.tensors)
+    # The gradient of a tensor that all rows share would be a sum over the slices.
+    if others_broadcast or len(shape) <= rank or any(set(backward.wanted) - split for backward in call.backward):
+        return None
+    return _by_rows(call, source, split, len(shape) - rank)
+
+
+def _reduced_dims(call: Call) -> list[int]:
     given, rank = argument(call, "dim"), len(call.tensors[0].shape)
     dims = given.items if isinstance(given, Group) else () if given is None else (given,)
     return sorted(dim % rank for dim in dims if isinstance(dim, int)) or list(range(rank))
 
 
-def slices(
-    call: Call, arrays: list[np.ndarray], shape: tuple[int, ...], positions: np.ndarray | None
-) -> Iterator[tuple[Call, list[np.ndarray]]]:
-    """Their outputs, one after another, are the elements at these row-major positions, or all elements."""
-    dims, out = reduced_dims(call), call.kwargs.get("out")
+def _rank_of_a_row(call: Call) -> int | None:
+    """How many of the first argument's last dimensions the op takes together, where it treats such rows one by one."""
+    rows, rank = spec_of(call).rows, len(call.tensors[0].shape)
+    if call.args[:1] != (Ref(0),) or Ref(0) in list(call.values())[1:]:
+        return None
+    if rows is Rows.ALONG_DIM and rank and isinstance(dim := argument(call, "dim"), int):
+        return rank - dim % rank
+    if rows is Rows.NORMALIZED_SHAPE and isinstance(shape := argument(call, "normalized_shape"), Group):
+        return len(shape.items)
+    if rows is Rows.TIMES_MATRIX and all(len(tensor.shape) <= 2 for tensor in call.tensors[1:]):
+        return 1
+    return None
+
+
+def _by_rows(call: Call, source: Source, split: set[int], leading: int) -> Iterator[Slice]:
+    """The cotangents and the tensors in `split` are cut along their `leading` dimensions, and keep their rank."""
+    arrays = [source.operands(record) for record in call.all_tensors()]
+    outer = arrays[0].shape[:leading]
+    count = math.prod(outer)
+    step = max(1, SLICE * count // arrays[0].size)
+    for start in range(0, count, step):
+        chosen = np.unravel_index(np.arange(start, min(start + step, count)), outer)
+        yield (
+            call,
+            [
+                array[chosen][(None,) * (leading - 1)] if index in split or index >= len(call.tensors) else array
+                for index, array in enumerate(arrays)
+            ],
+        )
+
+
+def _by_output(call: Call, arrays: list[np.ndarray], dims: list[int], output: Tensor) -> Iterator[Slice]:
+    """For a reduction over `dims`, or an elementwise op. Where the output has a sample, only that is made."""
+    out, shape = call.kwargs.get("out"), output.shape
     kwargs = {key: value for key, value in call.kwargs.items() if key != "out"}
     if dims:
         kwargs = {key: value for key, value in kwargs.items() if key == "dtype"}
@@ -41,10 +89,11 @@ def slices(
     else:
         small, outer = replace(call, kwargs=kwargs), (1, *shape)
         # What `out=` held before is not an input, and need not have the output's shape.
-        unused = out.index if isinstance(out, Ref) and out not in (*call.args, *kwargs.values()) else None
+        unused = out.index if isinstance(out, Ref) and out not in small.values() else None
         views = [np.broadcast_to(0 if index == unused else array, outer) for index, array in enumerate(arrays)]
-    count = math.prod(shape) if positions is None else len(positions)
-    step = max(1, SLICE * math.prod(shape) // views[0].size)
+    positions = sample_positions(output.size, output.sample.size) if output.sample else None
+    count = output.size if positions is None else len(positions)
+    step = max(1, SLICE * output.size // views[0].size)
     for start in range(0, count, step):
         chosen = np.arange(start, min(start + step, count)) if positions is None else positions[start : start + step]
         picked = [view[np.unravel_index(chosen, outer)] for view in views]

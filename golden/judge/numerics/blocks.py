@@ -31,6 +31,7 @@ class Block(NamedTuple):
     recorded: np.ndarray
     replayed: np.ndarray
     exact: np.ndarray | None
+    sensitivity: np.ndarray | None
     distance: np.ndarray  # zero where they are the same value, and inf where only one is finite
     allowed: np.ndarray  # never NaN or inf: a tolerance that is not finite passes nothing
     change: np.ndarray  # replayed less recorded; like `size`, zero where either is not finite
@@ -47,13 +48,15 @@ class TensorPair:
         replayed: StoredTensor,
         tolerance: Tolerance,
         reference: tuple[Source, Reference] | None,
+        operand: StoredTensor | None = None,
     ) -> None:
-        self.whole, self.tolerance, self.reference = recorded.tensor, tolerance, reference
+        """`operand` has their shape, and holds the numbers among which the op's formula cancels."""
+        self.whole, self.tolerance, self.reference, self._operand = recorded.tensor, tolerance, reference, operand
         tensors = [side.tensor.sample or side.tensor for side in (recorded, replayed)]
         full = tensors[0].shape
         shape = (
             full
-            if reference
+            if reference or operand
             else tuple(min(size, 1) if _repeats(tensors, dim) else size for dim, size in enumerate(full))
         )
         self.recorded, self.replayed = (
@@ -80,17 +83,25 @@ class TensorPair:
         if self.reference:
             source, reference = self.reference
             exacts, swings = self._elements(source, reference.value), self._elements(source, reference.sensitivity)
-        streams = zip(self._elements(*self.recorded), self._elements(*self.replayed), exacts, swings, strict=False)
-        for number, (recorded, replayed, exact, swing) in enumerate(streams):
+        operands = self._elements(*self._operand) if self._operand else repeat(None)
+        sides = self._elements(*self.recorded), self._elements(*self.replayed)
+        streams = zip(*sides, exacts, swings, operands, strict=False)
+        for number, (recorded, replayed, exact, swing, operand) in enumerate(streams):
             with np.errstate(all="ignore"):
                 if self.tolerance.dtype.eps:
-                    block = self._floats(number * _BLOCK, recorded, replayed, exact, swing)
+                    block = self._floats(number * _BLOCK, recorded, replayed, exact, swing, operand)
                 else:
                     block = _integers(number * _BLOCK, recorded, replayed)
             yield block
 
     def _floats(
-        self, start: int, recorded: np.ndarray, replayed: np.ndarray, exact: np.ndarray | None, swing: np.ndarray | None
+        self,
+        start: int,
+        recorded: np.ndarray,
+        replayed: np.ndarray,
+        exact: np.ndarray | None,
+        swing: np.ndarray | None,
+        operand: np.ndarray | None,
     ) -> Block:
         dtype = self.tolerance.dtype
         double = exact is not None or dtype.eps < 1e-10
@@ -105,7 +116,11 @@ class TensorPair:
             allowed = self.tolerance.plain(size)
         else:
             # Neither side's own error widens it, and nor does a float64 kernel that shares a fault.
-            allowed = self.tolerance.referenced(np.fmin(np.abs(exact), np.fmax(size, np.abs(replayed))), swing)
+            smaller = np.fmin(np.abs(exact), np.fmax(size, np.abs(replayed)))
+            best = min(self._worst_error(side, exact) for side in (recorded, replayed)) if self.tolerance.capped else 0
+            allowed = self.tolerance.referenced(smaller, swing, best)
+        if operand is not None:
+            allowed += self.tolerance.inside(operand.astype(wide, copy=False))
         if at_the_edges or exact is not None or dtype.is_complex:
             allowed = _finite(allowed)
         if at_the_edges:
@@ -116,7 +131,12 @@ class TensorPair:
                 distance = np.where(near, clipped.clip(min=allowed / 2), distance)
             both = np.isfinite(change)
             change, size, largest = np.where(both, change, 0), np.where(both, size, 0), float(distance.max())
-        return Block(start, recorded, replayed, exact, distance, allowed, change, size, largest)
+        return Block(start, recorded, replayed, exact, swing, distance, allowed, change, size, largest)
+
+    def _worst_error(self, values: np.ndarray, exact: np.ndarray) -> float:
+        """Beyond the last rounding, which says nothing of a kernel and is huge for a mask."""
+        errors = np.abs(values - exact) - self.tolerance.eps * np.abs(exact)
+        return float(errors.max(initial=0, where=np.isfinite(errors)))
 
     def index(self, position: int) -> tuple[int, ...]:
         """Where an element of the walk lies in the whole tensor."""
@@ -136,7 +156,7 @@ def _integers(start: int, recorded: np.ndarray, replayed: np.ndarray) -> Block:
     # float64 cannot tell large integers apart, so any change is at least one.
     distance = np.where(recorded == replayed, 0, np.abs(replayed.astype(np.float64) - recorded).clip(min=1))
     zeros = np.zeros(len(distance))
-    return Block(start, recorded, replayed, None, distance, zeros, zeros, zeros, float(distance.max()))
+    return Block(start, recorded, replayed, None, None, distance, zeros, zeros, zeros, float(distance.max()))
 
 
 def _is_unrelated(exact: np.ndarray, recorded: np.ndarray, replayed: np.ndarray) -> bool:

@@ -1,5 +1,7 @@
 """The coarsest arithmetic that a result passes through, which need not be its own dtype's."""
 
+from msgspec.structs import replace
+
 from golden.model.labels import Label
 from golden.model.records import Call, Environment
 from golden.ops.lookup import spec_of
@@ -10,6 +12,12 @@ SHORTENED = {"TF32": 2.0**-10, "HF32": 2.0**-10, "bfloat16": 2.0**-7}
 
 _MATMUL_PRECISIONS = {"high": "TF32", "medium": "bfloat16"}
 _MKLDNN_PRECISIONS = {"tf32": "TF32", "bf16": "bfloat16"}
+_ON_BY_DEFAULT = ("cuda.conv.tf32", "npu.conv.hf32")
+
+
+def as_asked(environment: Environment) -> Environment:
+    """The environment under test, without the settings that it switched on by itself."""
+    return replace(environment, facts={name: environment.facts.get(name, "") for name in _ON_BY_DEFAULT})
 
 
 def shortened(call: Call, environment: Environment, label: Label) -> str | None:

@@ -9,10 +9,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from golden.model.dtypes import DTYPES, DType
+from golden.ops.arithmetic import lost_share
 
 _FLOAT32_EPS = DTYPES["float32"].eps
 _WIDE_STEPS = 8
 _PLAIN_WIDENING = 4  # stands in for the sensitivity, where there is no float64 result
+TAIL_SHARE = 256  # at most one element in so many belongs to the tail
+_FAR = 256  # how many times further from float64 than the other side a correct kernel never is
 _ORDINARY = 8.0  # formulas such as gelu's cancel among numbers up to this size, however small their results are
 
 
@@ -58,7 +61,11 @@ class Tolerance:
     rounds_often: bool = False  # whether a narrow type holds a state or a running sum, and not only the result
     approximate: bool = False  # whether a kernel for a wide type gives up its last two bits
     shares_errors: bool = False  # whether many elements inherit one rounding, so that their errors do not average out
+    capped: bool = False  # whether one side that is close to float64 throughout shows what a correct kernel can do
+    unbiased: bool = False  # whether a correct kernel's errors stay under a few steps on average, with their signs
     terms: int = 1
+    exponentials: int = 0  # in each sum of the softmax family
+    logarithms: int = 0  # of those sums, in each element
     shortened: str | None = None  # TF32 or its like, where that set `eps`
     _floor: float = 0.0
 
@@ -87,6 +94,15 @@ class Tolerance:
         """Long sums in another order. They are kept in float32 at least."""
         return min(self.eps, _FLOAT32_EPS) * math.sqrt(self.terms) / 4
 
+    @property
+    def has_tail(self) -> bool:
+        """Whether its errors are sums of many random ones, so that among very many elements a few lie far out."""
+        return self.cancels and not self.exact and self.terms > 1
+
+    def _lost_terms(self, size: np.ndarray) -> np.ndarray:
+        """A sum of exponentials holds a 1, beside which a running sum drops the smallest terms altogether."""
+        return lost_share(self.eps, self.exponentials) * (size + self.logarithms)
+
     def plain(self, size: np.ndarray) -> np.ndarray:
         """From the recorded magnitudes alone."""
         if self.exact:
@@ -95,23 +111,35 @@ class Tolerance:
         floor = self._carried(_unmasked(_rms(size), size), len(size)) if self.cancels else 0
         allowed = size * relative
         allowed += floor * relative + self.steps * self._tiny
-        return allowed
+        return allowed + self._lost_terms(size) if self.exponentials else allowed
 
-    def referenced(self, size: np.ndarray, sensitivity: np.ndarray) -> np.ndarray:
-        """From the float64 magnitudes, and how far each moves per unit of relative change in the inputs."""
+    def referenced(self, size: np.ndarray, sensitivity: np.ndarray, best: float) -> np.ndarray:
+        """From the float64 magnitudes, and how far each moves per unit of relative change in the inputs.
+
+        `best` is the largest error, beyond its last rounding, of the side that is closer to float64.
+        """
         # An infinite sensitivity is past the range of float32, in which it is stored.
         swing = np.where(np.isfinite(sensitivity), sensitivity, size)
         reach = size + swing
         allowed = self.steps * (self.eps * reach + self._tiny) + self._accumulation * reach
         if self.rounds_once and self.narrow:
             allowed = np.minimum(allowed, 2 * (self.eps * size + self._tiny) + _WIDE_STEPS * _FLOAT32_EPS * reach)
+        scale = _unmasked(_rms(size), size) if self.cancels or self.capped else 0
         if self.cancels:
             finite = reach[np.isfinite(reach)]
             middle = _unmasked(float(np.median(finite)), finite) if len(finite) else 0
-            floor = max(1, self.steps / 2) * self.eps * _unmasked(_rms(size), size)
+            floor = max(1, self.steps / 2) * self.eps * scale
             floor += 4 * min(self.eps, _FLOAT32_EPS) * middle
             allowed += self._carried(floor, len(size))
-        return allowed
+        if self.capped:
+            relative = max(4 * self.steps * self.eps, _FAR * _FLOAT32_EPS) + self._accumulation
+            allowed = np.minimum(allowed, relative * (size + scale) + _FAR * best + self.steps * self._tiny)
+        return allowed + self._lost_terms(size) if self.exponentials else allowed
+
+    def inside(self, operand: np.ndarray) -> np.ndarray:
+        """For a formula that cancels among numbers as large as its input, or its gradient's as its cotangent."""
+        size = np.nan_to_num(np.abs(operand), posinf=0)
+        return _WIDE_STEPS * min(self.eps, _FLOAT32_EPS) * (size if self.gradient else np.minimum(size, _ORDINARY))
 
     def everywhere(self, size: np.ndarray) -> np.ndarray:
         """What a correct kernel may be off by in all elements at once: K whole steps, and the drift of a long sum."""
@@ -127,3 +155,8 @@ class Tolerance:
 def mean_limit(count: int) -> float:
     """The share of their tolerance that elements may use on average, beyond `Tolerance.everywhere`."""
     return 0.05 + 0.5 / math.sqrt(count)
+
+
+def tail_limit(count: int) -> float:
+    """How many tolerances out the furthest of so many random errors may lie."""
+    return 1 + 0.8 * math.log10(max(count / TAIL_SHARE, 1))

@@ -1,13 +1,18 @@
 """What one walk over a pair of tensors adds up to."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
 from golden.judge.numerics.blocks import Block, TensorPair, distance_from
-from golden.judge.numerics.tolerance import mean_limit, sum_of_products
+from golden.judge.numerics.tolerance import TAIL_SHARE, mean_limit, sum_of_products, tail_limit
 
 Number = bool | int | float | complex
+
+_THINNING = 3  # at least so many elements come near their tolerance for each one in the tail beyond it
+_STEADY_STEPS = 1.5  # the bias from rounding a scalar and an operation or two
+_DEVIATIONS = 4  # that changes with random signs stay within
 
 
 @dataclass
@@ -26,6 +31,7 @@ class Totals:
     size: int
     changed: bool = False  # whether any bits differ, with all NaNs alike
     off: int = 0  # elements beyond their tolerance
+    near: int = 0  # elements between half of their tolerance and all of it
     nonfinite: int = 0  # those of them where NaN or inf does not match
     recorded_closer: int = 0  # of those off, to float64
     replayed_closer: int = 0
@@ -36,6 +42,7 @@ class Totals:
     shift: float = 0.0
     growth: float = 0.0  # the shift away from zero
     squares: float = 0.0
+    room_for_bias: float = 0.0  # where the op is unbiased
     recorded_error: float = 0.0  # from here on, only where there is a reference
     replayed_error: float = 0.0
     nonzero: int = 0
@@ -46,17 +53,40 @@ class Totals:
         """Over 1 where errors that pass one by one are too many: the sign of a narrower type inside the kernel."""
         return self.overuse / self.nonzero / mean_limit(self.nonzero) if self.nonzero else 0
 
+    @property
+    def bias_ratio(self) -> float:
+        """Over 1 where basic arithmetic leans one way by more than its few roundings explain."""
+        steady = max(abs(self.growth), abs(self.shift)) - _DEVIATIONS * math.sqrt(self.squares)
+        return max(steady, 0) / self.room_for_bias if self.room_for_bias else 0
+
+    @property
+    def is_tail(self) -> bool:
+        """Whether the elements that are off are the far end of rounding errors that thin out gradually.
+
+        A wrong element, row or tail stands apart: it is far out, or few others come near their tolerance.
+        """
+        if self.worst is None or self.worst.ratio > tail_limit(self.size):
+            return False
+        return self.off * TAIL_SHARE <= self.size and self.near >= _THINNING * self.off
+
+    @property
+    def is_different(self) -> bool:
+        return (self.off > 0 and not self.is_tail) or self.mean_ratio > 1 or self.bias_ratio > 1
+
     def add(self, block: Block, pair: TensorPair) -> None:
         if block.largest:
             self.changed, self.largest = True, max(self.largest, block.largest)
             self._add_worst(block, pair)
         if pair.tolerance.dtype.eps:
             self.changed = self.changed or _signs_differ(block.recorded, block.replayed)
-            self._add_drift(block)
+            self._add_bias(block)
+        if pair.tolerance.unbiased:
+            swing = block.size if block.sensitivity is None else np.nan_to_num(block.sensitivity, posinf=0)
+            self.room_for_bias += _STEADY_STEPS * pair.tolerance.eps * (_total(block.size) + _total(swing))
         if block.exact is not None:
             self._add_errors(block, block.exact, pair)
 
-    def _add_drift(self, block: Block) -> None:
+    def _add_bias(self, block: Block) -> None:
         self.magnitude += _total(block.size)
         if block.largest:
             change = block.change.real
@@ -78,6 +108,8 @@ class Totals:
             self.worst = Worst(
                 block.start + at, *sides, block.distance.item(at), block.allowed.item(at), ratios.item(at)
             )
+        if ratios[at] > 0.5 and pair.tolerance.has_tail:
+            self.near += int(np.count_nonzero((ratios > 0.5) & (ratios <= 1)))
         if ratios[at] > 1:
             off = ratios > 1
             self.off += int(np.count_nonzero(off))
@@ -108,7 +140,7 @@ def compare(pair: TensorPair) -> Totals:
     with np.errstate(all="ignore"):
         for block in pair.blocks():
             found.add(block, pair)
-    for total in ("size", "off", "nonfinite", "magnitude", "shift", "growth"):
+    for total in ("size", "off", "near", "nonfinite", "magnitude", "shift", "growth", "room_for_bias"):
         setattr(found, total, getattr(found, total) * pair.repeats)
     found.squares *= pair.repeats**2  # repeated changes have one sign
     return found

@@ -25,12 +25,17 @@ def sample(pair: TensorPair) -> str:
 
 
 def reason(found: Totals, pair: TensorPair, what: str) -> str:
-    if found.off:
+    if found.off and not found.is_tail:
         share = f" ({found.off / found.size:.0%})" if found.off * 100 >= found.size else ""
         text = f"{found.off:,} of {found.size:,} elements of {what} {'is' if found.off == 1 else 'are'} off{share}"
         text += f"; NaN or inf does not match in {found.nonfinite:,}" if found.nonfinite else ""
     elif found.mean_ratio > 1:
         text = f"{what} is off by a little throughout: {found.mean_ratio:.1f} times the bound on its mean error"
+    elif found.bias_ratio > 1:
+        moved = max(found.growth, found.shift, key=abs) / found.magnitude if found.magnitude else math.inf
+        text = f"{what} leans one way throughout, by {abs(moved):.2g} of its size, which rounding does not explain"
+    elif found.off:
+        text = f"{what} has other bits; {found.off:,} of {found.size:,} elements lie in the tail just past tolerance"
     elif found.worst:
         bound = "a plain bound" if _is_plain(pair) else "its tolerance"
         text = f"{what} has other bits, off by at most {found.largest:.3g} ({found.worst.ratio:.0%} of {bound})"
@@ -41,21 +46,32 @@ def reason(found: Totals, pair: TensorPair, what: str) -> str:
     return text + (f"; judged on {sample(pair)}" if pair.whole.sample else "")
 
 
-def details(found: Totals, pair: TensorPair, recorded_on: str, replayed_on: str) -> Iterator[str]:
+def details(found: Totals, pair: TensorPair, devices: tuple[str, str], suspects: set[str]) -> Iterator[str]:
+    """`suspects` are the sides that the float64 result cannot speak for."""
     worst = found.worst
     assert worst
     yield f"worst at {list(pair.index(worst.position))}: off by {worst.distance:.4g}, allowed {worst.allowed:.3g}"
-    yield from ("", *_table(worst, pair, recorded_on, replayed_on), "")
-    closer, side = max((found.recorded_closer, "recorded"), (found.replayed_closer, "replayed"))
-    if has_wider(pair) and closer:
-        share = f"all {closer:,}" if closer == found.off else f"{closer:,} of the {found.off:,}"
-        yield f"The {side} side is closer to float64{f' in {share}' if found.off > 1 else ''}."
-    elif has_wider(pair) and not found.off:
-        (less, side), (more, _) = sorted([(found.recorded_error, "recorded"), (found.replayed_error, "replayed")])
-        means = f"{less / found.size:.3g} against {more / found.size:.3g}"
-        yield f"The {side} side is closer to float64: {means} on average."
+    yield from ("", *_table(worst, pair, *devices), "")
+    if has_wider(pair):
+        yield from _closer_side(found, suspects)
     if _is_plain(pair):
         yield PLAIN_BOUND
+
+
+def _closer_side(found: Totals, suspects: set[str]) -> Iterator[str]:
+    if found.off and not found.is_tail:
+        closer, side = max((found.recorded_closer, "recorded"), (found.replayed_closer, "replayed"))
+        if not closer:
+            return
+        share = f"all {closer:,}" if closer == found.off else f"{closer:,} of the {found.off:,}"
+        by = f" in {share}" if found.off > 1 else ""
+    else:
+        (less, side), (more, _) = sorted([(found.recorded_error, "recorded"), (found.replayed_error, "replayed")])
+        by = f": {less / found.size:.3g} against {more / found.size:.3g} on average"
+    if side in suspects:
+        yield f"The float64 result comes from the {side} side's own kernels, so it cannot say which side is right."
+    else:
+        yield f"The {side} side is closer to float64{by}."
 
 
 def _table(worst: Worst, pair: TensorPair, recorded_on: str, replayed_on: str) -> list[str]:

@@ -1,6 +1,10 @@
+import tracemalloc
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -18,7 +22,7 @@ from golden_replay.reference import float64, slices
 def small_limits(monkeypatch):
     monkeypatch.setattr(runner, "SAMPLE", 256)
     for module in (slices, float64):
-        monkeypatch.setattr(module, "SLICE", 100)
+        monkeypatch.setattr(module, "SLICE", 25)
 
 
 @settings(max_examples=50, derandomize=True)
@@ -105,6 +109,43 @@ def test_a_reference_in_slices_matches_the_result(bench, case, sampled):
     found = run.source.array(run.outcome.references["out.0"].value)
 
     np.testing.assert_allclose(found, run.source.array(output.sample or output), atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        call(F.gelu, bell((3, 10, 50), grad=True, layout="transposed")),
+        call(torch.mul, bell((30, 50), grad=True), bell((30, 50), grad=True)),
+        call(torch.log_softmax, bell((6, 5, 7, 9), grad=True), 2),
+        call(F.layer_norm, bell((30, 5, 10), grad=True), (5, 10), bell((5, 10))),
+        call(F.linear, bell((3, 10, 30), grad=True), bell((30, 30)), bell(30)),
+        call(F.linear, bell((30, 30), grad=True), bell((30, 30), grad=True)),  # whole, for the weight's gradient
+    ],
+    ids=lambda case: case.function.__name__,
+)
+def test_references_by_rows_match_the_results_and_gradients(bench, case):
+    run = bench.record(case)
+
+    assert run.outcome.references.keys() == run.outcome.tensors.keys() > {"out.0"}
+    for label, reference in run.outcome.references.items():
+        np.testing.assert_allclose(run.source.array(reference.value), run.result(label).array(), atol=1e-4)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("arguments", [(torch.tanh,), (F.gelu,), (torch.softmax, 1)], ids=str)
+def test_a_large_reference_takes_a_few_times_the_memory_of_its_result(bench, monkeypatch, arguments, dtype):
+    for module in (slices, float64):
+        monkeypatch.setattr(module, "SLICE", 1 << 12)
+    op, *rest = arguments
+    run = bench.record(call(op, torch.linspace(-3, 3, 1 << 18).view(-1, 64).to(dtype), *rest))
+    discard = SimpleNamespace(put=lambda raw, digest: digest)
+
+    tracemalloc.start()
+    assert float64.references(run.call, run.outcome, run.source, discard, "cpu")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+
+    assert peak < 20 << 18  # bytes an element: float64 alone would take 8 for each of five copies
 
 
 def test_named_dimensions_give_what_their_positions_give(bench):

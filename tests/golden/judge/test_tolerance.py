@@ -192,11 +192,13 @@ CONV = call(F.conv2d, bell((2, 8, 9, 9)), bell((8, 8, 3, 3)))
 @pytest.mark.parametrize(
     "case, device, facts, flags, mode",
     [
-        (MATMUL, "cuda", {"cuda.matmul.tf32": "True"}, {}, "TF32"),
+        (MATMUL, "cuda", {"cuda.matmul.tf32": "True"}, {}, None),
         (MATMUL, "cuda", {"cuda.matmul.tf32": "False"}, {"cuda.matmul.tf32": True}, "TF32"),
         (MATMUL, "cuda", {"cuda.conv.tf32": "True"}, {}, None),
-        (MATMUL, "cuda", {"matmul_precision": "high"}, {}, "TF32"),
-        (MATMUL, "cpu", {"mkldnn.matmul_precision": "bf16"}, {}, "bfloat16"),
+        (MATMUL, "cuda", {"matmul_precision": "high"}, {}, None),
+        (MATMUL, "cuda", {}, {"matmul_precision": "high"}, "TF32"),
+        (MATMUL, "cpu", {"mkldnn.matmul_precision": "bf16"}, {}, None),
+        (MATMUL, "cpu", {}, {"mkldnn.matmul_precision": "bf16"}, "bfloat16"),
         (MATMUL, "npu", {"mkldnn.matmul_precision": "bf16"}, {}, None),
         (CONV, "npu", {"npu.conv.hf32": "True"}, {}, "HF32"),
         (CONV, "npu", {"npu.conv.hf32": "True"}, {"npu.conv.hf32": False}, None),
