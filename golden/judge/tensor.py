@@ -206,8 +206,8 @@ def _suspects(recorded: Side, replayed: Side, label: Label) -> set[str]:
     sides = {"recorded": recorded, "replayed": replayed}
     makers = {name: side for name, side in sides.items() if label in side.outcome.references}
     if len(makers) == 2:
-        values = [StoredTensor(side.source, side.outcome.references[label].value) for side in makers.values()]
-        return set() if _agree(*values, recorded.result(label).tensor.dtype) else set(sides)
+        ours, theirs = (StoredTensor(side.source, side.outcome.references[label].value) for side in makers.values())
+        return set() if _agree(ours, theirs, recorded.result(label).tensor.dtype) else set(sides)
     # A device has kernels of its own, but it shares torch's composite ops and derivative formulas with its CPU.
     same_torch = recorded.environment.facts.get("torch") == replayed.environment.facts.get("torch")
     return {name for name, side in makers.items() if _computes_on_cpu(side.environment) or not same_torch}

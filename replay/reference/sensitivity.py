@@ -31,7 +31,7 @@ def _peak(values: np.ndarray) -> float:
 def _is_noisy(moves: np.ndarray, small_moves: np.ndarray, values: np.ndarray) -> bool:
     """Whether most results move as far for a tiny step. That measures a faulty kernel, and not the op."""
     rough = (small_moves > moves / 16) & (small_moves > _FLOAT64_NOISE * _peak(values)) & (moves > 0)
-    return 2 * np.count_nonzero(rough) > np.count_nonzero(moves)
+    return bool(2 * np.count_nonzero(rough) > np.count_nonzero(moves))
 
 
 @dataclass

@@ -31,7 +31,7 @@ class Block(NamedTuple):
     recorded: np.ndarray
     replayed: np.ndarray
     exact: np.ndarray | None
-    sensitivity: np.ndarray | None
+    sensitivity: np.ndarray | None  # None where the plain bound applies
     distance: np.ndarray  # zero where they are the same value, and inf where only one is finite
     allowed: np.ndarray  # never NaN or inf: a tolerance that is not finite passes nothing
     change: np.ndarray  # replayed less recorded; like `size`, zero where either is not finite
@@ -113,7 +113,7 @@ class TensorPair:
         if at_the_edges := not np.isfinite(largest):
             distance, size = _distance(recorded, replayed), np.abs(_finite(recorded))
         if exact is None or swing is None or _is_unrelated(exact, recorded, replayed):
-            allowed = self.tolerance.plain(size)
+            allowed, swing = self.tolerance.plain(size), None
         else:
             # Neither side's own error widens it, and nor does a float64 kernel that shares a fault.
             smaller = np.fmin(np.abs(exact), np.fmax(size, np.abs(replayed)))

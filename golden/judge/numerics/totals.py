@@ -42,7 +42,7 @@ class Totals:
     shift: float = 0.0
     growth: float = 0.0  # the shift away from zero
     squares: float = 0.0
-    room_for_bias: float = 0.0  # where the op is unbiased
+    room_for_bias: float = 0.0  # where a bias is judged
     recorded_error: float = 0.0  # from here on, only where there is a reference
     replayed_error: float = 0.0
     nonzero: int = 0
@@ -55,7 +55,7 @@ class Totals:
 
     @property
     def bias_ratio(self) -> float:
-        """Over 1 where basic arithmetic leans one way by more than its few roundings explain."""
+        """Over 1 where the result leans one way by more than a few roundings explain."""
         steady = max(abs(self.growth), abs(self.shift)) - _DEVIATIONS * math.sqrt(self.squares)
         return max(steady, 0) / self.room_for_bias if self.room_for_bias else 0
 
@@ -83,6 +83,9 @@ class Totals:
         if pair.tolerance.unbiased:
             swing = block.size if block.sensitivity is None else np.nan_to_num(block.sensitivity, posinf=0)
             self.room_for_bias += _STEADY_STEPS * pair.tolerance.eps * (_total(block.size) + _total(swing))
+        elif block.sensitivity is None and pair.tolerance.bounds_the_mean:
+            # The plain bound is wide in a narrow type, and a stack must gain nothing from having no float64 kernel.
+            self.room_for_bias += 2 * pair.tolerance.steps * pair.tolerance.eps * _total(block.size)
         if block.exact is not None:
             self._add_errors(block, block.exact, pair)
 

@@ -101,3 +101,11 @@ def test_a_float64_kernel_that_shares_a_loss_of_accuracy_hides_nothing(bench, in
     recorded = as_a_program(bench.record(call(torch.sin, uniform(500, low=1e5, high=2e5))))
     with in_float64_too(coarse_sin):
         assert judge(recorded, bench.replay(recorded, coarse_sin)).verdict is Verdict.DIFFERENT
+
+
+@pytest.mark.parametrize(("gain", "verdict"), [(1 + 2.0**-7, Verdict.EQUIVALENT), (1.03, Verdict.DIFFERENT)])
+@pytest.mark.parametrize("wide", [lambda a, b: 1 / 0, lambda a, b: 1e6 * torch.mm(a, b)], ids=["raises", "unrelated"])
+def test_a_broken_float64_kernel_does_not_let_a_steady_error_pass(bench, in_float64_too, wide, gain, verdict):
+    recorded = as_a_program(bench.record(call(torch.mm, bell((16, 32), "bfloat16"), bell((32, 16), "bfloat16"))))
+    with in_float64_too(wide):
+        assert judge(recorded, bench.replay(recorded, lambda a, b: torch.mm(a, b) * gain)).verdict is verdict
