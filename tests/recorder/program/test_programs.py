@@ -80,8 +80,10 @@ def test_compiled_scripted_and_loader_code_computes_the_same_and_is_reported(wri
             torch._dynamo.graph_break()
             return y.cos().sum()
 
-        @torch.jit.script
         def scripted(x): return x.tan()
+
+        if hasattr(torch.jit, "script"):  # torch 2.16 has no TorchScript
+            scripted = torch.jit.script(scripted)
 
         torch.manual_seed(0)
         layer = nn.TransformerEncoderLayer(8, 2, 8, batch_first=True).eval()
@@ -96,7 +98,8 @@ def test_compiled_scripted_and_loader_code_computes_the_same_and_is_reported(wri
     recorded = golden_cli("record", "-o", "r.h5", "--draws", 2**16, script, status=0)
 
     assert recorded.stdout == plain.stdout
-    assert all(word in recorded.stderr for word in ("torch.compile", "TorchScript", "DataLoader"))
+    assert "torch.compile" in recorded.stderr and "DataLoader" in recorded.stderr
+    assert ("TorchScript" in recorded.stderr) == hasattr(torch.jit, "script")
     assert "exp" in ops_of("r.h5") and not {"sin", "erfinv"} & set(ops_of("r.h5"))
     assert golden.replay("r.h5", policy="exact", draws=2**16).ok
 
