@@ -34,8 +34,8 @@ PROPERTIES = ("T", "mT", "H", "mH", "real", "imag")
 # and a user's library exists only once `--import` has named it.
 OTHER_LIBRARIES = re.compile(
     r".*c10d.*|_?dtensor|device_mesh|fsdp|symm_mem|cplib|bucketing|coor|dist|.*distributed.*"
-    r"|_?inductor.*|debug.*|profiler|prim|rngprims|static_runtime|export|higher_order|onnx_symbolic|triton|_native"
-    r"|cuda|streams|mempool|_quantized|.*prepacked|_test|_torch_testing|npu_define"
+    r"|_?inductor.*|debug.*|profiler|prim|rngprims|static_runtime|export|higher_order|onnx_symbolic|triton"
+    r"|_native.*|flex_gemm|cuda|streams|mempool|_quantized|.*prepacked|_test|_torch_testing|npu_define"
 )
 # In any library: ops that say by their name, or by an argument's, that they reach past their tensors.
 REACHING_OP = re.compile(

@@ -178,6 +178,8 @@ def _patches(stack: ExitStack) -> list[Patch]:
         Patch(os, "_exit", _ending_first, Extent.PROGRAM),  # the way that forked children leave
         Patch(unaskable_hooks, "_push_saved_tensors_default_hooks", _pushing_hooks),
         Patch(unaskable_hooks, "_pop_saved_tensors_default_hooks", _popping_hooks),
+        # `torch.foreach` wraps the `_foreach_` ops, and every release can replay those.
+        Patch(compat.optional("foreach"), "_has_torch_function", _hidden),
         # Where it would change the program
         Patch(torch.overrides, "__class__", _hidden_from_transformers),
         Patch(torch, "compile", patching_dynamo),

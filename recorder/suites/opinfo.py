@@ -135,7 +135,9 @@ def _real_call(name: str, function: Any, args: Sequence[Any], kwargs: dict[str, 
     """Find the op and its arguments, even inside one of OpInfo's lambdas, which seed or reorder. None for no op."""
     if _is_op(function):
         return function, args, kwargs
-    if "<lambda>" not in getattr(function, "__name__", ""):
+    if getattr(function, "__module__", None) == "torch.foreach":  # torch 2.16's wrappers of the `_foreach_` ops
+        function = function.__wrapped__
+    elif "<lambda>" not in getattr(function, "__name__", ""):
         return None
     with suppress(_Found, Exception), _Finder(name.rpartition(".")[2]) as finder:
         function(*args, **kwargs)
