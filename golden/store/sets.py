@@ -1,5 +1,7 @@
 """A program with several processes gives a set: `run.h5` lists its members, such as `run.rank0.h5` beside it."""
 
+import glob
+import os
 import re
 from pathlib import Path
 
@@ -9,8 +11,18 @@ MEMBER = re.compile(r"rank\d+|(rank\d+-)?process\d+")
 
 
 def member_path(path: Path, member: str) -> Path:
-    """The file of one member of the set at `path`. The empty name is that file itself."""
-    return path.with_name(f"{path.stem}.{member}{path.suffix}") if member else path
+    """The file of one member of the set at `path`. The empty name is that file itself.
+
+    Where `path` is a link, its members lie beside the file that it leads to. Tools such as git-annex make each file
+    a link of its own, so a member beside the link comes first.
+    """
+    if not member:
+        return path
+    beside = path.with_name(f"{path.stem}.{member}{path.suffix}")
+    if os.path.islink(path) and not os.path.lexists(beside):
+        real = Path(os.path.realpath(path))
+        return real.with_name(f"{real.stem}.{member}{real.suffix}")
+    return beside
 
 
 def member_paths(path: Path, members: tuple[str, ...]) -> dict[str, Path]:
@@ -21,11 +33,10 @@ def member_paths(path: Path, members: tuple[str, ...]) -> dict[str, Path]:
 
 
 def members_on_disk(path: Path) -> list[Path]:
-    """The files beside `path` that are named as its members would be."""
-    siblings = path.parent.iterdir()
-    prefix = f"{path.stem}."
+    """The files that are named as the members of a set at `path` would be."""
     return [
         found
-        for found in siblings
-        if found.suffix == path.suffix and found.stem.startswith(prefix) and MEMBER.fullmatch(found.stem[len(prefix) :])
+        for whole in dict.fromkeys([path, Path(os.path.realpath(path))])
+        for found in whole.parent.glob(f"{glob.escape(whole.stem)}.*")
+        if found.suffix == whole.suffix and MEMBER.fullmatch(found.stem.removeprefix(f"{whole.stem}."))
     ]

@@ -4,7 +4,6 @@ The destination changes in one rename or not at all. The folder's lock keeps two
 a killed run leaves in it can be recovered.
 """
 
-import fcntl
 import itertools
 import os
 import shutil
@@ -20,6 +19,7 @@ from golden.model.records import Case, Header, Record
 from golden.store.frames import Frame, frames
 from golden.store.journal import Journals
 from golden.store.source import Source
+from golden.support.locks import lock
 from golden.support.privacy import scrub
 
 
@@ -34,6 +34,7 @@ class Staging:
     def __init__(self, destination: Path) -> None:
         self.name = str(destination)
         # Absolute, since a recorded program may change directory; resolved, so that a link stays a link.
+        self._path = destination.absolute()
         self.destination = Path(os.path.realpath(destination))
         self.folder = self.destination.with_name(f".{self.destination.name}.journal")
         self.plan = self.folder / "plan"  # a suite's calls, as a journal
@@ -65,20 +66,21 @@ class Staging:
         self.folder.mkdir(parents=True, exist_ok=True)
         with suppress(FileNotFoundError), ExitStack() as stack:
             self._held = stack.enter_context(self._lock.open("ab"))
-            fcntl.flock(self._held, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            lock(self._held)  # a file system without locks is still written to
             if os.path.samestat(os.fstat(self._held.fileno()), self._lock.stat()):
                 stack.pop_all()
                 return True
         return False
 
     def __exit__(self, *exception: object) -> None:
-        with self._held, suppress(OSError):
+        with suppress(OSError), self._held:
             if os.getpid() != self._owner:
                 return  # a forked child is leaving its parent's block
             self._sealed.unlink(missing_ok=True)
             if not self.holds_cases():
                 self.clear()
             self._lock.unlink()  # which frees the path even while a forked child keeps the file open
+            self._held.close()  # NFS keeps an open file in the folder, under another name
             self.folder.rmdir()
 
     def holds_cases(self) -> bool:
@@ -152,7 +154,7 @@ class Staging:
             write(sealed, header, cases, sources)
         except (OSError, RuntimeError) as error:
             raise self._cannot_write(error) from None
-        destination = self.target(header)
+        destination = Path(os.path.realpath(self.target(header)))
         try:
             if destination.exists():
                 with sealed.open("rb+") as file:
@@ -169,7 +171,7 @@ class Staging:
         """The destination, or a free name beside it: what is incomplete, failed or recovered replaces no file."""
         word = "incomplete" if header.incomplete else self.name_suffix
         if not word or not self.destination.exists():
-            return self.destination
+            return self._path
         marks = itertools.chain([word], (f"{word}-{number}" for number in itertools.count(2)))
         return next(path for mark in marks if not (path := self.destination.with_suffix(f".{mark}.h5")).exists())
 

@@ -1,3 +1,5 @@
+import errno
+import fcntl
 import os
 import pickle
 import resource
@@ -231,3 +233,30 @@ def test_past_its_size_limit_capture_stops_and_spares_the_existing_golden(small)
     assert small.read_bytes() == before
     cases, incomplete = described(small.with_suffix(".incomplete.h5"))
     assert 0 < cases < 20 and "size limit" in incomplete
+
+
+def test_a_file_system_without_locks_is_written_to(tmp_path, monkeypatch):
+    def flock(*args):
+        raise OSError(errno.ENOSYS, "Function not implemented")
+
+    monkeypatch.setattr(fcntl, "flock", flock)
+    with Staging(tmp_path / "a.h5") as staging:
+        staging.publish(Header("suite"), [], [])
+
+    assert os.listdir(tmp_path) == ["a.h5"]
+
+
+def test_no_folder_stays_where_a_removed_file_lingers_until_it_is_closed(tmp_path, monkeypatch):
+    """NFS renames such a file, so that its folder is not empty."""
+    rmdir = Path.rmdir
+
+    def as_on_nfs(folder):
+        if any(os.path.realpath(link).startswith(str(folder)) for link in Path("/proc/self/fd").iterdir()):
+            raise OSError(errno.ENOTEMPTY, "Directory not empty")
+        rmdir(folder)
+
+    monkeypatch.setattr(Path, "rmdir", as_on_nfs)
+    with Staging(tmp_path / "a.h5") as staging:
+        staging.publish(Header("suite"), [], [])
+
+    assert os.listdir(tmp_path) == ["a.h5"]
