@@ -117,8 +117,6 @@ def _setup(options: dict[str, Any]) -> dict[str, Any]:
 
 
 def _policy(exact: bool, tolerant: bool) -> str:
-    if exact and tolerant:
-        raise GoldenError("--exact and --tolerant contradict each other. Give one of them.")
     if exact:
         return "exact"
     return "tolerant" if tolerant else "default"
@@ -145,6 +143,24 @@ def main() -> None:
     """
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that workers and scratch files are cleared away
     gc.set_threshold(100_000)  # commands make many objects and few cycles
+
+
+class _Judging(click.Command):
+    """A command that writes reports. Those of an earlier run go even where its options make no sense."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            rest = super().parse_args(ctx, list(args))
+            if ctx.params["exact"] and ctx.params["tolerant"]:
+                raise GoldenError("--exact and --tolerant contradict each other. Give one of them.")
+            return rest
+        except (click.UsageError, GoldenError):
+            from golden.report.formats.files import FORMATS, ReportFiles
+
+            lenient = click.Context(self, resilient_parsing=True, ignore_unknown_options=True)
+            super().parse_args(lenient, args)
+            ReportFiles(**{name: lenient.params.get(name) for name in FORMATS})
+            raise
 
 
 class _Record(click.Command):
@@ -211,12 +227,12 @@ def record(
 def _summarize(path: Path, jobs: int = 1, *, err: bool = False) -> bool:
     from golden.describe.summaries import recorded_summary
 
-    lines, is_well = recorded_summary(path, jobs)
-    _say(lines, err=err)
-    return is_well
+    summary = recorded_summary(path, jobs)
+    _say(summary.lines, err=err)
+    return not summary.errors
 
 
-@main.command()
+@main.command(cls=_Judging)
 @click.argument("file")
 @click.option("-o", "--output", metavar="NEW", help="Keep the results as a second recording.")
 @_force
@@ -229,7 +245,7 @@ def replay(file: str, exact: bool, tolerant: bool, **options: Any) -> None:
     _conclude(golden.replay(file, policy=_policy(exact, tolerant), **_setup(options)))
 
 
-@main.command()
+@main.command(cls=_Judging)
 @click.argument("recorded")
 @click.argument("replayed")
 @_judging
@@ -276,7 +292,12 @@ def repro(file: str, case: str, against: str | None, output: str) -> None:
     import shlex
 
     script = golden.repro(file, case, against=against, folder=output)
-    _say([f"Run it with: python {shlex.quote(str(script))}", "Its first lines say what it shows and what it needs."])
+    _say(
+        [
+            f"Run it with: python {shlex.quote(str(script))}",
+            f"Keep {script.with_suffix('.npz')} beside it. Its first lines say what it shows and what it needs.",
+        ]
+    )
 
 
 @main.command()

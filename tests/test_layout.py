@@ -26,7 +26,7 @@ TRAITS = ("complex", "cpu", "cuda", "float", "int")  # methods of tensors, but f
 BORDERS = {
     "golden.api.paths": ["golden_replay.pool.jobs"],  # a recorded program starts without waiting for h5py
     "golden.cli": ["golden"],  # `--help` and a mistyped option answer at once
-    "golden.plugin.hooks": ["golden.plugin"],  # pytest's command line, which loads the plugin in every project
+    "golden.plugin.session": ["golden.plugin"],  # pytest's command line, which loads the plugin in every project
     "golden.store.staging": ["golden.store.writer"],  # a recorded program starts without waiting for h5py
     "golden_recorder.program.startup.sitecustomize": ["golden_recorder.program"],  # Python's own start
     "golden_replay.emulator": ["golden_replay.emulator"],  # its modules need parts that an older torch lacks

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from golden.api import StrPath
+from golden.api import StrPath, require_torch
 from golden.api.destination import new_recording, program_header
 from golden.errors import GoldenError
 from golden.options import DEFAULT_MAX_SIZE, DEFAULT_TIMEOUT, Filters, Imports, Patterns, Setup, Steps, checked_options
@@ -62,9 +62,8 @@ def record(
     header = program_header(title or Path(sys.argv[0]).name, filters, setup)
     with new_recording(path, header, setup, force=force) as staging:
         from golden_recorder.program.session import recording
-        from golden_replay.bridge.prepare import prepare
 
-        prepare(setup)
+        prepare_process(setup)
         try:
             with recording(staging.folder / journal_name(is_main=True), filters, setup):
                 yield
@@ -76,3 +75,11 @@ def record(
     with Recording(written) as result:
         if result.header.incomplete:
             raise GoldenError(f"{written} is incomplete: {result.header.incomplete}.")
+
+
+def prepare_process(setup: Setup) -> None:
+    """Import the modules and set the seed of a setup in this process, ahead of a block."""
+    require_torch()
+    from golden_replay.bridge.prepare import prepare
+
+    prepare(setup)

@@ -9,11 +9,11 @@ from golden.store.reader import Recording
 
 
 def may_replace(path: Path) -> bool:
-    """Whether the path is free or holds a replay's results. Those can be made again, unlike anything else."""
+    """Whether the path is free or holds a replay's results. Once cases are accepted into those, they are a golden."""
     if not path.is_file() or not path.stat().st_size:
         return True
     with suppress(GoldenError), Recording(path) as existing:
-        return existing.header.origin is not None
+        return existing.header.origin is not None and not existing.header.ancestors
     return False
 
 
@@ -23,5 +23,6 @@ def check_output(path: Path, inputs: Sequence[Path], *, force: bool) -> None:
         raise GoldenError(f"-o {path} is also an input, which it would destroy. Choose another path.")
     if not force and not may_replace(path):
         raise GoldenError(
-            f"{path} exists and is not a replay's result. Replace it with --force, or choose another path."
+            f"{path} exists and is not a replay's result, or has had cases accepted into it. "
+            "Replace it with --force, or choose another path."
         )

@@ -1,7 +1,6 @@
 """Running a recording's calls again, and judging the results."""
 
 import os
-import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -10,7 +9,8 @@ from msgspec.structs import replace
 
 from golden.api import StrPath, require_torch
 from golden.api.judging import check_compared, judging_from
-from golden.api.outputs import check_output, may_replace
+from golden.api.leftovers import leftovers_of, place_for_results, remove_if_outdated
+from golden.api.outputs import check_output
 from golden.api.paths import for_this_chip
 from golden.errors import GoldenError
 from golden.judge.recordings import FALSE_ALARM_BUDGET, Judging
@@ -25,6 +25,7 @@ from golden.store.recording_set import RecordingSet
 from golden.store.results import ReplayResults
 from golden.store.sets import member_path
 from golden.store.staging import Staging
+from golden.support.scratch import scratch_folder
 from golden.support.selection import matcher, nothing_matches
 from golden_replay.pool import jobs as pool_jobs
 from golden_replay.pool.shards import split
@@ -90,14 +91,17 @@ def replay(
             with replaying(golden, stagings[member], origin, setup, judging, name=name, once=True) as run:
                 reports[member] = run(positions[member])
         check_compared(reports, goldens, select)
+        has_passed = all(report.ok for report in reports.values())
+        removed = _remove_outdated(goldens, stagings, positions) if has_passed else []
         if destination:
             _keep_results(goldens, stagings, stagings, reports)
-        elif keep and not all(report.ok for report in reports.values()):
+        elif keep and not has_passed:
             with suppress(GoldenError):  # the report matters more than a place to keep the results
-                place = _place_for_results(goldens, shard)
+                place = place_for_results(goldens, shard)
                 targets = {member: stack.enter_context(Staging(member_path(place, member))) for member in goldens}
                 _keep_results(goldens, stagings, targets, reports)
     report = combine(reports)
+    report.remarks += [f"Removed {path}, since this replay outdates its results." for path in removed]
     files.write(report)
     return report
 
@@ -110,18 +114,36 @@ def replaying(
 
     def run_and_judge(positions: Sequence[int]) -> Report:
         run(positions)
-        with Journals(staging.journal_paths()) as journals:
-            results = ReplayResults(journals, golden, positions, staging.header(journals), name)
+        with _results(golden, staging, positions, name) as results:
             return compare(golden, results, judging, positions)
 
     with pool_jobs.replaying(golden, staging, origin, setup, once=once) as run:
         yield run_and_judge
 
 
+def replay_in_process(path: StrPath, case_ids: Sequence[str], *, policy: str) -> Report:
+    """Replay some cases of one file in this process, whose kernels no worker would have."""
+    from golden_replay.in_process import replay_cases
+
+    judging = judging_from(policy=policy)
+    with Recording(path) as golden, scratch_staging() as staging:
+        positions = [golden.positions[case_id] for case_id in case_ids]
+        staging.begin(replace(golden.header, environments={}, origin=Origin(golden.digest, golden.path.name)))
+        replay_cases(golden, positions, staging.folder / "0.journal")
+        with _results(golden, staging, positions, "the replay") as results:
+            return compare(golden, results, judging, positions)
+
+
+@contextmanager
+def _results(golden: Recording, staging: Staging, positions: Sequence[int], name: str) -> Iterator[ReplayResults]:
+    with Journals(staging.journal_paths()) as journals:
+        yield ReplayResults(journals, golden, positions, staging.header(journals), name)
+
+
 @contextmanager
 def scratch_staging() -> Iterator[Staging]:
     """A place for the journals of a replay that has no output."""
-    with tempfile.TemporaryDirectory(prefix="golden-") as folder, Staging(Path(folder, "replay.h5")) as staging:
+    with scratch_folder() as folder, Staging(folder / "replay.h5") as staging:
         yield staging
 
 
@@ -162,12 +184,16 @@ def _keep_results(
         reports[member].results_path = str(written)
 
 
-def _place_for_results(goldens: RecordingSet, shard: Shard | None) -> Path:
-    """A free name beside the golden, or else in the current folder."""
-    path = goldens.main.path
-    stem = f"{path.stem}.{shard[0]}of{shard[1]}" if shard else path.stem
-    names = [f"{stem}.new.h5", *(f"{stem}.{number}.new.h5" for number in range(2, 10))]
-    for place in (folder / name for folder in (path.parent, Path()) for name in names):
-        if os.access(place.parent, os.W_OK) and all(may_replace(member_path(place, member)) for member in goldens):
-            return place
-    raise GoldenError("There is no folder to keep the results in.")
+def _remove_outdated(
+    goldens: RecordingSet, stagings: Mapping[str, Staging], positions: Mapping[str, Sequence[int]]
+) -> list[Path]:
+    """Remove the results of earlier replays that this one contradicts, and return their paths."""
+    leftovers = [path for path in leftovers_of(goldens) if path.resolve() != stagings[""].destination]
+    if not leftovers:
+        return []
+    with ExitStack() as stack:
+        results = {
+            member: stack.enter_context(_results(golden, stagings[member], positions[member], "the replay"))
+            for member, golden in goldens.items()
+        }
+        return [leftover for leftover in leftovers if remove_if_outdated(leftover, goldens, results)]

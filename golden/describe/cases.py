@@ -12,7 +12,7 @@ from golden.model.text import call_text, label_text, tensor_text, value_text
 from golden.store.reader import Recording
 from golden.store.sets import member_path
 from golden.support.selection import select
-from golden.support.wording import counted
+from golden.support.wording import counted, repeats_text
 
 _MOST_ELEMENTS = 1 << 26
 
@@ -38,6 +38,8 @@ def listing(recording: Recording, selection: str | None, *, with_values: bool = 
     yield from (f"with {member_path(recording.path, member).name}" for member in header.members if not with_values)
     if header.incomplete:
         yield f"Incomplete: {header.incomplete}"
+    if header.repeats:
+        yield f"Left out on purpose: {repeats_text(header.repeats)}"
     yield from (f"Note: {note}" for note in header.notes)
     yield ""
     for case in map(recording.case, select(recording.ids, selection, recording.name)):
@@ -97,6 +99,10 @@ def inspection(recording: Recording, case: Case) -> Iterator[str]:
     )
     for index, tensor in enumerate(call.tensors):
         yield from _tensor_lines(recording, f"tensor argument {index}", tensor)
+    for number, backward in enumerate(call.backward):
+        for label, tensor in backward.cotangents.items():
+            title = f"the cotangent of {label_text(label, list(outcome.tensors))} in backward pass {number}"
+            yield from _tensor_lines(recording, title, tensor)
     for label, tensor in outcome.tensors.items():
         yield from _tensor_lines(recording, label_text(label, list(outcome.tensors)), tensor)
     if outcome.references:

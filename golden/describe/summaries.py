@@ -1,48 +1,66 @@
 """What `golden record` and `golden accept` say of the file that they wrote."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from golden.judge.accuracy import far_from_float64, off_its_reference
+from golden.judge.policy import is_unjudged_arithmetic
 from golden.judge.random import broken_rules
+from golden.judge.rules.suggest import PASTE_TITLE, rules_for_skips
 from golden.judge.tensor import side_of
 from golden.model.records import Case
 from golden.store.reader import Recording
 from golden.store.recording_set import RecordingSet
 from golden.support.parallel import in_chunks
-from golden.support.wording import at_most, counted
+from golden.support.wording import at_most, counted, repeats_text
 
 _MOST_LINES = 20
 
 
-def recorded_summary(path: Path, jobs: int = 1) -> tuple[list[str], bool]:
-    """The lines to print about a new recording, and whether it is complete and free of errors."""
-    remarks: Counter[str] = Counter()
-    examples: dict[str, str] = {}
-    errors, totals, notes = [], [], list[str]()
+@dataclass
+class Summary:
+    """What to say about a new recording."""
+
+    errors: list[str] = field(default_factory=list)  # what makes it unfit to be a golden
+    remarks: list[str] = field(default_factory=list)
+    rules: list[str] = field(default_factory=list)  # what a replay needs in golden.toml, to pass its skipped cases
+    totals: list[str] = field(default_factory=list)
+
+    @property
+    def lines(self) -> list[str]:
+        return [*self.remarks, *self.rules, *self.errors, *self.totals]
+
+
+def recorded_summary(path: Path, jobs: int = 1) -> Summary:
+    remarks: dict[str, list[str]] = {}  # each with the ids of its cases
+    errors: list[str] = []
+    skips: list[tuple[str, str]] = []
     with RecordingSet(path) as recordings:
-        incomplete = recordings.main.header.incomplete
         for recording in recordings.values():
-            for remarked, failed in in_chunks(_looked_over, [recording], range(len(recording)), len(recording), jobs):
-                errors += failed
-                for remark, case_id in remarked:
-                    remarks[remark] += 1
-                    examples.setdefault(remark, case_id)
-            notes += recording.header.notes
-            totals.append(_total(recording))
-    lines = [
-        *at_most(errors, _MOST_LINES),
-        *at_most(
-            [f"{counted(count, 'case')}: {remark} ({examples[remark]})" for remark, count in remarks.most_common()],
-            _MOST_LINES,
-        ),
-        *(f"Note: {note}" for note in dict.fromkeys(notes)),
-        *([f"The recording is incomplete: {incomplete}."] if incomplete else []),
-        *totals[1:],
-        totals[0],
-    ]
-    return lines, not errors and not incomplete
+            for seen in in_chunks(_looked_over, [recording], range(len(recording)), len(recording), jobs):
+                errors += seen.errors
+                skips += seen.skips
+                for remark, case_id in seen.remarks:
+                    remarks.setdefault(remark, []).append(case_id)
+        repeats = sum(recording.header.repeats for recording in recordings.values() if len(recording))
+        notes = dict.fromkeys(note for recording in recordings.values() for note in recording.header.notes)
+        main, *members = map(_total, recordings.values())
+        incomplete = recordings.main.header.incomplete
+    commonest = sorted(remarks.items(), key=lambda item: -len(item[1]))
+    summary = Summary(errors=at_most(errors, _MOST_LINES), totals=[*members, main])
+    summary.remarks += at_most(
+        [f"{counted(len(ids), 'case')}: {text} ({ids[0]})" for text, ids in commonest], _MOST_LINES
+    )
+    if repeats:
+        summary.remarks.append(f"Left out on purpose: {repeats_text(repeats)}")
+    summary.remarks += [f"Note: {note}" for note in notes]
+    if skips:
+        summary.rules = [f"{PASTE_TITLE}:", *(f"  {line}" for line in rules_for_skips(skips))]
+    if incomplete:
+        summary.errors.append(f"The recording is incomplete: {incomplete}.")
+    return summary
 
 
 def _total(recording: Recording) -> str:
@@ -54,14 +72,21 @@ def _total(recording: Recording) -> str:
     return f"Recorded {counted(len(recording), 'case')} on {device} into {path} ({path.stat().st_size / 1e6:,.1f} MB)."
 
 
-def _looked_over(recording: Recording, positions: Sequence[int]) -> tuple[list[tuple[str, str]], list[str]]:
-    """Each remark with its case's id, and the errors."""
-    remarks, errors = [], []
+class _Seen(NamedTuple):
+    remarks: list[tuple[str, str]]  # each with its case's id
+    errors: list[str]
+    skips: list[tuple[str, str]]  # the op and the reason of each that would fail a replay
+
+
+def _looked_over(recording: Recording, positions: Sequence[int]) -> _Seen:
+    seen = _Seen([], [], [])
     for case in map(recording.case, positions):
-        remarks += [(remark, case.id) for remark in _remarks(recording, case)]
+        seen.remarks.extend((remark, case.id) for remark in _remarks(recording, case))
         if problem := case.outcome.error or (case.outcome.expected and _off_reference(recording, case)):
-            errors.append(f"error  {case.id}\n  {case.call.source}  {case.call.code}\n  {problem}")
-    return remarks, errors
+            seen.errors.append(f"error  {case.id}\n  {case.call.source}  {case.call.code}\n  {problem}")
+        if case.outcome.skipped and is_unjudged_arithmetic(recording.header, case.call):
+            seen.skips.append((case.call.op, case.outcome.skipped))
+    return seen
 
 
 def _remarks(recording: Recording, case: Case) -> Iterator[str]:

@@ -6,7 +6,8 @@ from golden.errors import GoldenError
 from golden.judge.finding import Finding
 from golden.judge.symptom import Symptom
 from golden.judge.tensor import Side, same_values
-from golden.model.records import Verdict
+from golden.model.records import Call, Header, Verdict
+from golden.ops.allowlist import is_collective
 from golden.ops.arithmetic import may_race, sums_in_any_order
 from golden.ops.lookup import spec_of
 from golden.ops.spec import Product
@@ -24,9 +25,10 @@ class Policy(str, Enum):
         except ValueError:
             raise GoldenError(f"There is no policy {name!r}. Choose default, exact or tolerant.") from None
 
-    def fails(self, finding: Finding, recorded: Side, replayed: Side) -> bool:
+    def fails(self, finding: Finding, recorded: Side, replayed: Side, header: Header) -> bool:
+        """Whether a finding fails the run. `header` is that of the recorded side."""
         if finding.verdict is Verdict.SKIPPED:
-            return not recorded.outcome.skipped
+            return not recorded.outcome.skipped or is_unjudged_arithmetic(header, recorded.call)
         if finding.verdict is not Verdict.EQUIVALENT:
             return finding.verdict is not Verdict.IDENTICAL
         if self is not Policy.DEFAULT:
@@ -51,6 +53,11 @@ class Policy(str, Enum):
 def _races(replayed: Side) -> bool:
     """Whether it disagrees with itself, and a correct kernel might. Other noise is no excuse for other bits."""
     return replayed.outcome.stable is False and may_race(replayed.call)
+
+
+def is_unjudged_arithmetic(header: Header, skipped: Call) -> bool:
+    """Whether a case that its recording skipped fails. Collectives, and what a suite's device lacks, only count."""
+    return header.kind == "program" and not is_collective(skipped.op)
 
 
 def _only_unordered_sums_changed(recorded: Side, replayed: Side) -> bool:

@@ -13,7 +13,7 @@ from golden.judge.result import Result
 from golden.judge.rules.apply import RuleBook
 from golden.judge.rules.load import Rule, Rules
 from golden.judge.tensor import Side, side_of
-from golden.model.records import Verdict
+from golden.model.records import Header, Verdict
 from golden.store.reader import Recording
 from golden.store.source import IndexedSource
 from golden.support.parallel import in_chunks
@@ -40,6 +40,7 @@ class Judgement:
     results: list[Result]  # in the order of the first recording
     remarks: list[str]
     stale_rules: list[str]  # known differences that now pass
+    unmatched_rules: list[str]  # those for this device that cover no case of the whole recording
 
 
 @dataclass
@@ -97,14 +98,45 @@ def judge_recordings(
         for text, (first, count) in whole.notes.items()
     ]
     stale = [str(rule) for rule in judging.rules.known if rule in whole.covered - whole.needed]
-    return Judgement(whole.results, remarks, stale)
+    is_whole = not judging.selection and total == len(recorded)
+    unmatched = _unmatched(judging.rules, whole.covered, replayed.header) if is_whole else []
+    return Judgement(whole.results, remarks, stale, unmatched)
+
+
+def _unmatched(rules: Rules, covered: set[Rule], replayed: Header) -> list[str]:
+    return [
+        str(rule)
+        for rule in (*rules.tolerance, *rules.known)
+        if rule not in covered and any(map(rule.is_for, replayed.environments.values()))
+    ]
+
+
+class PairJudge:
+    """Gives the two sides of a case their result: the finding, and what the policy and the rules make of it."""
+
+    def __init__(self, judging: Judging, recorded: Recording, replayed: IndexedSource) -> None:
+        # Shared among all of the golden's random cases, so that no selection changes a verdict.
+        self._alpha = judging.budget / max(recorded.header.random_cases, 1)
+        self._policy, self._header = judging.policy, recorded.header
+        self._is_replay = is_replay_of(recorded, replayed)
+        self.rules = RuleBook(judging.rules, self._alpha)
+
+    def result(self, case_id: str, before: Side, after: Side) -> Result:
+        same = (before.outcome.tensors, before.outcome.returned) == (after.outcome.tensors, after.outcome.returned)
+        drifted = not self._is_replay and not same and inputs_differ(before.call, after.call)
+        finding = judge(before, after, alpha=self._alpha, drifted=drifted)
+        if off := off_its_reference(after):
+            finding = min(off, finding, key=badness)
+        failed, excuse = self._policy.fails(finding, before, after, self._header), ""
+        if not off:
+            exact = self._policy is Policy.EXACT
+            finding, failed, excuse = self.rules.apply(case_id, finding, failed, before, after, exact=exact)
+        return Result.of(case_id, before.call, finding, failed=failed, drifted=drifted, excuse=excuse)
 
 
 def _judge_pairs(judging: Judging, recorded: Recording, replayed: IndexedSource, pairs: list[Pairing]) -> _Batch:
-    # Shared among all of the golden's random cases, so that no selection changes a verdict.
-    alpha = judging.budget / max(recorded.header.random_cases, 1)
-    rules, is_replay = RuleBook(judging.rules, alpha), is_replay_of(recorded, replayed)
-    batch = _Batch(covered=rules.covered, needed=rules.needed)
+    pair_judge = PairJudge(judging, recorded, replayed)
+    batch = _Batch(covered=pair_judge.rules.covered, needed=pair_judge.rules.needed)
     for case_id, ours, theirs in pairs:
         if ours is None or theirs is None:
             holder, position = (replayed, theirs) if ours is None else (recorded, ours)
@@ -113,17 +145,7 @@ def _judge_pairs(judging: Judging, recorded: Recording, replayed: IndexedSource,
             batch.results.append(Result.of(case_id, holder.case(position).call, finding, failed=True))
             continue
         before, after = side_of(recorded, recorded.case(ours)), side_of(replayed, replayed.case(theirs))
-        same = (before.outcome.tensors, before.outcome.returned) == (after.outcome.tensors, after.outcome.returned)
-        drifted = not is_replay and not same and inputs_differ(before.call, after.call)
-        finding = judge(before, after, alpha=alpha, drifted=drifted)
-        if off := off_its_reference(after):
-            finding = min(off, finding, key=badness)
-        failed, excuse = judging.policy.fails(finding, before, after), ""
-        if not off:
-            finding, failed, excuse = rules.apply(
-                case_id, finding, failed, before, after, exact=judging.policy is Policy.EXACT
-            )
-        batch.results.append(Result.of(case_id, before.call, finding, failed=failed, drifted=drifted, excuse=excuse))
+        batch.results.append(pair_judge.result(case_id, before, after))
         for note in _notes(before, after):
             batch.note(note, case_id)
     return batch

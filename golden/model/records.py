@@ -127,6 +127,7 @@ class Backward(Record, frozen=True):
     cotangents: dict[Label, Tensor] = {}
     wanted: tuple[int, ...] = ()  # indices into `Call.tensors`
     modes: Modes | None = None  # None where they are the call's
+    lag: int = 0  # how many later cases of its program had begun when the pass reached the call
 
 
 class Call(Record, frozen=True):
@@ -267,6 +268,7 @@ class Header(Record, frozen=True):
     incomplete: str | None = None  # why, where the recording stopped early
     status: int = 0  # the program's exit status
     notes: tuple[str, ...] = ()  # what went unrecorded
+    repeats: int = 0  # calls of a recorded signature that were left out on purpose
     partial: str | None = None  # the selection or filters that it was recorded with
     members: tuple[str, ...] = ()  # the other processes of the program, each in a file beside this one
     run: str = ""  # the same in every file of a set

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +13,10 @@ from golden.api.judging import judging_from
 from golden.api.replay import replaying, scratch_staging
 from golden.errors import GoldenError
 from golden.judge.result import Result
+from golden.judge.rules.suggest import PASTE_TITLE
 from golden.model.records import Origin, Verdict
 from golden.options import DEFAULT_CHIP, Setup, checked_options
+from golden.report.formats.sections import rules_to_paste
 from golden.report.formats.terminal import case_lines
 from golden.report.model import Report
 from golden.store.reader import Recording
@@ -74,6 +77,11 @@ class GoldenFile(pytest.File):
             }
         return self._results[item]
 
+    @cached_property
+    def compares_any_case(self) -> bool:
+        """Whether any of the selected cases is not skipped. A file of skips alone would otherwise pass."""
+        return any(self.result(item)[0].verdict is not Verdict.SKIPPED for item in self._items)
+
     def _replayer(self, member: str, golden: Recording) -> Callable[[Sequence[int]], Report]:
         if member not in self._runs:
             require_torch()
@@ -97,10 +105,14 @@ class GoldenCase(pytest.Item):
         assert isinstance(self.parent, GoldenFile)
         try:
             result, problems = self.parent.result(self)
+            if result.verdict is Verdict.SKIPPED and not self.parent.compares_any_case:
+                problems = [*problems, "No case was compared: every one was skipped. Record or select others."]
         except GoldenError as error:
             pytest.exit(f"golden: {error}", returncode=2)  # every other case would say the same
         if result.failed or problems:
-            pytest.fail(printable("\n".join([*case_lines(result), *problems])), pytrace=False)
+            rules = rules_to_paste([result]) if result.failed else []
+            advice = [f"{PASTE_TITLE}:", *rules] if rules else []
+            pytest.fail(printable("\n".join([*case_lines(result), *advice, *problems])), pytrace=False)
         if result.excuse:
             pytest.xfail(printable(result.excuse))
         if result.verdict is Verdict.SKIPPED:

@@ -2,24 +2,32 @@
 
 import os
 import shutil
+import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from inspect import signature
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import pytest
 
 import golden
+from golden.api.block import prepare_process
 from golden.api.paths import for_this_chip
+from golden.api.replay import replay_in_process
 from golden.describe.cases import listing
 from golden.describe.summaries import recorded_summary
 from golden.errors import GoldenError
-from golden.options import Setup
+from golden.judge.symptom import Symptom
+from golden.model.records import Verdict
+from golden.options import Setup, checked_options
 from golden.plugin.collect import replay_options
 from golden.plugin.orphans import file_stem, folder_of
+from golden.report.model import Report
+from golden.support.scratch import scratch_folder
 
+_HAS_KERNELS = pytest.StashKey[bool]()
+_IS_SEEDED = pytest.StashKey[bool]()
 _MARKER_OPTIONS = ["per_chip", *(name for name in signature(golden.record).parameters if name not in ("path", "title"))]
 
 
@@ -27,26 +35,62 @@ def title_of(item: pytest.Item) -> str:
     return f"{item.path.name}::{item.nodeid.partition('::')[2]}"
 
 
+def import_kernels(config: pytest.Config) -> None:
+    """Import the modules of `--golden-import` here, where marked tests run. With a device, they are for its replay."""
+    options = replay_options(config)
+    if options["imports"] and not options["device"] and _HAS_KERNELS not in config.stash:
+        with _failing_the_test():
+            prepare_process(checked_options(Setup, imports=options["imports"], emulated_chip=options["emulated_chip"]))
+        config.stash[_HAS_KERNELS] = True
+
+
+def seed_fixture(name: str, owner: Any) -> None:
+    """Seed the fixture that is about to be set up for `owner`, which is a test or a wider scope.
+
+    A test's own fixtures share one seeding, so that one of them can still seed for the others.
+    """
+    if not isinstance(owner, pytest.Item):
+        label = name
+    elif _IS_SEEDED in owner.stash or (seed := _marker_options(owner)["seed"]) is None:
+        return
+    else:
+        label = f"fixtures {seed}"  # not the body's seed, or the two would draw the same values
+        owner.stash[_IS_SEEDED] = True
+    with _failing_the_test():
+        prepare_process(Setup(seed=zlib.crc32(label.encode())))
+
+
+def _marker_options(item: pytest.Item) -> dict[str, Any]:
+    marker = item.get_closest_marker("golden")
+    assert marker
+    return {"seed": 0, **marker.kwargs}
+
+
 @contextmanager
-def checked(item: pytest.Item) -> Iterator[None]:
+def _failing_the_test() -> Iterator[None]:
     try:
-        with _checked(item):
-            yield
+        yield
     except GoldenError as error:
         raise pytest.fail.Exception(str(error), pytrace=False) from None
 
 
 @contextmanager
+def checked(item: pytest.Item) -> Iterator[None]:
+    """Capture a test's body. Then make that its golden, or check it against the one that it has."""
+    item.stash[_IS_SEEDED] = True  # a fixture that the body asks for draws from the body's seed
+    with _failing_the_test(), _checked(item):
+        yield
+
+
+@contextmanager
 def _checked(item: pytest.Item) -> Iterator[None]:
-    marker, options = item.get_closest_marker("golden"), replay_options(item.config)
-    assert marker
-    if unknown := marker.kwargs.keys() - _MARKER_OPTIONS:
+    recording = _marker_options(item)
+    if unknown := recording.keys() - _MARKER_OPTIONS:
         raise GoldenError(f"The marker has no option {min(unknown)!r}. Choose from {', '.join(_MARKER_OPTIONS)}.")
-    recording = {"seed": 0, **marker.kwargs}
     chip = ".{device}" if recording.pop("per_chip", False) else ""
     path = for_this_chip(folder_of(item.path) / f"{file_stem(item)}{chip}.h5", Setup())
-    with TemporaryDirectory(prefix="golden-") as scratch:
-        captured, home = Path(scratch, path.name), Path.cwd()
+    with scratch_folder() as scratch:
+        captured, home = scratch / path.name, Path.cwd()
         with golden.record(captured, title=title_of(item), **recording):
             yield
         if getattr(item, "_excinfo", None):  # unittest reports a failure or a skip without raising
@@ -55,31 +99,48 @@ def _checked(item: pytest.Item) -> Iterator[None]:
             stack.callback(os.chdir, Path.cwd())
             os.chdir(home)
             path = path.relative_to(home) if path.is_relative_to(home) else path
-            lines, is_well = recorded_summary(captured)
+            summary = recorded_summary(captured)
+            remarks = summary.remarks
             if item.config.getoption("golden_record"):
-                if not is_well:
-                    pytest.fail("\n".join(lines[:-1]), pytrace=False)
+                if summary.errors:
+                    pytest.fail("\n".join(summary.errors), pytrace=False)
                 _install(captured, path)
+                remarks = [*remarks, "\n".join(summary.rules)]
             else:
-                _check(captured, path, options)
-    for line in lines[:-1]:  # what went unrecorded is unchecked, however the rest fared
-        item.warn(pytest.PytestWarning(f"golden: {line}"))
+                _check(captured, path, replay_options(item.config))
+    for remark in filter(None, remarks):  # what went unrecorded is unchecked, however the rest fared
+        item.warn(pytest.PytestWarning(f"golden: {remark}"))
 
 
 def _check(captured: Path, path: Path, options: dict[str, Any]) -> None:
     if not path.exists():
         pytest.fail(f"There is no golden at {path}. Record it with --golden-record, and commit it.", pytrace=False)
-    new = path.with_suffix(".new.h5")
-    if not golden.diff(path, captured, policy=options["policy"]).ok:
+    new, policy = path.with_suffix(".new.h5"), options["policy"]
+    report = golden.diff(path, captured, policy=policy)
+    if not report.ok:
         shutil.move(captured, new)
-        pytest.fail(str(golden.diff(path, new, policy=options["policy"])), pytrace=False)
+        pytest.fail(str(golden.diff(path, new, policy=policy)), pytrace=False)
+    # Two captures have no float64 results, and their inputs drift apart, so only a replay judges rounding tightly.
+    if (rounded := _rounded_otherwise(report)) and not (report := replay_in_process(path, rounded, policy=policy)).ok:
+        report.results_path = str(shutil.move(captured, new))
+        pytest.fail(str(report), pytrace=False)
     new.unlink(missing_ok=True)
     if options["device"] and not (report := golden.replay(path, **options)).ok:
         pytest.fail(str(report), pytrace=False)
 
 
+def _rounded_otherwise(report: Report) -> list[str]:
+    """The ids of the cases that passed with other bits. Other draws are judged by their fingerprints already."""
+    return [
+        result.id
+        for result in report.results
+        if result.verdict is Verdict.EQUIVALENT and result.finding.symptom is not Symptom.DISTRIBUTION
+    ]
+
+
 def _install(captured: Path, path: Path) -> None:
     """Make a capture the golden, unless nothing changed: recording again should leave version control clean."""
+    path.with_suffix(".new.h5").unlink(missing_ok=True)  # accepting those results would undo this recording
     with suppress(GoldenError), golden.open(path) as old, golden.open(captured) as new:
         if list(listing(old, None, with_values=True)) == list(listing(new, None, with_values=True)):
             return

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from golden.errors import GoldenError
 from golden.judge.recordings import Judging, is_replay_of, judge_recordings
 from golden.judge.result import FailureKey
+from golden.report.analysis.divergence import first_divergence
 from golden.report.analysis.nonfinite import first_nonfinite
 from golden.report.analysis.pictures import pictures_of
 from golden.report.analysis.traits import what_sets_apart
@@ -40,10 +41,13 @@ def compare(
         is_replay_of(recorded, replayed),
         judgement.remarks,
         judgement.stale_rules,
+        judgement.unmatched_rules,
     )
     # Each analysis has a fixed budget, however many cases fail.
     if recorded.header.kind == "program":
         report.first_nonfinite = first_nonfinite(report, recorded, replayed)
+        if report.failures and not report.is_replay:
+            report.first_divergence = first_divergence(report.results, recorded, replayed, judging)
     if report.failures:
         report.apart.update(what_sets_apart(report, recorded, replayed))
         report.accept_refusal = _accept_refusal(recorded, replayed)
@@ -68,6 +72,9 @@ def combine(reports: Mapping[str, Report]) -> Report:
     members = {name: report for name, report in reports.items() if report.results or not report.ok}
     parts = list(members.values())
     first = parts[0]
+    divergences = (
+        replace(part.first_divergence, member=name) for name, part in members.items() if part.first_divergence
+    )
     return PrintableReport(
         ComparedFile(_names([part.recorded.name for part in parts]), first.recorded.header),
         ComparedFile(_names([part.replayed_name for part in parts]), first.replayed.header),
@@ -75,13 +82,21 @@ def combine(reports: Mapping[str, Report]) -> Report:
         first.policy,
         first.selection,
         all(part.is_replay for part in parts),
-        stale_rules=[rule for rule in first.stale_rules if all(rule in part.stale_rules for part in parts)],
+        stale_rules=_stale_in_all(parts),
+        unmatched_rules=[rule for rule in first.unmatched_rules if all(rule in part.unmatched_rules for part in parts)],
         members=members,
+        first_divergence=next(divergences, None),
         apart=_shared_traits(members),
         first_nonfinite=[
             replace(found, member=name) for name, part in members.items() for found in part.first_nonfinite
         ],
     )
+
+
+def _stale_in_all(parts: Sequence[Report]) -> list[str]:
+    """The known differences that now pass in every member where they cover a case."""
+    stale = dict.fromkeys(rule for part in parts for rule in part.stale_rules)
+    return [rule for rule in stale if all(rule in (*part.stale_rules, *part.unmatched_rules) for part in parts)]
 
 
 def _names(names: list[str]) -> str:

@@ -60,11 +60,13 @@ class Report:
     is_replay: bool = False  # whether the second recording is a replay of the first
     remarks: list[str] = field(default_factory=list)
     stale_rules: list[str] = field(default_factory=list)  # known differences that now pass
+    unmatched_rules: list[str] = field(default_factory=list)  # they cover no case
     results_path: str | None = None  # where the second recording is kept
     accept_refusal: str = ""  # why `golden accept` would refuse those results, if it would
     members: dict[str, "Report"] = field(default_factory=dict)  # of a combined report
     # `golden.report.build` fills these in while the recordings are open.
     apart: dict[FailureKey, tuple[str, ...]] = field(default_factory=dict)
+    first_divergence: Result | None = None  # where two independent recordings of a program first part
     first_nonfinite: list[FirstNonfinite] = field(default_factory=list)  # at most one for each member
     pictures: dict[str, dict[str, object]] = field(default_factory=dict)  # by case id
 
@@ -111,7 +113,21 @@ class Report:
         if self.members:
             return [problem for part in self.parts for problem in part.problems]
         reasons = {side.header.incomplete: side.name for side in (self.replayed, self.recorded)}
-        return [f"{name} is incomplete: {reason}." for reason, name in reasons.items() if reason]
+        incomplete = [f"{name} is incomplete: {reason}." for reason, name in reasons.items() if reason]
+        before, after = self.recorded.header.status, self.replayed.header.status
+        if incomplete or before == after:
+            return incomplete
+        return [f"The program ended with status {before} in {self.recorded.name}, and {after} in {self.replayed_name}."]
+
+    @property
+    def repeats(self) -> int:
+        """How many calls of a program were left out on purpose, as repeats of a signature that has a case."""
+        return sum(max(part.recorded.header.repeats, part.replayed.header.repeats) for part in self.parts)
+
+    @property
+    def not_judged(self) -> int:
+        """The number of calls that were skipped or left out. They never count as passed."""
+        return self.counts[Verdict.SKIPPED.value] + self.repeats
 
     @property
     def notes(self) -> list[str]:
@@ -132,11 +148,3 @@ class Report:
             for name in before | after
             if before.get(name) != after.get(name)
         }
-
-    @property
-    def first_divergence(self) -> Result | None:
-        """Where two independent recordings of a program first part by more than rounding."""
-        if self.is_replay or self.recorded.header.kind != "program":
-            return None
-        parted = (result for result in self.results if result.verdict in (Verdict.DIFFERENT, Verdict.ERROR))
-        return next((result for result in parted if not result.excuse), None)

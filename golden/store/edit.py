@@ -59,6 +59,7 @@ def write_merged(staging: Staging, parts: Sequence[Recording]) -> None:
         environments=environments,
         notes=tuple(dict.fromkeys(note for part in parts for note in part.header.notes)),
         status=max(part.header.status for part in parts),
+        repeats=first.repeats if origin else sum(part.header.repeats for part in parts),  # each shard has the golden's
         partial=partial,
         origin=origin,
     )

@@ -51,6 +51,7 @@ class Journal:
         self.size = 0
         self.limit = float("inf")
         self.known = known
+        self.last_started = 0  # the highest number of a call so far
         self._file = path.open("xb", buffering=0)
         self._annex = annex_of(path).open("xb", buffering=0) if with_annex else None
         self._pending = bytearray()
@@ -82,6 +83,7 @@ class Journal:
         return digest
 
     def start(self, number: int, call: Call) -> None:
+        self.last_started = max(self.last_started, number)
         self._frame(Frame.CALL, number, call)
 
     def announce(self, number: int, case_id: str) -> None:
@@ -282,7 +284,9 @@ class Journals(Source):
         case_id, outcome = self._decode(self._outcomes[number], _OUTCOME)
         for index, place in enumerate(self._backward.get(number, ())):
             backward, gradients = self._decode(place, _BACKWARD)
-            call = replace(call, backward=(*call.backward, backward))
+            # Capture counts the lag in numbers, and some of those turned out not to be cases.
+            first, last = self.numbers.searchsorted([number, number + backward.lag], "right").tolist()
+            call = replace(call, backward=(*call.backward, replace(backward, lag=last - first)))
             outcome.tensors.update({Label.gradient(index, slot): gradient for slot, gradient in gradients.items()})
         return Case(case_id, call, outcome)
 

@@ -32,3 +32,7 @@ def tally(counts: Mapping[str, int]) -> str:
 def at_most(lines: Sequence[str], count: int) -> list[str]:
     """The first `count` lines, and then one that says how many were left out."""
     return [*lines[:count], f"and {len(lines) - count:,} more"] if len(lines) > count else list(lines)
+
+
+def repeats_text(count: int) -> str:
+    return f"{counted(count, 'repeat')} of a recorded signature"

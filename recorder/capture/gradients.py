@@ -30,6 +30,7 @@ Guard = Callable[..., None]
 
 @dataclass
 class _Pass:
+    lag: int
     cotangents: dict[Label, Tensor] = field(default_factory=dict)
     gradients: dict[int, Tensor] = field(default_factory=dict)
     sums: dict[int, torch.Tensor] = field(default_factory=dict)
@@ -132,7 +133,7 @@ class GradientTap:
     def _collect(self, outputs: list[Any], feeds: list[tuple[int, int]], produced: Any, received: Any) -> None:
         task = compat.backward_pass_id()
         if task not in self._passes:
-            self._passes[task] = _Pass()
+            self._passes[task] = _Pass(lag=self._journal.last_started - self._number)
             if self._number not in self._rerun and self._arguments_changed():
                 self._rerun.add(self._number)
             compat.after_backward_pass(partial(self._guard, self._finish, task))
@@ -187,4 +188,5 @@ class GradientTap:
         wanted = self._wanted if self._number in self._rerun else tuple(sorted(state.gradients))
         if wanted:
             modes = current_modes(next(iter(state.cotangents.values())).device)
-            self._journal.add_backward(self._number, Backward(state.cotangents, wanted, modes), state.gradients)
+            backward = Backward(state.cotangents, wanted, modes, state.lag)
+            self._journal.add_backward(self._number, backward, state.gradients)

@@ -7,6 +7,9 @@ from pathlib import Path
 
 import h5py
 import pytest
+import torch
+
+import golden
 
 
 def verdicts(path):
@@ -142,3 +145,13 @@ def test_device_in_a_path_stands_for_the_chip(project, golden_cli):
 
     assert [path.name for path in project.glob("*ascend310p3*.h5")]
     assert "ascend910b3" in golden_cli("replay", "{device}.h5", "--emulate-npu", status=2).stderr
+
+
+def test_show_prints_the_cotangent_that_reached_a_case(write, golden_cli):
+    x = torch.zeros(2, requires_grad=True)
+    with golden.record("a.h5", ops="exp"):
+        x.exp().backward(torch.tensor([3.0, 5.0]))
+    with golden.open("a.h5") as recording:
+        shown = golden_cli("show", "a.h5", recording.ids[0], status=0).stdout
+
+    assert "the cotangent of the output in backward pass 0: float32[2] on cpu\n  [3. 5.]" in shown

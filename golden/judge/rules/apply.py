@@ -24,8 +24,8 @@ class RuleBook:
 
     def __init__(self, rules: Rules, alpha: float) -> None:
         self._rules, self._alpha = rules, alpha
-        self.covered: set[Rule] = set()  # known differences that covered a case
-        self.needed: set[Rule] = set()  # those of them that covered a failing one
+        self.covered: set[Rule] = set()  # the rules that covered a case
+        self.needed: set[Rule] = set()  # the known differences that covered a failing one
 
     def apply(
         self, case_id: str, finding: Finding, failed: bool, before: Side, after: Side, *, exact: bool
@@ -34,7 +34,7 @@ class RuleBook:
         if not self._rules.tolerance and not self._rules.known:
             return finding, failed, ""
         dtypes = {tensor.dtype for tensor in (*before.call.tensors, *before.outcome.tensors.values())}
-        subject = case_id, before.call, dtypes, after.environment.device, after.environment.hardware
+        subject = case_id, before.call, dtypes, after.environment
         excuse = ""
         tolerances = [rule for rule in self._rules.tolerance if rule.covers(*subject)]
         if tolerances and finding.symptom in _ABOUT_VALUES and _has_elements(finding, before, after):
@@ -43,11 +43,13 @@ class RuleBook:
             failed = exact or finding.verdict is Verdict.DIFFERENT
             excuse = rule.reason if was_failing and not failed else ""
         known = [rule for rule in self._rules.known if rule.covers(*subject)]
-        self.covered.update(known)
+        self.covered.update(tolerances, known)
         if failed:
             self.needed.update(known)
             if match := self._known(known, finding, before, after):
                 return finding, False, match.reason
+            exceeded = (f"A rule covers this case, but does not allow this difference ({rule})." for rule in known)
+            finding = replace(finding, details=(*finding.details, *exceeded))
         return finding, failed, excuse
 
     def _known(

@@ -10,10 +10,10 @@ from typing import Annotated, Any
 import msgspec
 
 from golden.errors import GoldenError
+from golden.judge.rules.spelling import names_device, names_op
 from golden.judge.symptom import CHANGES_OF_FORM, Symptom
 from golden.model.dtypes import DTYPES
-from golden.model.records import Call, Record
-from golden.support.selection import op_matches
+from golden.model.records import Call, Environment, Record
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -42,13 +42,16 @@ class Rule(Record, frozen=True, kw_only=True):
     dtype: str | None = None
     device: str | None = None  # the kind, or a pattern for the chip, of the second recording
 
-    def covers(self, case_id: str, call: Call, dtypes: Iterable[str], device: str, hardware: str) -> bool:
+    def covers(self, case_id: str, call: Call, dtypes: Iterable[str], environment: Environment) -> bool:
         return (
-            (self.op is None or op_matches(call.op, self.op) or fnmatchcase(call.name, self.op))
+            (self.op is None or names_op(self.op, call.op))
             and (self.case is None or self.case == case_id or fnmatchcase(case_id, self.case))
             and (self.dtype is None or self.dtype in dtypes)
-            and (self.device is None or self.device == device or fnmatchcase(hardware.lower(), self.device))
+            and self.is_for(environment)
         )
+
+    def is_for(self, environment: Environment) -> bool:
+        return self.device is None or names_device(self.device, environment)
 
     def __str__(self) -> str:
         scope = [f"{key} {value}" for key in ("op", "case", "dtype", "device") if (value := getattr(self, key))]

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from golden.errors import GoldenError
@@ -18,11 +19,30 @@ FORMATS: dict[str, Callable[[Report], Iterator[str]]] = {
 
 
 class ReportFiles:
-    """A path for each of `FORMATS` that a user asked for. A wrong one is refused at once, before the work."""
+    """A path for each of `FORMATS` that a user asked for. Each holds a whole report on this run, or nothing.
+
+    Making one discards the reports of an earlier run, since they would speak for this one if it ended in an error.
+    """
 
     def __init__(self, **paths: str | os.PathLike[str] | None) -> None:
         self._paths = {name: Path(path) for name, path in paths.items() if path}
+        self._discard()
         self._check()
+
+    def write(self, report: Report) -> None:
+        with ExitStack() as unfinished:
+            unfinished.callback(self._discard)
+            self._check()  # the run may have written its results to one of the paths
+            for name, path in self._paths.items():
+                try:
+                    path.parent.mkdir(parents=True, exist_ok=True)
+                    with path.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
+                        file.writelines(FORMATS[name](report))
+                except OSError as error:
+                    raise GoldenError(
+                        f"Cannot write {path}: {error.strerror}. Check the path and the free space."
+                    ) from None
+            unfinished.pop_all()
 
     def _check(self) -> None:
         for name, path in self._paths.items():
@@ -31,9 +51,11 @@ class ReportFiles:
             if hdf5.has_signature(path):
                 raise GoldenError(f"--{name} {path} would replace a recording. Give the report a path of its own.")
 
-    def write(self, report: Report) -> None:
-        self._check()  # the run may have written its results to one of them
-        for name, path in self._paths.items():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with path.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
-                file.writelines(FORMATS[name](report))
+    def _discard(self) -> None:
+        """Empty each file, and remove it unless it is a link, such as /dev/stdout, or its folder forbids that."""
+        for path in self._paths.values():
+            with suppress(OSError):
+                if path.is_file() and not hdf5.has_signature(path):
+                    os.truncate(path, 0)
+                    if not path.is_symlink():
+                        path.unlink()

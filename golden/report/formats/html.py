@@ -100,6 +100,7 @@ def render(report: Report) -> Iterator[str]:
     changes, before, after = report.environment_changes, report.recorded.facts, report.replayed.facts
     return environment.from_string(_asset("report.html.jinja")).generate(
         report=report,
+        headline=sections.headline(report),
         groups=report.groups[:MOST_GROUPS],
         symptom=sections.symptom_text,
         leads=list(sections.leads(report)),

@@ -51,10 +51,10 @@ def _row(group: FailureGroup) -> str:
 
 def _paragraphs(report: Report) -> Iterator[str]:
     """The paragraphs of the summary, the most important first, since the last may not fit."""
-    failed = (
-        f"{len(report.failures):,} of {counted(len(report.results), 'case')} failed" if report.failures else "failed"
-    )
-    yield f"### golden: {'passed' if report.ok else failed}"
+    outcome = "passed" if report.ok else "failed"
+    if report.failures:
+        outcome = f"{len(report.failures):,} of {counted(len(report.results), 'case')} failed"
+    yield "### golden: " + ", ".join(filter(None, [outcome, sections.not_judged(report)]))
     yield f"{_code(report.recorded.name)} against {_code(report.replayed_name)}. {tally(report.counts)}."
     yield f"Policy: {report.policy_text}."
     if report.problems:

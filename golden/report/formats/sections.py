@@ -1,15 +1,17 @@
 """What a report says beyond its cases, worded once for every rendering."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from golden.judge.result import Result
+from golden.judge.rules.suggest import PASTE_TITLE, rules_for_skips
 from golden.judge.symptom import Symptom
 from golden.model.records import Verdict
 from golden.report.analysis.bias import bias_rankings
 from golden.report.formats.commands import accept_all
 from golden.report.model import FailureGroup, Report
-from golden.support.wording import at_most, counted, one_line, tally
+from golden.support.wording import at_most, counted, one_line, repeats_text, tally
 
 _MOST_LINES = 20
 
@@ -30,7 +32,22 @@ def symptom_text(group: FailureGroup) -> str:
 
 def ending(report: Report) -> str:
     outcome = "passed" if report.ok else f"failed ({len(report.failures):,})" if report.failures else "failed"
-    return f"{tally(report.counts)}; {outcome}"
+    return "; ".join(filter(None, [tally(report.counts), not_judged(report), outcome]))
+
+
+def headline(report: Report) -> str:
+    """The outcome in a few words. Only cases that were judged count as passed."""
+    if report.failures:
+        outcome = f"{len(report.failures):,} of {counted(len(report.results), 'case')} failed"
+    elif report.problems:
+        outcome = "The run failed"
+    else:
+        outcome = f"{counted(len(report.results) - report.counts[Verdict.SKIPPED.value], 'case')} passed"
+    return ", ".join(filter(None, [outcome, not_judged(report)]))
+
+
+def not_judged(report: Report) -> str:
+    return f"{counted(report.not_judged, 'call')} not judged" if report.not_judged else ""
 
 
 def leads(report: Report) -> Iterator[Section]:
@@ -57,7 +74,9 @@ def remarks(report: Report) -> Iterator[Section]:
         "Not implemented here": _tallied(lacking),
         "Known differences": _tallied(excuses),
         "Known differences that now pass; remove their rules": report.stale_rules,
+        "Rules that match no case": report.unmatched_rules,
         "Skipped": _tallied(skips),
+        "Left out on purpose": [repeats_text(report.repeats)] if report.repeats else [],
         "Notes": report.notes,
     }
     yield from (Section(title, _few(lines)) for title, lines in sections.items() if lines)
@@ -74,9 +93,15 @@ def environment(report: Report) -> Iterator[Section]:
 def next_steps(report: Report) -> Iterator[Section]:
     if lines := accept_all(report):
         yield Section("If all changes are intended", lines, is_commands=True)
+    if lines := rules_to_paste(report.failures):
+        yield Section(PASTE_TITLE, [one_line(line) for line in lines], is_commands=True)
     refusals = dict.fromkeys(part.accept_refusal for part in report.parts if part.accept_refusal and part.failures)
     if refusals:
         yield Section("These results cannot be accepted", _few(list(refusals)))
+
+
+def rules_to_paste(failures: Iterable[Result]) -> list[str]:
+    return rules_for_skips((result.op, result.reason) for result in failures if result.verdict is Verdict.SKIPPED)
 
 
 def sections(report: Report) -> list[Section]:

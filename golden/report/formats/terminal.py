@@ -45,7 +45,7 @@ def _group_lines(report: Report, group: FailureGroup) -> list[str]:
         if len(others) > _NAMED:
             lines.append(f"    and {len(others) - _NAMED:,} more")
     elif group.apart:
-        lines += ["", f"  The only one like it ({group_text(group)})."]
+        lines += ["", f"  What sets it apart from the op's passing cases: {one_line('; '.join(group.apart))}."]
     return lines
 
 

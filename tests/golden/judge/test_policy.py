@@ -5,8 +5,10 @@ from golden.judge.policy import Policy
 from golden.judge.symptom import Symptom
 from golden.judge.tensor import Side
 from golden.model.labels import Label
-from golden.model.records import Call, Environment, Group, Modes, Outcome, Ref, Tensor, Verdict
+from golden.model.records import Call, Environment, Group, Header, Modes, Outcome, Ref, Tensor, Verdict
 from golden.ops.arithmetic import sums_in_any_order
+
+SUITE = Header("suite")
 
 
 @pytest.mark.parametrize(
@@ -30,8 +32,8 @@ def test_on_one_chip_only_sums_in_no_fixed_order_may_round_another_way(op, chang
 
     rounding, runs = Finding(Verdict.EQUIVALENT, symptom=Symptom.ROUNDING), (run([]), run(changed))
 
-    assert Policy.DEFAULT.fails(rounding, *runs) == fails
-    assert Policy.EXACT.fails(rounding, *runs) and Policy.DEFAULT.fails(Finding(Verdict.DIFFERENT), *runs)
+    assert Policy.DEFAULT.fails(rounding, *runs, SUITE) == fails
+    assert Policy.EXACT.fails(rounding, *runs, SUITE) and Policy.DEFAULT.fails(Finding(Verdict.DIFFERENT), *runs, SUITE)
 
 
 SLICE = Group("slice", (1, None, None))

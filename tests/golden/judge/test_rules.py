@@ -1,9 +1,14 @@
+from pathlib import Path
+
+import numpy as np
 import pytest
 import torch
 
 import golden
 from golden import GoldenError
 from golden.judge.rules.load import find_rules
+from golden.judge.rules.spelling import names_device, names_op
+from golden.model.records import Environment, Outcome, Raised
 
 EXP32, EXP16, TANH = "exp/float32-4x9", "exp/float16-4x9", {"tanh/float32-4x9", "tanh/float16-4x9"}
 
@@ -119,3 +124,61 @@ def test_accept_takes_neither_what_a_rule_passes_nor_what_was_not_selected(proje
     (project / "golden.toml").write_text('[[known]]\nop = "exp"\nmax_error = 0.1\nreason = "vendor bug"')
 
     assert golden.accept("good.h5", "bad.h5", select="float16").taken == ["tanh/float16-4x9"]
+
+
+GELU = "torch.nn.functional.gelu"
+
+
+@pytest.mark.parametrize(
+    ("op", "spellings", "others"),
+    [
+        (
+            GELU,
+            "GELU F.gelu aten::gelu aten.gelu.default torch.nn.GELU nn.GELU() torch.gelu F.*",
+            "relu gelu_ F.r* my.gelu",
+        ),
+        ("torch.nn.functional.layer_norm", "nn.LayerNorm torch.ops.aten.layer_norm *NORM", "norm torch.Tensor.*"),
+        ("torch.Tensor.add_", "torch.add_ aten::add_.Tensor Tensor.add_", "add torch.add F.*"),
+        ("torch.linalg.norm", "norm aten::linalg_norm linalg.norm", "torch.norm aten::norm"),
+        ("torch.ops.npu.npu_rms_norm.default", "torch_npu.npu_rms_norm npu::npu_rms_norm", "rms_norm"),
+        ("torch.ops.mine.gelu", "mine::gelu mine.gelu", "aten::gelu F.gelu"),
+        ("kernels.gelu", "gelu Kernels.GELU", "F.gelu aten::gelu torch.gelu"),
+    ],
+)
+def test_a_rule_covers_its_op_however_it_is_spelt_and_no_other(op, spellings, others):
+    assert [pattern for pattern in f"{spellings} {others}".split() if names_op(pattern, op)] == spellings.split()
+
+
+@pytest.mark.parametrize(("pattern", "covers"), [("ascend910*", True), ("ascend910b3", True), ("ascend310*", False)])
+def test_a_rule_for_a_chip_covers_its_emulation(pattern, covers):
+    for hardware in ("Ascend910B3", "emulated Ascend910B3 on some CPU"):
+        assert names_device(pattern, Environment("npu", hardware)) == covers
+
+
+def test_a_rule_that_matches_no_case_is_reported_unless_it_is_for_other_devices_or_cases(project):
+    scopes = ['op = "epx"', 'case = "exp/float99*"', 'op = "exp"', 'op = "epx"\ndevice = "npu"']
+    (project / "golden.toml").write_text(
+        "".join(f'[[tolerance]]\n{scope}\nrtol = 0\natol = 0\nreason = "why"\n' for scope in scopes)
+    )
+
+    report = golden.diff("good.h5", "good.h5")
+
+    assert report.unmatched_rules == ["op epx: why", "case exp/float99*: why"]
+    assert "Rules that match no case:\n  op epx: why" in str(report)
+    assert golden.diff("good.h5", "good.h5", select="tanh").unmatched_rules == []
+
+
+def test_a_rule_can_name_an_exception_in_other_words(diff):
+    x, before, after = np.ones(1), *(Outcome(raised=Raised("ValueError", words)) for words in ("bad", "wrong"))
+    cases = {"a": ("torch.exp", x, before, after)}
+    assert not diff(cases, policy="exact").ok
+
+    Path("golden.toml").write_text('[[known]]\nsymptom = "wording"\nreason = "why"')
+
+    assert diff(cases, policy="exact").ok
+
+
+def test_a_failure_beyond_a_rules_bound_names_that_rule(project):
+    (project / "golden.toml").write_text('[[known]]\nop = "exp"\nmax_error = 0.001\nreason = "a coarse table"')
+
+    assert "does not allow this difference (op exp: a coarse table)" in str(golden.diff("good.h5", "bad.h5"))

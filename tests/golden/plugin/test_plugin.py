@@ -1,13 +1,18 @@
 import subprocess
 import sys
 
+import numpy as np
 import pytest
+
+from golden.model.records import Outcome
 
 pytestmark = pytest.mark.slow
 
 
-def run_pytest(*args):
-    done = subprocess.run([sys.executable, "-m", "pytest", "-q", *args], capture_output=True, text=True, timeout=300)
+def run_pytest(*args, cwd=None):
+    done = subprocess.run(
+        [sys.executable, "-m", "pytest", "-q", *args], cwd=cwd, capture_output=True, text=True, timeout=300
+    )
     return done.stdout + done.stderr
 
 
@@ -24,7 +29,7 @@ def test_the_plugin_is_idle_until_it_is_used(project):
         "import sys\n"
         "def test_idle():\n"
         "    loaded = {name for name in sys.modules if name.startswith('golden')}\n"
-        "    assert loaded == {'golden', 'golden.plugin', 'golden.plugin.hooks'}\n"
+        "    assert loaded == {'golden', 'golden.plugin', 'golden.plugin.hooks', 'golden.plugin.session'}\n"
     )
 
     assert "1 passed in" in run_pytest()
@@ -83,9 +88,98 @@ class TestOld(unittest.TestCase):
 
 def test_recording_again_keeps_goldens_that_are_unchanged_or_whose_test_fails(project, monkeypatch):
     (project / "test_awkward.py").write_text(AWKWARD)
-    assert "golden: 1 case: skipped" in run_pytest("--golden-record")
+    assert "golden: 1 case: skipped" in (output := run_pytest("--golden-record")) and 'symptom = "skipped"' in output
     before = {path: path.read_bytes() for path in project.glob("goldens/*/*.h5")}
     monkeypatch.setenv("BROKEN", "1")
 
     assert "1 failed, 1 passed" in run_pytest("--golden-record")
     assert len(before) == 2 and before == {path: path.read_bytes() for path in before}
+
+
+def test_a_recording_passes_only_if_some_case_is_compared(forge):
+    x = np.ones(2, np.float32)
+    forge("skips.h5", {name: ("torch.exp", x, Outcome(skipped="no such dtype")) for name in "ab"})
+    forge("some.h5", {"a": ("torch.exp", x, Outcome(skipped="no such dtype")), "b": ("torch.neg", x, -x)})
+
+    output = run_pytest("skips.h5", "some.h5")
+
+    assert "2 failed, 1 passed, 1 skipped" in output and "No case was compared" in output
+
+
+FIXTURES = """
+import random, numpy, pytest, torch
+
+@pytest.fixture(scope="module")
+def shared():
+    return torch.randn(4) + random.random()
+
+@pytest.fixture
+def own():
+    return torch.randn(4) + numpy.random.rand()
+
+@pytest.fixture
+def by_hand():
+    torch.manual_seed(5)
+
+def test_unmarked(shared):
+    torch.rand(100)
+
+@pytest.mark.golden
+def test_exp(shared, own):
+    torch.exp(shared + own)
+
+@pytest.mark.golden(ops="mm")
+def test_mm(shared, own):
+    assert not own.equal(shared)
+    a = torch.linspace(-1, 1, 4096, dtype=torch.float64).view(64, 64).bfloat16()
+    torch.mm(a, a)
+
+@pytest.mark.golden(ops="sin")
+def test_a_fixture_seeds_for_the_next(by_hand, own):
+    spread = own - torch.randn(4, generator=torch.Generator().manual_seed(5))
+    assert spread.std() < 1e-6
+    own.sin()
+"""
+
+# It is within what two captures alone can tell from rounding.
+COARSE_MM = """
+import torch
+library = torch.library.Library("aten", "IMPL")
+library.impl("mm", lambda a, b: torch.mm(a, b, out=a.new_empty(0)) * (1.03 if a.itemsize == 2 else 1), "CPU")
+"""
+
+
+@pytest.fixture(scope="module")
+def with_fixtures(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("marked")
+    (folder / "test_fixtures.py").write_text(FIXTURES)
+    (folder / "coarse.py").write_text(COARSE_MM)
+    assert "4 passed" in run_pytest("--golden-record", cwd=folder)
+    return folder
+
+
+def test_a_marked_tests_fixtures_draw_the_same_whichever_tests_run(with_fixtures):
+    assert "2 passed" in run_pytest("-k", "exp or seeds", cwd=with_fixtures)
+
+
+def test_a_marked_test_runs_on_the_imported_kernels_and_is_judged_as_a_replay(with_fixtures):
+    output = run_pytest("--golden-policy", "tolerant", "--golden-import", "coarse", cwd=with_fixtures)
+
+    assert "1 failed, 3 passed" in output and "golden accept goldens/test_fixtures/test_mm.h5" in output
+
+
+def test_a_module_that_cannot_be_imported_fails_every_marked_test(with_fixtures):
+    output = run_pytest("--golden-import", "absent", cwd=with_fixtures)
+
+    assert "1 passed, 3 errors" in output and "No module named 'absent'" in output
+
+
+def test_an_old_pytest_runs_other_tests_and_refuses_goldens(write):
+    write("old.py", "import pytest\ndel pytest.StashKey")
+    write("test_plain.py", "def test_plain(): pass")
+    write("test_marked.py", "import pytest\n@pytest.mark.golden\ndef test_marked(): pass")
+    old = "-p", "old", "-p", "no:xdist"
+
+    assert "1 passed" in run_pytest(*old, "test_plain.py")
+    assert "golden needs pytest 7" in run_pytest(*old, "test_marked.py")
+    assert "golden needs pytest 7" in run_pytest(*old, write("a.h5", ""))

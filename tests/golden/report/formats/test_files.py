@@ -1,5 +1,6 @@
 import json
 import re
+import resource
 import shutil
 import subprocess
 from pathlib import Path
@@ -203,3 +204,26 @@ def test_a_shell_reads_hostile_names_in_commands_back_as_they_were(hostile):
 @given(st.lists(st.text(st.characters(codec="utf-8", min_codepoint=1)), min_size=1))
 def test_any_word_survives_quoting(words):
     assert words_of(" ".join(map(quoted, words))) == words
+
+
+def test_a_full_disk_leaves_no_part_of_any_report(mixed):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    files = ReportFiles(json="r.json", html="r.html")  # the first fits, and the second does not
+    resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, limits[1]))
+    try:
+        with pytest.raises(GoldenError, match=r"Cannot write r\.html"):
+            files.write(mixed)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+    assert not Path("r.json").exists() and not Path("r.html").exists()
+
+
+def test_a_report_is_written_through_a_link_which_stays(mixed):
+    Path("link").symlink_to("r.json")
+
+    files = ReportFiles(json="link")
+    assert read("r.json") == ""
+    files.write(mixed)
+
+    assert Path("link").is_symlink() and json.loads(read("r.json"))["ok"] is False
