@@ -2,12 +2,14 @@
 
 import dataclasses
 import math
+from collections.abc import Iterator
 
 import msgspec
 import numpy as np
 from msgspec.structs import replace
 
 from golden.judge.answers.check import allow_other_answers
+from golden.judge.effects import judge_effects
 from golden.judge.finding import IDENTICAL, Finding
 from golden.judge.random import judge_draws
 from golden.judge.symptom import Symptom
@@ -16,6 +18,7 @@ from golden.model.dtypes import DTYPES
 from golden.model.labels import Label
 from golden.model.records import Call, ErrorKind, Raised, Verdict
 from golden.model.text import label_text, tensor_text, value_text
+from golden.ops.effects import converted_tensors
 from golden.ops.lookup import written_tensors
 
 _RANKS = {verdict: rank for rank, verdict in enumerate(Verdict)}
@@ -42,6 +45,27 @@ def judge(recorded: Side, replayed: Side, *, alpha: float = 0, drifted: bool = F
     `alpha` is the chance of a false alarm that a random case may take, and `drifted` says that the inputs differ.
     A kernel that disagrees with itself is judged on its worst run.
     """
+    finding = judge_results(recorded, replayed, alpha=alpha, drifted=drifted)
+    if finding.verdict is Verdict.ERROR:
+        return finding
+    # An effect comes first among equals, since a change of values may only follow from it.
+    worst = min([*changed_effects(recorded, replayed), finding], key=badness)
+    return worst if worst is finding else replace(worst, biases=finding.biases)
+
+
+def changed_effects(recorded: Side, replayed: Side) -> Iterator[Finding]:
+    """Those of every run of the second side."""
+    if recorded.outcome.shares is None and not recorded.outcome.tensors:  # it may not have run
+        return
+    for outcome in (replayed.outcome, *replayed.outcome.reruns):
+        if not (outcome.error or outcome.skipped or (outcome.raised and not outcome.raised.in_backward)):
+            yield from judge_effects(
+                recorded, replayed if outcome is replayed.outcome else dataclasses.replace(replayed, outcome=outcome)
+            )
+
+
+def judge_results(recorded: Side, replayed: Side, *, alpha: float = 0, drifted: bool = False) -> Finding:
+    """As `judge`, for what the call returns, raises and leaves in its arguments."""
     finding = _judge_once(recorded, replayed, alpha, drifted)
     for rerun in replayed.outcome.reruns:
         again = dataclasses.replace(replayed, outcome=replace(rerun, references=replayed.outcome.references))
@@ -79,13 +103,18 @@ def _judge_once(recorded: Side, replayed: Side, alpha: float, drifted: bool) -> 
 
 
 def _labels(recorded: Side, replayed: Side) -> list[Label]:
-    """An in-place op returns its argument, which is judged once."""
+    """The results to judge. An in-place op returns its argument, which is judged once.
+
+    A tensor that only holds the values of an array or a nested tensor is a copy on one side, so no write reaches it.
+    """
+    copies = set(converted_tensors(*recorded.call.values()))
     ours, theirs = recorded.outcome.tensors, replayed.outcome.tensors
     returned = [(ours.get(label), theirs.get(label)) for label in map(Label.output, range(3)) if label in ours]
     return [
         label
         for label in ours | theirs
-        if not label.is_argument or (ours.get(label), theirs.get(label)) not in returned
+        if not label.is_argument
+        or (label.number not in copies and (ours.get(label), theirs.get(label)) not in returned)
     ]
 
 

@@ -36,7 +36,10 @@ class Policy(str, Enum):
         stable = recorded.outcome.stable if recorded.outcome.stable is not None else not _races(replayed)
         same_hardware = recorded.environment.hardware == replayed.environment.hardware
         bits_should_hold = (
-            same_hardware and stable and not recorded.call.random and finding.symptom is not Symptom.WORDING
+            same_hardware
+            and stable
+            and not recorded.call.random
+            and finding.symptom not in (Symptom.WORDING, Symptom.STRIDES)
         )
         return bits_should_hold and not _only_unordered_sums_changed(recorded, replayed)
 

@@ -13,6 +13,10 @@ class Symptom(str, Enum):
     SHAPE = "shape", "shape changed"
     DTYPE = "dtype", "dtype changed"
     SIDE_EFFECT = "side-effect", "side effect changed"
+    ALIASING = "aliasing", "shared memory changed"
+    STRAY_WRITE = "stray-write", "it writes where it should not"
+    DEVICE = "device", "output on another device"
+    STRIDES = "strides", "strides changed"
     DISTRIBUTION = "distribution", "distribution changed"
     EXCEPTION = "exception", "exception changed"
     WORDING = "wording", "exception reworded"
@@ -31,3 +35,4 @@ class Symptom(str, Enum):
 
 
 CHANGES_OF_FORM = (Symptom.SHAPE, Symptom.DTYPE, Symptom.SIDE_EFFECT)
+EFFECTS = (Symptom.ALIASING, Symptom.STRAY_WRITE, Symptom.DEVICE, Symptom.STRIDES)

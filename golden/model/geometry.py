@@ -56,3 +56,21 @@ def stored_count(tensor: Tensor) -> int:
 def span(tensor: Tensor) -> int:
     """The bytes from a tensor's first element to the end of its last."""
     return extent(tensor.shape, strides_of(tensor)) * DTYPES[tensor.dtype].itemsize
+
+
+def steps_of(tensor: Tensor) -> Shape:
+    """The strides that matter: those of its dimensions with more than one element."""
+    pairs = zip(tensor.shape, strides_of(tensor), strict=True)
+    return tuple(stride for size, stride in pairs if size > 1) if tensor.size else ()
+
+
+def is_dense(tensor: Tensor) -> bool:
+    """Whether its elements fill one piece of memory, each once."""
+    if tensor.strides is None:
+        return True
+    order, _ = stored_layout(tensor.shape, tensor.strides)
+    sizes = tuple(tensor.shape[dim] for dim in order)
+    return all(
+        size == 1 or tensor.strides[dim] == step
+        for dim, size, step in zip(order, sizes, contiguous_strides(sizes), strict=True)
+    )

@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from golden.model.labels import Label
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _TORCH_LIBRARIES = ("aten", "prims", "npu")
 INTERRUPTED = "it was interrupted"  # starts `Header.incomplete`
 IN_BACKWARD = "in backward: "  # starts the message of an exception or error from a backward pass
@@ -83,6 +83,9 @@ class Tensor(Record, frozen=True):
     strides: tuple[int, ...] | None = None  # None is contiguous
     offset: int = 0  # bytes past a 64-byte boundary, which tensors of one `storage` share
     storage: int | None = None  # the same number marks arguments that overlap in memory
+    lead: int = 0  # bytes of an argument's storage before it, see `golden.model.surroundings`
+    trail: int = 0  # and after it
+    untouched: tuple[tuple[int, int], ...] = ()  # runs of elements that an indexed write leaves, stored as zeros
     device: str = "cpu"
     grad: Literal["leaf", "inner"] | None = None  # set where the tensor requires a gradient
     conj: bool = False
@@ -191,6 +194,13 @@ class Reference(Record, frozen=True):
     sensitivity: Tensor  # how far each value moves per unit of relative change in the inputs
 
 
+class Share(Record, frozen=True):
+    """Where an output lies in the memory of an argument."""
+
+    argument: int  # an index into `Call.tensors`
+    offset: int = 0  # bytes from that tensor's first element to its own
+
+
 class Outcome(Record, frozen=True):
     """What a call did. An argument is among its tensors only where the call changed it."""
 
@@ -208,6 +218,8 @@ class Outcome(Record, frozen=True):
     notes: tuple[str, ...] = ()
     environment: str = ""  # a key of `Header.environments`
     micros: int = 0
+    shares: dict[Label, Share] | None = None  # None where that is unknown, as in format 1
+    stray_writes: tuple[int, ...] = ()  # the arguments beside whose elements it wrote
 
     def has_bits_of(self, other: "Outcome") -> bool:
         """Whether the two have the same tensors, bit for bit."""

@@ -46,11 +46,13 @@ def takes_only_sizes(arguments: Arguments) -> bool:
 
 
 def picks_elements(arguments: Arguments) -> bool:
-    """Whether an indexing key can name an element twice, which no slice does."""
-    return _picks(arguments.get("key"))
+    """Whether an indexing key does more than slice, and so copies elements and can name one twice."""
+    key = arguments.get("key")
+    parts = key.items if isinstance(key, Group) and key.kind == "tuple" else (key,)
+    return any(map(_picks, parts))
 
 
-def _picks(key: Value) -> bool:
-    if isinstance(key, Group) and key.kind == "tuple":
-        return any(map(_picks, key.items))
-    return isinstance(key, Ref) or (isinstance(key, Group) and key.kind in ("list", "array"))
+def _picks(part: Value) -> bool:
+    if isinstance(part, Group):
+        return part.kind != "slice" and not (part.kind == "scalar" and type(part.items[1]) is int)
+    return isinstance(part, Ref | bool)

@@ -3,9 +3,10 @@
 from functools import partial
 
 from golden.model.records import Ref
-from golden.ops.spec import Access, Arguments, OpSpec, Sampling, Sum, When
+from golden.ops.spec import Access, Arguments, OpSpec, Sampling, Sum, View, When
 
 _mask = partial(Sampling, neutral=1, units="draws > 0")
+_dropout = partial(OpSpec, view=View.MAYBE)  # with nothing to drop, it may return its input
 
 
 def _takes_input_as_chance(arguments: Arguments) -> bool:
@@ -51,11 +52,11 @@ RANDOM = [
         sums=Sum.DIMENSION,
         saves_results=True,
     ),
-    OpSpec("dropout native_dropout", "input p", sampling=_mask("dropout")),
-    OpSpec("dropout1d", "input p", sampling=_mask("dropout1d")),
-    OpSpec("dropout2d feature_dropout", "input p", sampling=_mask("dropout2d")),
-    OpSpec("dropout3d", "input p", sampling=_mask("dropout3d")),
-    OpSpec("alpha_dropout", sampling=_mask("alpha_dropout")),
-    OpSpec("feature_alpha_dropout", sampling=_mask("feature_alpha_dropout")),
+    _dropout("dropout native_dropout", "input p", sampling=_mask("dropout")),
+    _dropout("dropout1d", "input p", sampling=_mask("dropout1d")),
+    _dropout("dropout2d feature_dropout", "input p", sampling=_mask("dropout2d")),
+    _dropout("dropout3d", "input p", sampling=_mask("dropout3d")),
+    _dropout("alpha_dropout", sampling=_mask("alpha_dropout")),
+    _dropout("feature_alpha_dropout", sampling=_mask("feature_alpha_dropout")),
     OpSpec("rrelu", sampling=Sampling("rrelu", neutral=-1, units="-draws")),
 ]

@@ -68,8 +68,10 @@ class Unordered(Enum):
 
 
 class View(Enum):
-    ALWAYS = auto()  # Its results share the memory of its first argument.
+    ALWAYS = auto()  # Its results share the memory of its first argument, and their geometry says all about them.
+    WITH_VALUES = auto()  # They share it too, but their values are recorded, as they may be read in another way.
     MAYBE = auto()  # torch promises neither a view nor a copy.
+    NEVER = auto()  # It exists to make a copy.
 
 
 class Access(Enum):
@@ -153,6 +155,7 @@ class OpSpec:
     view: View | None = None
     access: Access | None = None
     writes: str = ""  # parameters, besides `out=` and the first one of an in-place form; `*` is all of them
+    fixes_layout: bool = False  # It promises the strides of its result, even without `memory_format`.
     uninitialised: bool = False  # It returns memory that it has not written.
 
     # Draws
@@ -161,6 +164,7 @@ class OpSpec:
 
     # Devices
     on_host: bool = False  # It works on host memory, whatever the main device.
+    host_outputs: tuple[int, ...] = ()  # It returns these on the CPU.
     host_parameter: str = ""  # torch wants this argument on the CPU.
 
 

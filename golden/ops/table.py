@@ -43,24 +43,46 @@ MOVING = [
     ),
     exact(
         """
-        reshape reshape_as flatten ravel contiguous to type type_as as_tensor asarray cpu cuda npu npu_format_cast
-        bfloat16 half float double chalf cfloat cdouble alias positive conj conj_physical resolve_conj resolve_neg
-        H mH|adjoint real imag view_as_complex view_as_real atleast_1d atleast_2d atleast_3d broadcast_tensors
-        dsplit hsplit vsplit unsafe_chunk unsafe_split meshgrid
+        reshape reshape_as flatten ravel type type_as as_tensor asarray cuda npu npu_format_cast
+        bfloat16 half float double chalf cfloat cdouble positive conj_physical resolve_conj resolve_neg
+        atleast_1d atleast_2d atleast_3d broadcast_tensors unsafe_chunk unsafe_split meshgrid cartesian_prod
         """,
         view=View.MAYBE,
     ),
     exact(
-        "tensor_split", "input tensor_indices_or_sections", view=View.MAYBE, host_parameter="tensor_indices_or_sections"
+        "alias conj H matrix_H mH|adjoint numpy_T real imag view_as_complex view_as_real slice dsplit hsplit vsplit",
+        view=View.WITH_VALUES,
+    ),
+    # Each of these returns an argument as it is where it has nothing to do.
+    OpSpec(
+        """
+        bool byte char short int long to_dense dequantize coalesce sum_to_size histogramdd
+        autocast_to_full_precision autocast_to_reduced_precision
+        """,
+        view=View.MAYBE,
+    ),
+    exact("to", when=When(is_true("copy"), view=View.NEVER), view=View.MAYBE),
+    exact("cpu", view=View.MAYBE, host_outputs=(0,)),
+    exact("contiguous", view=View.MAYBE, fixes_layout=True),
+    exact(
+        """
+        clone tensor alias_copy diagonal_copy expand_copy narrow_copy permute_copy split_with_sizes_copy squeeze_copy
+        t_copy transpose_copy unbind_copy unfold_copy unsqueeze_copy view_copy
+        """,
+        view=View.NEVER,
+    ),
+    exact(
+        "tensor_split",
+        "input tensor_indices_or_sections",
+        view=View.WITH_VALUES,
+        host_parameter="tensor_indices_or_sections",
     ),
     exact(
         """
-        clone copy tensor cat|concat|concatenate stack column_stack dstack hstack vstack|row_stack block_diag
-        cartesian_prod combinations constant_pad_nd diag diag_embed diagflat flip fliplr flipud roll rot90 repeat tile
+        copy cat|concat|concatenate stack column_stack dstack hstack vstack|row_stack block_diag
+        combinations constant_pad_nd diag diag_embed diagflat flip fliplr flipud roll rot90 repeat tile
         tril triu where masked_fill masked_scatter masked_select pixel_shuffle pixel_unshuffle channel_shuffle
         diagonal_scatter select_scatter slice_scatter functional.unfold eye fill zero full ones zeros
-        alias_copy diagonal_copy expand_copy narrow_copy permute_copy split_with_sizes_copy squeeze_copy t_copy
-        transpose_copy unbind_copy unfold_copy unsqueeze_copy view_copy
         """
     ),
     exact("gather index_select take take_along_dim repeat_interleave embedding", unordered=GRADIENTS),
@@ -72,8 +94,8 @@ MOVING = [
     ),
     exact("pad", "input pad mode", When(is_one_of("mode", "reflect", "replicate"), unordered=GRADIENTS)),
     OpSpec("reflection_pad?d replication_pad?d", unordered=GRADIENTS),
-    OpSpec("pack_padded_sequence", "input lengths", host_parameter="lengths"),
-    OpSpec("pad_packed_sequence", "data batch_sizes", host_parameter="batch_sizes"),
+    OpSpec("pack_padded_sequence", "input lengths", host_parameter="lengths", host_outputs=(1,)),
+    OpSpec("pad_packed_sequence", "data batch_sizes", host_parameter="batch_sizes", host_outputs=(1,)),
     OpSpec("pin_memory", view=View.MAYBE, on_host=True),
 ]
 
@@ -82,7 +104,8 @@ MEMORY = [
     exact("as_strided_copy as_strided_scatter", access=Access.WHOLE_STORAGE, unordered=GRADIENTS),
     exact("resize_ resize_as_", access=Access.GROWS_STORAGE),
     exact("resize resize_as"),
-    exact("empty empty_permuted empty_strided new_empty_strided", uninitialised=True),
+    exact("empty empty_with_format unsafe_empty_with_format empty_with_swapped_memory", uninitialised=True),
+    exact("empty_permuted empty_strided new_empty_strided", uninitialised=True, fixes_layout=True),
     exact("empty_like new_empty", access=Access.SHAPE_ONLY, uninitialised=True),
     exact("zeros_like ones_like full_like new_zeros new_ones new_full new_tensor", access=Access.SHAPE_ONLY),
     OpSpec("new", when=When(conditions.takes_only_sizes, uninitialised=True), view=View.MAYBE),
@@ -92,8 +115,8 @@ INDEXING = [
     exact(
         "__getitem__",
         "input key",
-        When(conditions.picks_elements, unordered=GRADIENTS),
-        view=View.MAYBE,
+        When(conditions.picks_elements, unordered=GRADIENTS, view=None),
+        view=View.ALWAYS,
         access=Access.READS_BY_KEY,
     ),
     exact("__setitem__", access=Access.WRITES_BY_KEY, writes="input"),
@@ -219,11 +242,12 @@ PRODUCTS = [
     OpSpec("matmul mm linear", product=Product.MATMUL, rows=Rows.TIMES_MATRIX),
     OpSpec(
         """
-        rmatmul bmm addmm addbmm baddbmm mv addmv bilinear einsum tensordot inner chain_matmul
+        rmatmul bmm addmm addbmm baddbmm mv addmv bilinear tensordot inner chain_matmul
         multi_dot cdist matrix_power matrix_exp affine_grid transformer_encoder_layer_fwd
         """,
         product=Product.MATMUL,
     ),
+    OpSpec("einsum", product=Product.MATMUL, view=View.MAYBE),
     OpSpec("cov corrcoef lstm_cell gru_cell", product=Product.MATMUL, saves_results=True),
     OpSpec("rnn_tanh_cell rnn_relu_cell", product=Product.MATMUL, saves_results=True, unordered=GRADIENTS),
     OpSpec("conv1d conv2d conv3d convolution", product=Product.CONV, unordered=GRADIENTS),

@@ -1,21 +1,23 @@
 """The source that rebuilds a call's tensors and modes, and the arrays that it loads."""
 
 import math
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
 from golden.model.dtypes import DTYPES
 from golden.model.flags import FLAGS
-from golden.model.geometry import arrange, span, strides_of
+from golden.model.geometry import arrange, is_dense, strides_of
 from golden.model.npu_formats import INTERNAL_FORMATS_FLAG, is_internal
 from golden.model.records import Call, Modes, Tensor
+from golden.model.surroundings import bounds, overlapping, pattern_of
+from golden.ops.effects import reaches_outside
 from golden.ops.lookup import written_tensors
 from golden.ops.retarget import host_indices
 from golden.reproducer.literals import Literals, constant
 from golden.store.source import Source
 
+_ALIGNMENT = 64
 _SIGN_BIT = np.uint8(0x80)
 
 
@@ -37,17 +39,14 @@ class Writer:
     def bits(self, tensor: Tensor) -> np.ndarray:
         """Its elements in a type that plain NumPy has."""
         flat = self.source.stored(tensor).view(DTYPES[tensor.dtype].native)
-        return np.broadcast_to(flat[0], tensor.shape) if tensor.fill else arrange(flat, tensor)
+        return with_pattern(np.broadcast_to(flat[0], tensor.shape) if tensor.fill else arrange(flat, tensor), tensor)
 
     def inputs(self, call: Call, values: Mapping[int, np.ndarray] = {}) -> list[str]:
         """Defines `xN`. `values` replaces the recorded elements of those tensors."""
-        groups = defaultdict(list)
-        for index, tensor in enumerate(call.tensors):
-            groups[-1 - index if tensor.storage is None else tensor.storage].append(index)
         lines, on_host = [], set(host_indices(call))
-        for indices in groups.values():
+        for indices in overlapping(call.tensors):
             members = {f"x{index}": (call.tensors[index], values.get(index)) for index in indices}
-            lines += self.tensors(members, on_host=indices[0] in on_host)
+            lines += self.tensors(members, on_host=indices[0] in on_host, is_reached=reaches_outside(call))
         for index, tensor in enumerate(call.tensors):
             if is_rewritten(call, index):  # autograd forbids changing a leaf in place
                 lines += [f"leaf{index} = x{index}.clone().requires_grad_()", f"x{index}.copy_(leaf{index})"]
@@ -55,25 +54,35 @@ class Writer:
                 lines.append(f"x{index}.requires_grad_()")
         return lines
 
-    def tensors(self, members: Mapping[str, tuple[Tensor, np.ndarray | None]], *, on_host: bool = False) -> list[str]:
-        """Tensors that share one piece of memory, by variable name."""
+    def tensors(
+        self,
+        members: Mapping[str, tuple[Tensor, np.ndarray | None]],
+        *,
+        on_host: bool = False,
+        is_reached: bool = False,
+    ) -> list[str]:
+        """Tensors that share one piece of memory, by variable name. `is_reached` says that the op may use all of it."""
         (name, (first, given)), *others = members.items()
         device = repr("cpu") if on_host else self.literals.device(first.device)
         dtype = constant("dtype", first.dtype)
-        whole = first.offset == 0 or first.npu_format is not None  # a format cast makes a new tensor anyway
+        records = [tensor for tensor, _ in members.values()]
+        is_cut = has_room_round(records)
+        whole = not is_cut and (first.offset == 0 or first.npu_format is not None)  # a format cast makes a new tensor
         if not first.size or (first.blank and not others):
             geometry = f"{first.shape!r}, {strides_of(first)!r}"
             lines = [f"{name} = torch.empty_strided({geometry}, dtype={dtype}, device={device})"]
-        elif not others and first.strides is None and whole:
+        elif first.strides is None and whole:
             self.arrays[name] = np.array(self._in_memory(first, given), order="C")
             lines = [f"{name} = load({name!r}, {dtype}).to({device})"]
         else:
-            self.arrays[name] = self._memory(list(members.values()))
+            # Such an op counts from the start of the storage, which matters more than alignment.
+            origin, filler = (-bounds(records)[0], 0) if is_reached else (_origin(records), pattern_of(records))
+            self.arrays[name] = self._memory(list(members.values()), origin, filler)
             lines = [f"memory = load({name!r}, {dtype}).to({device})"]
-            lines += [f"{name} = {_view(tensor, first.dtype)}" for name, (tensor, _) in members.items()]
+            lines += [f"{name} = {_view(tensor, first.dtype, origin)}" for name, (tensor, _) in members.items()]
         return [
             *lines,
-            *(line for name, (tensor, _) in members.items() for line in _marks(name, tensor, alone=not others)),
+            *(line for name, (tensor, _) in members.items() for line in _marks(name, tensor, alone=not is_cut)),
         ]
 
     def _in_memory(self, tensor: Tensor, given: np.ndarray | None) -> np.ndarray:
@@ -90,16 +99,16 @@ class Writer:
             signs[:, -1] ^= _SIGN_BIT
         return raw.view(dtype.native).reshape(tensor.shape)
 
-    def _memory(self, members: list[tuple[Tensor, np.ndarray | None]]) -> np.ndarray:
-        """The memory that they share, from a 64-byte boundary, with the gaps between elements as zeros."""
+    def _memory(self, members: list[tuple[Tensor, np.ndarray | None]], origin: int, filler: int) -> np.ndarray:
+        """The memory that they share, in which their offsets count from `origin`."""
         step = max(DTYPES[tensor.dtype].itemsize for tensor, _ in members)
-        end = max(tensor.offset + span(tensor) for tensor, _ in members)
-        memory = np.zeros(math.ceil(end / step) * step, np.uint8)
+        end = bounds([tensor for tensor, _ in members])[1]
+        memory = np.full(math.ceil((origin + end) / step) * step, filler, np.uint8)
         for tensor, given in members:
             if not tensor.blank:
                 dtype = DTYPES[tensor.dtype]
                 strides = [stride * dtype.itemsize for stride in strides_of(tensor)]
-                view: np.ndarray = np.ndarray(tensor.shape, dtype.native, memory, tensor.offset, strides)
+                view: np.ndarray = np.ndarray(tensor.shape, dtype.native, memory, origin + tensor.offset, strides)
                 view[...] = self._in_memory(tensor, given)
         return memory.view(DTYPES[members[0][0].dtype].native)
 
@@ -137,15 +146,37 @@ def variables(call: Call) -> list[str]:
     return [*(f"x{index}" for index in indices), *(f"leaf{index}" for index in indices if is_rewritten(call, index))]
 
 
-def _view(tensor: Tensor, memory_dtype: str) -> str:
+def has_room_round(members: Sequence[Tensor]) -> bool:
+    """Whether a script gives these tensors memory that holds more than their elements."""
+    first, *others = members
+    if not others and is_dense(first):
+        return bool(first.lead or first.trail) and not is_internal(first.npu_format)
+    return first.size > 0
+
+
+def with_pattern(values: np.ndarray, destination: Tensor) -> np.ndarray:
+    """The values of an indexed write's destination, with the pattern in place of the zeros that stand for the rest."""
+    if not destination.untouched:
+        return values
+    flat = np.array(values, order="C").reshape(-1)
+    for start, stop in destination.untouched:
+        flat[start:stop].view(np.uint8)[:] = pattern_of([destination])
+    return flat.reshape(values.shape)
+
+
+def _origin(members: Sequence[Tensor]) -> int:
+    """How many bytes of their memory lie before the boundary that their offsets count from."""
+    return math.ceil(max(-bounds(members)[0], 0) / _ALIGNMENT) * _ALIGNMENT
+
+
+def _view(tensor: Tensor, memory_dtype: str, origin: int) -> str:
     memory = "memory" if tensor.dtype == memory_dtype else f"memory.view({constant('dtype', tensor.dtype)})"
-    start = tensor.offset // DTYPES[tensor.dtype].itemsize
+    start = (origin + tensor.offset) // DTYPES[tensor.dtype].itemsize
     return f"{memory}.as_strided({tensor.shape!r}, {strides_of(tensor)!r}, {start:d}).detach()"
 
 
 def _marks(name: str, tensor: Tensor, *, alone: bool) -> Iterator[str]:
-    dense = span(tensor) == tensor.size * DTYPES[tensor.dtype].itemsize
-    if tensor.npu_format is not None and alone and dense:
+    if tensor.npu_format is not None and alone:
         allow = [FLAGS[INTERNAL_FORMATS_FLAG].statement(True)] if is_internal(tensor.npu_format) else []
         yield from _on("npu", [*allow, f"{name} = torch_npu.npu_format_cast({name}, {tensor.npu_format:d})"])
     if tensor.conj:

@@ -14,7 +14,7 @@ from golden.judge.accuracy import off_its_reference
 from golden.judge.case import inputs_differ, judge
 from golden.judge.finding import Finding
 from golden.judge.recordings import FALSE_ALARM_BUDGET, is_replay_of
-from golden.judge.symptom import Symptom
+from golden.judge.symptom import EFFECTS, Symptom
 from golden.judge.tensor import Side, side_of
 from golden.model.records import Verdict
 from golden.reproducer.inputs import Writer
@@ -65,6 +65,8 @@ def _body(
 ) -> tuple[str, dict[str, object]]:
     call, verdict = holder.call, finding.verdict if finding else Verdict.IDENTICAL
     drawn = bool(call.random and before.outcome.fingerprint and before.outcome.tensors)
+    if finding and finding.symptom in EFFECTS:
+        drawn = False
     if drawn and verdict is Verdict.EQUIVALENT:
         raise GoldenError(
             "This call has the same distribution from other draws, and the recording keeps no draws to compare with. "

@@ -6,9 +6,10 @@ import numpy as np
 
 from golden.errors import GoldenError
 from golden.judge.finding import Finding
+from golden.judge.symptom import EFFECTS
 from golden.judge.tensor import Side, judge_form, pair_of
 from golden.model.dtypes import DTYPES
-from golden.model.geometry import strides_of
+from golden.model.geometry import steps_of
 from golden.model.labels import FIRST_OUTPUT, Label
 from golden.model.recipes import sample_positions
 from golden.model.records import IN_BACKWARD, Call, Group, Ref, Tensor, Value, Verdict
@@ -16,7 +17,8 @@ from golden.model.text import label_text
 from golden.model.values import GROUPS
 from golden.ops.lookup import spec_of, written_tensors
 from golden.ops.spec import Access
-from golden.reproducer.inputs import Writer, is_rewritten, variables
+from golden.reproducer.effects import effect_checks
+from golden.reproducer.inputs import Writer, is_rewritten, variables, with_pattern
 from golden.reproducer.literals import constant
 
 _RUNS_OF_AN_UNSTABLE_KERNEL = 20
@@ -36,6 +38,8 @@ class Values:
         lines = [*self.writer.made(call)]
         paths = dict(self._returned(outcome.returned, "result"))
         self._arguments()
+        for check in effect_checks(call, self.before, self.after, self.finding, paths):
+            self._plain(check.name, check.source, repr(check.recorded))
         lines += self._backward(paths)
         raised = outcome.raised
         return {
@@ -52,7 +56,7 @@ class Values:
 
     def _needs_exact(self) -> bool:
         """Where the difference to show lies in the last bits, in the mean error, or in the words of an exception."""
-        if self.finding is None or self.finding.verdict is Verdict.IDENTICAL:
+        if self.finding is None or self.finding.verdict is Verdict.IDENTICAL or self.finding.symptom in EFFECTS:
             return False
         subtle = self.finding.largest is not None and not self.shows
         return subtle or self.finding.verdict is Verdict.EQUIVALENT or self.before.outcome.raised is not None
@@ -125,7 +129,7 @@ class Values:
         self.sources[name] = path
         self.recorded[name] = repr(f"{constant('dtype', tensor.dtype)}{list(tensor.shape)}")
         if tensor.blank:
-            steps = [stride for size, stride in zip(tensor.shape, strides_of(tensor), strict=True) if size > 1]
+            steps = list(steps_of(tensor))
             found = f"([s for n, s in zip({path}.shape, {path}.stride()) if n > 1], {path}.data_ptr() - x0.data_ptr())"
             self._plain(f"the strides and offset of {name}", found, repr((steps, tensor.offset)))
         elif tensor.size and not self._arbitrary(label):
@@ -148,6 +152,8 @@ class Values:
         if not dtype.eps and dtype.name != dtype.native:
             raise GoldenError(f"NumPy cannot compare {dtype.name} values. Inspect the case with `golden show`.")
         values = self.before.source.array(tensor.sample or tensor)
+        if self.call.tensors and label in (FIRST_OUTPUT, Label.argument(0)):  # an indexed write returns its destination
+            values = with_pattern(values, self.call.tensors[0])
         if tensor.sample:
             arrays[f"{name}: positions"] = sample_positions(tensor.size, tensor.sample.size)
         arrays[name] = values.astype(np.float32) if values.dtype != dtype.native and not dtype.is_complex else values

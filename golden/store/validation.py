@@ -11,6 +11,7 @@ from functools import lru_cache
 from golden.model.dtypes import DTYPES
 from golden.model.geometry import Shape, contiguous_strides, extent, stored_layout
 from golden.model.records import Call, Case, Group, Header, Modes, Outcome, Recipe, Ref, Symbol, Tensor, Value
+from golden.model.surroundings import PAGE
 from golden.model.values import DEVICE_KIND, GROUPS, SYMBOLS
 from golden.store import limits
 
@@ -84,6 +85,11 @@ def _check_outcome(outcome: Outcome, call: Call) -> None:
             raise Invalid("has a reference whose parts do not fit")
         if reference.value.blank or reference.sensitivity.blank:
             raise Invalid("has a reference without values")
+    for label, share in (outcome.shares or {}).items():
+        if label not in outcome.tensors or not 0 <= share.argument < len(call.tensors):
+            raise Invalid("shares memory with a tensor that it lacks")
+    if outcome.stray_writes and not all(0 <= index < len(call.tensors) for index in outcome.stray_writes):
+        raise Invalid("writes beside a tensor that it lacks")
     for rerun in outcome.reruns:
         if rerun.reruns:
             raise Invalid("has reruns of a rerun")
@@ -142,6 +148,10 @@ def _check_tensor(tensor: Tensor) -> None:
         _check_tensor(sample)
     if tensor.storage is not None and tensor.storage < 0:
         raise Invalid("has a negative storage number")
+    if not (0 <= tensor.lead < 2 * PAGE and 0 <= tensor.trail <= PAGE):
+        raise Invalid("has too much memory round a tensor")
+    if tensor.untouched and not all(0 <= start < stop <= tensor.size for start, stop in tensor.untouched):
+        raise Invalid("has untouched elements outside their tensor")
     if tensor.names is not None and len(tensor.names) != len(tensor.shape):
         raise Invalid("has names that do not fit a tensor's shape")
 

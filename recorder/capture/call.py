@@ -69,6 +69,8 @@ class CallInProgress:
         self.tensors, self.device = tensors + regions.whole_storage(call, tensors), device_named(kind)
         self.device.check_readable()
         records, modes = describe_arguments(self.tensors, self.journal, geometry_only), current_modes(kind)
+        if self._is_masked:
+            records = (replace(records[0], untouched=regions.untouched(call, self._args)), *records[1:])
         self.record = replace(call, args=values, kwargs=named, tensors=records, modes=modes, random=encode.draws)
         if modes.grad and any(record.grad for record in records):
             self.tap = GradientTap(self.tensors)
@@ -94,8 +96,8 @@ class CallInProgress:
         if self._is_masked:
             tensors[0] = cast(torch.Tensor, regions.masked(call, self._args))
             result = None if result is None else tensors[0]
-        returned, records, self.results = observe(call, result, tensors, None if drew else self.journal)
+        seen, self.results = observe(call, result, tensors, None if drew else self.journal)
         # Under autocast, calls share a weight's cached cast, which mixes their gradients and can go stale.
         shares_casts = bool(call.modes.autocast) and any(record.grad == "leaf" for record in call.tensors)
         self.needs_engine = drew or shares_casts or call.op in functions.REGISTERED
-        return _UNFINISHED if drew else self.device.review(call, tensors, Outcome(returned, records, micros=micros))
+        return _UNFINISHED if drew else self.device.review(call, tensors, replace(seen, micros=micros))

@@ -2,13 +2,18 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 
 from golden.model.records import Call
+from golden.model.surroundings import MOST_UNTOUCHED_RUNS
+from golden.ops.effects import reaches_outside
 from golden.ops.lookup import is_in_place, row_of
 from golden.ops.spec import Access
 from golden.store.blobs import LARGE
 from golden_replay.bridge.observe import is_view_op
+from golden_replay.bridge.snapshot import raw_elements
+from golden_replay.devices import device_named
 
 
 def is_large(value: Any) -> bool:
@@ -31,7 +36,7 @@ def values_matter(call: Call, args: tuple[Any, ...]) -> bool:
 
 def whole_storage(call: Call, tensors: list[torch.Tensor]) -> list[torch.Tensor]:
     """For an op that reaches outside its argument's elements: the whole storage, as one more tensor."""
-    if row_of(call.op).access not in (Access.WHOLE_STORAGE, Access.GROWS_STORAGE) or not tensors:
+    if not reaches_outside(call) or not tensors:
         return []
     first = tensors[0]
     return [torch.empty(0, dtype=first.dtype, device=first.device).set_(first.untyped_storage())]
@@ -70,6 +75,18 @@ def masked(call: Call, args: tuple[Any, ...]) -> torch.Tensor | None:
     except (IndexError, RuntimeError, TypeError):
         return None
     return kept
+
+
+def untouched(call: Call, args: tuple[Any, ...]) -> tuple[tuple[int, int], ...]:
+    """The longest runs of elements that `masked` turns to zero, each as its start and its stop."""
+    is_written = masked(call, (torch.ones_like(args[0], dtype=torch.bool), *args[1:]))
+    if is_written is None:
+        return ()
+    on_cpu = device_named(is_written.device.type).fetch(is_written)
+    written = np.concatenate([[True], raw_elements(on_cpu).reshape(-1).view(bool), [True]])
+    runs = np.flatnonzero(written[1:] != written[:-1]).reshape(-1, 2)
+    longest = np.sort(np.argsort(runs[:, 0] - runs[:, 1], kind="stable")[:MOST_UNTOUCHED_RUNS])
+    return tuple((start, stop) for start, stop in runs[longest].tolist())
 
 
 def _in_graph(args: tuple[Any, ...]) -> bool:

@@ -27,7 +27,7 @@ from golden_recorder.suites import BUILT_IN
 from golden_replay.bridge import functions
 from golden_replay.bridge.prepare import load, users_code
 from golden_replay.bridge.seeded import seeded
-from golden_replay.bridge.snapshot import check_storable, describe, describe_arguments
+from golden_replay.bridge.snapshot import ALIGNMENT, check_storable, describe, describe_arguments
 from golden_replay.bridge.values import Encoder
 
 _ID_LENGTH = 160
@@ -140,10 +140,14 @@ def _input_record(item: Input, sink: Sink) -> Tensor:
         record = replace(
             describe(data.permute(order)[tuple(map(slice, sizes))].contiguous().flatten(), sink), shape=shape
         )
+    offset = DTYPES[record.dtype].itemsize if item.layout == "unaligned" else 0
+    margin = ALIGNMENT if item.layout in ("unaligned", "sliced") else 0  # these are cut from a larger tensor
     return replace(
         record,
         strides=layout,
-        offset=DTYPES[record.dtype].itemsize if item.layout == "unaligned" else 0,
+        offset=offset,
+        lead=offset + margin,
+        trail=margin,
         grad="inner" if item.grad else None,
         npu_format=item.npu_format,
         names=item.names,

@@ -7,13 +7,13 @@ from typing import Any
 import torch
 from msgspec.structs import replace
 
-from golden.errors import Unsupported
 from golden.model.labels import Label
-from golden.model.records import Call, ErrorKind, Outcome, Raised, Tensor, Value
+from golden.model.records import Call, ErrorKind, Outcome, Raised, Tensor
 from golden.ops.lookup import is_in_place, row_of, spec_of
 from golden.ops.spec import Access, View
 from golden.store.source import Sink
 from golden.support.privacy import scrub
+from golden_replay.bridge.sharing import shares
 from golden_replay.bridge.snapshot import check_storable, describe, is_unchanged
 from golden_replay.bridge.values import Encoder
 from golden_replay.devices import Device
@@ -51,20 +51,21 @@ def fill_uninitialised(call: Call, result: Any, tensors: Sequence[torch.Tensor])
 
 def observe(
     call: Call, result: Any, tensors: Sequence[torch.Tensor], sink: Sink | None
-) -> tuple[Value, dict[Label, Tensor], dict[Label, torch.Tensor]]:
-    """The return value, and every tensor returned or changed: as records, and live."""
+) -> tuple[Outcome, dict[Label, torch.Tensor]]:
+    """What the call returned and changed, and each of those tensors as it lives."""
     encoder = Encoder()
     returned = encoder(result)
     records, live = {}, {}
     for index, tensor in enumerate(encoder.tensors):
         label = Label.output(index)
         records[label], live[label] = _describe_output(call, tensor, tensors, sink), tensor
+    shared = shares(live, tensors)
     described = {id(tensor): records[label] for label, tensor in live.items()}  # an in-place op returns its argument
     for index, (tensor, before) in enumerate(zip(tensors, call.tensors, strict=True)):
         if not is_unchanged(tensor, before):
             records[Label.argument(index)] = described.get(id(tensor)) or describe(tensor, sink)
             live[Label.argument(index)] = tensor
-    return returned, records, live
+    return Outcome(returned, records, shares=shared), live
 
 
 def _describe_output(call: Call, output: torch.Tensor, tensors: Sequence[torch.Tensor], sink: Sink | None) -> Tensor:
@@ -72,9 +73,9 @@ def _describe_output(call: Call, output: torch.Tensor, tensors: Sequence[torch.T
         check_storable(output)
     if not (call.tensors and call.tensors[0].blank and is_view_op(call)):
         return describe(output, sink)
-    if output.untyped_storage().data_ptr() != tensors[0].untyped_storage().data_ptr():
-        raise Unsupported("only the geometry of this large view was recorded, and this backend made a copy")
-    return replace(describe(output, sink, blank=True), offset=max(output.data_ptr() - tensors[0].data_ptr(), 0))
+    record = describe(output, sink, blank=True)
+    is_view = output.untyped_storage().data_ptr() == tensors[0].untyped_storage().data_ptr()
+    return replace(record, offset=max(output.data_ptr() - tensors[0].data_ptr(), 0)) if is_view else record
 
 
 def describe_gradient(gradient: torch.Tensor, sink: Sink | None) -> Tensor:
@@ -92,7 +93,7 @@ def is_view_op(call: Call) -> bool:
 
 def failure(error: Exception, device: Device, during: str = "") -> Outcome:
     """The outcome of a call that raised. A device, memory or missing-kernel error is never the op's own."""
-    message = during + scrub(str(error).strip())[:2000]
+    message = during + scrub(device.error_text(error).strip())[:2000]
     brief = f"{type(error).__name__}: {message.partition(chr(10))[0][:300]}"
     if isinstance(error, MemoryError) or _NO_MEMORY.search(message):
         return Outcome(error=ErrorKind.OUT_OF_MEMORY.reason(brief))

@@ -1,69 +1,92 @@
 """Records to live tensors, bit for bit."""
 
 import ctypes
-from collections import defaultdict
+import math
 from collections.abc import Sequence
 
 import numpy as np
 import torch
 
 from golden.model.dtypes import DTYPES
-from golden.model.geometry import contiguous_strides, span, stored_layout, strides_of
+from golden.model.geometry import is_dense, span, strides_of
+from golden.model.npu_formats import is_internal
 from golden.model.records import Tensor
+from golden.model.surroundings import bounds, overlapping, pattern_of
 from golden.store.source import Source
 from golden_replay import compat
+from golden_replay.bridge.guards import Block, Guard
 from golden_replay.bridge.snapshot import ALIGNMENT, HAS_NAMES, TORCH_DTYPES, in_stored_order, memory, raw_elements
 from golden_replay.devices import Device
 
-_ZEROED_SPAN = 1 << 22  # the gaps of a wider slice stay untouched, so they cost no memory
 
+def rebuild(
+    records: Sequence[Tensor], source: Source, device: Device, guards: list[Guard] | None = None
+) -> list[torch.Tensor]:
+    """Tensors with the recorded values, strides, offsets and overlaps, not yet requiring gradients.
 
-def rebuild(records: Sequence[Tensor], source: Source, device: Device) -> list[torch.Tensor]:
-    """Tensors with the recorded values, strides, alignment and overlaps, not yet requiring gradients."""
-    groups = defaultdict(list)
-    for index, record in enumerate(records):
-        groups[-1 - index if record.storage is None else record.storage].append(index)
+    The memory round them holds zeros. Given `guards`, it holds a pattern, and a guard for each piece is appended.
+    """
     built: dict[int, torch.Tensor] = {}
-    for indices in groups.values():
+    for indices in overlapping(records):
         members = [records[index] for index in indices]
-        tensors = _allocate(members)
-        for tensor, record in zip(tensors, members, strict=True):
-            _fill(tensor, record, source)
-        if members[0].device != "cpu":
-            tensors = _place(tensors, members, device)
-        for index, tensor, record in zip(indices, tensors, members, strict=True):
-            built[index] = _decorate(tensor, record)
+        first = members[0]
+        if first.dtype not in TORCH_DTYPES:
+            raise NotImplementedError(f"torch {torch.__version__} has no {first.dtype}")
+        if len(members) == 1 and _needs_no_block(first):
+            built[indices[0]] = _decorate(_build_alone(first, source, device), first)
+            continue
+        block = _block_of(members)
+        tensors, whole, skip = _build_in(block, 0 if guards is None else pattern_of(members), source, device)
+        decorated = dict(zip(indices, map(_decorate, tensors, members), strict=True))
+        built |= decorated
+        if guards is not None and block.windows() and not any(record.blank for record in members):
+            guards.append(Guard(block, decorated, whole, skip))
     return [built[index] for index in range(len(records))]
 
 
-def _is_dense(record: Tensor) -> bool:
-    if record.strides is None:
+def _needs_no_block(record: Tensor) -> bool:
+    """Whether a new tensor of its own has all that was recorded of its memory, or all that a format cast keeps."""
+    if not record.size:
         return True
-    order, _ = stored_layout(record.shape, record.strides)
-    sizes = tuple(record.shape[dim] for dim in order)
-    return all(
-        size == 1 or record.strides[dim] == step
-        for dim, size, step in zip(order, sizes, contiguous_strides(sizes), strict=True)
-    )
+    if not is_dense(record):
+        return False
+    is_cast = record.device != "cpu" and record.npu_format is not None
+    if is_cast and is_internal(record.npu_format):
+        return True
+    return not (record.lead or record.trail) and (is_cast or record.offset == 0)
 
 
-def _allocate(members: list[Tensor]) -> list[torch.Tensor]:
-    first = members[0]
-    if first.dtype not in TORCH_DTYPES:
-        raise NotImplementedError(f"torch {torch.__version__} has no {first.dtype}")
-    if len(members) == 1 and first.offset == 0 and _is_dense(first):
-        return [torch.empty_strided(first.shape, strides_of(first), dtype=TORCH_DTYPES[first.dtype], device="cpu")]
-    start, end = min(record.offset for record in members), max(record.offset + span(record) for record in members)
+def _build_alone(record: Tensor, source: Source, device: Device) -> torch.Tensor:
+    tensor = torch.empty_strided(record.shape, strides_of(record), dtype=TORCH_DTYPES[record.dtype], device="cpu")
+    _fill(tensor, record, source)
+    if record.device == "cpu":
+        return tensor
+    placed = device.place(tensor)
+    return placed if record.npu_format is None else device.cast_format(placed, record.npu_format)
+
+
+def _block_of(members: list[Tensor]) -> Block:
+    start, end = bounds(members)
     # A view's offset is counted in its own elements, so the storage begins a whole number of the widest before it.
     widest = max(members, key=lambda record: DTYPES[record.dtype].itemsize)
     start -= (start - widest.offset) % DTYPES[widest.dtype].itemsize
-    lead = ALIGNMENT if start < 0 else 0
-    storage = torch.UntypedStorage(lead + end)
-    if end <= _ZEROED_SPAN:
-        ctypes.memset(storage.data_ptr(), 0, lead + end)
-    if start:
-        storage = storage[lead + start :]
-    return [_view(storage, record, record.offset - start) for record in members]
+    return Block(members, start, end - start)
+
+
+def _build_in(block: Block, byte: int, source: Source, device: Device) -> tuple[list[torch.Tensor], torch.Tensor, int]:
+    """The block's tensors, a flat tensor with all of its memory, and how many bytes of that precede the block."""
+    misalignment = block.start % ALIGNMENT
+    storage = torch.UntypedStorage(misalignment + block.size)
+    if misalignment:
+        storage = storage[misalignment:]
+    block.fill(storage.data_ptr(), byte)
+    tensors = [_view(storage, record, record.offset - block.start) for record in block.members]
+    for tensor, record in zip(tensors, block.members, strict=True):
+        _fill(tensor, record, source)
+    if block.members[0].device == "cpu":
+        return tensors, _view(storage, Tensor("uint8", (block.size,)), 0), 0
+    # Tensors that overlap may be addressed from the start of their storage, so nothing is put before those.
+    return _place(tensors, misalignment if len(tensors) == 1 else 0, byte, device)
 
 
 def _view(storage: torch.UntypedStorage, record: Tensor, offset: int) -> torch.Tensor:
@@ -74,7 +97,7 @@ def _view(storage: torch.UntypedStorage, record: Tensor, offset: int) -> torch.T
 def _fill(tensor: torch.Tensor, record: Tensor, source: Source) -> None:
     if record.blank or not record.size:
         return
-    if record.recipe and _is_dense(record) and not (record.conj or record.neg):
+    if record.recipe and is_dense(record) and not (record.conj or record.neg):
         source.stored(record, np.frombuffer(memory(tensor.data_ptr(), span(record)), np.uint8))
         return
     raw = source.stored(record)
@@ -90,27 +113,23 @@ def _fill(tensor: torch.Tensor, record: Tensor, source: Source) -> None:
         target[...] = raw.view(target.dtype).reshape(target.shape if record.digest else ())
 
 
-def _place(tensors: list[torch.Tensor], members: list[Tensor], device: Device) -> list[torch.Tensor]:
-    first = members[0]
-    if (
-        len(members) == 1
-        and (_is_dense(first) or not first.size)
-        and (first.offset == 0 or first.npu_format is not None)
-    ):
-        placed = device.place(tensors[0])
-        return [placed if first.npu_format is None else device.cast_format(placed, first.npu_format)]
-    # Move the whole memory, so that gaps, overlaps and alignment arrive too.
+def _place(
+    tensors: list[torch.Tensor], misalignment: int, byte: int, device: Device
+) -> tuple[list[torch.Tensor], torch.Tensor, int]:
+    """Moves their whole memory, so that gaps, overlaps and alignment arrive too."""
     storage, dtype = tensors[0].untyped_storage(), max(tensors, key=torch.Tensor.element_size).dtype
-    lead = min(record.offset for record in members) // dtype.itemsize if len(members) == 1 else 0
-    flat = torch.empty(lead + -(-storage.nbytes() // dtype.itemsize), dtype=dtype, device="cpu")
-    ctypes.memmove(flat.data_ptr() + lead * dtype.itemsize, storage.data_ptr(), storage.nbytes())
-    placed = device.place(flat)
-    return [
-        (placed if tensor.dtype == dtype else placed.view(tensor.dtype))
-        .as_strided(tensor.shape, tensor.stride(), lead + tensor.storage_offset())
+    skipped = misalignment // dtype.itemsize
+    flat = torch.empty(skipped + math.ceil(storage.nbytes() / dtype.itemsize), dtype=dtype, device="cpu")
+    ctypes.memset(flat.data_ptr(), byte, skipped * dtype.itemsize)
+    ctypes.memmove(flat.data_ptr() + skipped * dtype.itemsize, storage.data_ptr(), storage.nbytes())
+    whole = device.place(flat)
+    views = [
+        (whole if tensor.dtype == dtype else whole.view(tensor.dtype))
+        .as_strided(tensor.shape, tensor.stride(), skipped + tensor.storage_offset())
         .detach()
         for tensor in tensors
     ]
+    return views, whole, skipped * dtype.itemsize
 
 
 def _decorate(tensor: torch.Tensor, record: Tensor) -> torch.Tensor:

@@ -15,6 +15,7 @@ from golden.errors import Unsupported
 from golden.model.dtypes import DTYPES
 from golden.model.geometry import contiguous_strides, extent, span, stored_layout
 from golden.model.records import Tensor
+from golden.model.surroundings import PAGE, reduced_lead
 from golden.store.blobs import Bytes, digest_of
 from golden.store.source import Sink
 from golden_replay import compat
@@ -53,12 +54,16 @@ def _overrides_ops(kind: Any) -> bool:
     return function not in plain or kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
 
 
+def raw_dtype(size: int) -> np.dtype:
+    """A type that holds so many bytes and gives them no meaning."""
+    return np.dtype(f"u{size}" if size <= 8 else f"V{size}")
+
+
 def raw_elements(tensor: torch.Tensor) -> np.ndarray:
     """A CPU tensor's own memory as an array of raw elements."""
     size, shape, strides = tensor.element_size(), tensor.shape, tensor.stride()
-    dtype = np.dtype(f"u{size}" if size <= 8 else f"V{size}")
     return np.ndarray(
-        shape, dtype, memory(tensor.data_ptr(), extent(shape, strides) * size), 0, [s * size for s in strides]
+        shape, raw_dtype(size), memory(tensor.data_ptr(), extent(shape, strides) * size), 0, [s * size for s in strides]
     )
 
 
@@ -136,10 +141,13 @@ def describe_arguments(tensors: Sequence[torch.Tensor], sink: Sink, blank: bool 
     records: list[Tensor] = []
     for tensor in tensors:
         record = describe(tensor, sink, blank and not records)
+        lead, trail = _room_round(tensor, record)
         records.append(
             replace(
                 record,
                 offset=tensor.data_ptr() % ALIGNMENT if record.size else 0,
+                lead=lead,
+                trail=trail,
                 grad=("leaf" if tensor.is_leaf else "inner") if tensor.requires_grad else None,
                 conj=tensor.is_conj(),
                 neg=tensor.is_neg(),
@@ -149,6 +157,15 @@ def describe_arguments(tensors: Sequence[torch.Tensor], sink: Sink, blank: bool 
     if len(records) > 1:
         _mark_overlaps(tensors, records)
     return tuple(records)
+
+
+def _room_round(tensor: torch.Tensor, record: Tensor) -> tuple[int, int]:
+    """How many bytes of its storage to rebuild before it and after it."""
+    if 0 in record.shape:
+        return 0, 0
+    lead = int(tensor.storage_offset()) * tensor.element_size()
+    trail = tensor.untyped_storage().nbytes() - lead - (tensor.nbytes if record.strides is None else span(record))
+    return (reduced_lead(lead), min(max(trail, 0), PAGE)) if lead or trail else (0, 0)
 
 
 def _mark_overlaps(tensors: Sequence[torch.Tensor], records: list[Tensor]) -> None:

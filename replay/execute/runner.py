@@ -10,12 +10,16 @@ import torch
 from msgspec.structs import replace
 
 from golden.errors import GoldenError, Unsupported
+from golden.model.dtypes import DTYPES
 from golden.model.labels import Label
 from golden.model.recipes import sample_positions
 from golden.model.records import IN_BACKWARD, Backward, Call, ErrorKind, Modes, Outcome, Recipe, Tensor
+from golden.model.surroundings import pattern_of
+from golden.ops.effects import reaches_outside
 from golden.ops.named_dims import by_position
 from golden.store.source import Sink, Source
 from golden_replay.bridge import functions
+from golden_replay.bridge.guards import Guard, changes_untouched
 from golden_replay.bridge.modes import applied
 from golden_replay.bridge.observe import describe_gradient, failure, fill_uninitialised, observe
 from golden_replay.bridge.rebuild import rebuild
@@ -48,9 +52,9 @@ class Runner:
         self.source, self.sink, self.target = source, sink, target
         self.device = target.device
 
-    def rebuild(self, call: Call) -> LiveCall:
+    def rebuild(self, call: Call, guards: list[Guard] | None = None) -> LiveCall:
         call = runnable(call)
-        return LiveCall(self.target.function(call.op), call, rebuild(call.tensors, self.source, self.device))
+        return LiveCall(self.target.function(call.op), call, rebuild(call.tensors, self.source, self.device, guards))
 
     def modes(self, modes: Modes) -> AbstractContextManager[None]:
         return applied(modes, self.device.kind)
@@ -86,7 +90,8 @@ class Runner:
 
     def _run(self, run: Execution, seed: int | None, sink: Sink | None) -> None:
         call = run.call
-        live = run.live = self.rebuild(call)
+        guards: list[Guard] = []
+        live = run.live = self.rebuild(call, None if reaches_outside(call) else guards)
         if seed is not None:
             self.device.seed(seed)
             for generator in live.generators:
@@ -102,13 +107,31 @@ class Runner:
                 return
         run.drew = seed is not None and (bool(live.generators) or generator_states(self.device) != before)
         fill_uninitialised(call, result, live.tensors)
-        returned, records, run.results = observe(call, result, live.tensors, None if call.sampled else sink)
+        seen, run.results = observe(call, result, live.tensors, None if call.sampled else sink)
+        records = dict(seen.tensors)
         problem = self._differentiate(run, records, sink) if call.backward else Outcome()
         if call.sampled:
             records = {label: self._sampled(record, run.results[label], sink) for label, record in records.items()}
         micros = int((time.perf_counter() - began) * 1e6)
-        outcome = Outcome(returned, records, problem.raised, micros=micros)
+        strays = () if problem.error else self._stray_writes(call, guards)
+        outcome = replace(seen, tensors=records, raised=problem.raised, micros=micros, stray_writes=strays)
         run.outcome = problem if problem.error else self.device.review(call, live.tensors, outcome)
+
+    def _stray_writes(self, call: Call, guards: list[Guard]) -> tuple[int, ...]:
+        """The arguments round which the call changed memory. Of several that overlap, the first stands for all."""
+        found = [min(guard.tensors) for guard in guards if guard.is_broken(self.device)]
+        if call.tensors and call.tensors[0].untouched and self._changes_untouched(call):
+            found.append(0)
+        return tuple(sorted(found))
+
+    def _changes_untouched(self, call: Call) -> bool:
+        """Makes an indexed write again on the pattern, since zeros stand for the rest and would hide its wiping."""
+        first, *others = call.tensors
+        filled = replace(first, digest=None, fill=f"{pattern_of([first]):02x}" * DTYPES[first.dtype].itemsize)
+        live = self.rebuild(replace(call, tensors=(filled, *others)))
+        with self.modes(call.modes):
+            live.make()
+        return changes_untouched(first, self.device.fetch(live.tensors[0]))
 
     def _differentiate(self, run: Execution, records: dict[Label, Tensor], sink: Sink | None) -> Outcome:
         if not run.call.backward[0].cotangents:

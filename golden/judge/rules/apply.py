@@ -6,11 +6,11 @@ from collections.abc import Iterator
 import numpy as np
 from msgspec.structs import replace
 
-from golden.judge.case import judge
+from golden.judge.case import changed_effects, judge, judge_results
 from golden.judge.finding import Finding
 from golden.judge.numerics.blocks import Block
 from golden.judge.rules.load import KnownDifference, Rule, Rules, ToleranceRule
-from golden.judge.symptom import CHANGES_OF_FORM, Symptom
+from golden.judge.symptom import CHANGES_OF_FORM, EFFECTS, Symptom
 from golden.judge.tensor import Side, pair_of, same_values
 from golden.model.dtypes import DTYPES
 from golden.model.labels import Label
@@ -56,6 +56,8 @@ class RuleBook:
         self, rules: list[KnownDifference], finding: Finding, before: Side, after: Side
     ) -> KnownDifference | None:
         match = next((rule for rule in rules if _is_known(rule, finding, before, after)), None)
+        if match and finding.symptom in EFFECTS:
+            return match if self._holds_apart_from_effects(rules, before, after) else None
         if not match or not finding.label or finding.symptom not in CHANGES_OF_FORM:
             return match
         # A change of form outranks all else in its case, so what remains without it is judged in turn.
@@ -65,6 +67,15 @@ class RuleBook:
         remaining = judge(before, rest, alpha=self._alpha)
         holds = remaining.verdict in (Verdict.IDENTICAL, Verdict.EQUIVALENT)
         return match if holds or self._known(rules, remaining, before, rest) else None
+
+    def _holds_apart_from_effects(self, rules: list[KnownDifference], before: Side, after: Side) -> bool:
+        """Whether every changed effect is known, and the results hold or are known too."""
+        changed = (each for each in changed_effects(before, after) if each.verdict is not Verdict.EQUIVALENT)
+        if not all(any(_is_known(rule, each, before, after) for rule in rules) for each in changed):
+            return False
+        remaining = judge_results(before, after, alpha=self._alpha)
+        holds = remaining.verdict in (Verdict.IDENTICAL, Verdict.EQUIVALENT)
+        return holds or self._known(rules, remaining, before, after) is not None
 
 
 def _without(label: Label, before: Side, after: Side) -> Side:

@@ -21,7 +21,14 @@ from golden_replay.bridge import functions
 from golden_replay.sampling.samplers.table import sampler_of
 
 NAMES = [(name, row) for row in ROWS for name in re.split(r"[\s|]+", row.names.strip())]
-ONLY_WITH_TORCH_NPU = {"npu", "npu_format_cast", "npu_fusion_attention"}
+ONLY_WITH_TORCH_NPU = {
+    "npu",
+    "npu_format_cast",
+    "npu_fusion_attention",
+    "empty_with_format",
+    "unsafe_empty_with_format",
+    "empty_with_swapped_memory",
+}
 
 
 @pytest.fixture(scope="module")

@@ -20,14 +20,13 @@ from golden_replay.devices import device_named
 
 pytestmark = pytest.mark.slow
 
-HERE = Path(__file__).parent
-SAMPLES = HERE.parent / "samples"
+SAMPLES = Path(__file__).parents[1] / "samples"
 X = np.linspace(1, 2, 12, dtype=np.float32)
 
 
 def run_scripts(scripts, setup="", device="cpu"):
     """The exit status and the output of each script, by the same keys."""
-    command = [sys.executable, HERE / "run_scripts.py", setup, device, *scripts.values()]
+    command = [sys.executable, SAMPLES / "run_scripts.py", setup, device, *scripts.values()]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     found = json.loads(done.stdout)

@@ -29,6 +29,9 @@ def nested(depth):
 
 RECIPE = {"kind": "uniform", "seed": 1, "low": 0, "high": 1}
 TENSORS = [
+    ({"lead": -4}, "too much memory"),
+    ({"trail": 1 << 40}, "too much memory"),
+    ({"untouched": [[0, 1 << 40]]}, "untouched elements"),
     ({"dtype": "object"}, "unknown dtype"),
     ({"shape": [-6]}, "impossible shape"),
     ({"shape": [2**70]}, "impossible shape"),
@@ -76,6 +79,8 @@ OUTCOMES = [
         {"references": {"out.0": {"value": ONE, "sensitivity": ONE | {"dtype": "complex32", "fill": "0" * 8}}}},
         "not fit",
     ),
+    ({"shares": {"out.0": {"argument": 1}}}, "shares memory with a tensor that it lacks"),
+    ({"stray_writes": [-1]}, "writes beside a tensor that it lacks"),
     ({"error": ""}, "empty error"),
     ({"micros": 10**18}, "24 hours"),
     ({"reruns": [{"reruns": [{}]}]}, "reruns of a rerun"),
@@ -188,7 +193,7 @@ def test_hdf5_is_not_followed_out_of_the_file(small, name, store):
         read_all(small)
 
 
-@pytest.mark.parametrize(("version", "message"), [(2, "Upgrade golden"), (0, "no format version"), ("1", "no format")])
+@pytest.mark.parametrize(("version", "message"), [(3, "Upgrade golden"), (0, "no format version"), ("1", "no format")])
 def test_other_format_versions_are_refused(small, version, message):
     with h5py.File(small, "r+") as file:
         file.attrs["version"] = version

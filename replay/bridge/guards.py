@@ -1,0 +1,86 @@
+"""Shows whether a call wrote to the memory round its arguments."""
+
+import ctypes
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from golden.model.dtypes import DTYPES
+from golden.model.geometry import span, stored_count, strides_of
+from golden.model.records import Tensor
+from golden.model.surroundings import pattern_of
+from golden_replay.bridge.snapshot import in_stored_order, memory, raw_dtype, raw_elements
+from golden_replay.devices import Device
+
+_WINDOW = 1 << 21  # the gaps further inside a wide slice stay untouched, so they cost no memory
+
+
+@dataclass
+class Block:
+    """The piece of memory that holds one argument, or several that overlap."""
+
+    members: Sequence[Tensor]
+    start: int  # in bytes from the boundary that their offsets count from
+    size: int
+
+    @property
+    def _is_gapless(self) -> bool:
+        first, *others = self.members
+        return not others and span(first) == stored_count(first) * DTYPES[first.dtype].itemsize
+
+    def windows(self) -> list[tuple[int, int]]:
+        """The ranges of bytes that get a known value. They may take in elements too."""
+        if self._is_gapless:
+            head = self.members[0].offset - self.start
+            tail = head + span(self.members[0])
+        else:
+            head = min(_WINDOW, self.size)
+            tail = max(self.size - _WINDOW, head)
+        return [(low, high) for low, high in ((0, head), (tail, self.size)) if low < high]
+
+    def fill(self, address: int, byte: int) -> None:
+        for low, high in self.windows():
+            ctypes.memset(address + low, byte, high - low)
+
+    def holds_pattern(self, address: int) -> bool:
+        """Whether all that lies in its windows and is no element still has the pattern."""
+        byte, found = pattern_of(self.members), np.frombuffer(memory(address, self.size), np.uint8)
+        if not self._is_gapless:
+            found = self._without_elements(found, byte)
+        return all((found[low:high] == byte).all() for low, high in self.windows())
+
+    def _without_elements(self, found: np.ndarray, byte: int) -> np.ndarray:
+        copy = np.empty_like(found)
+        for low, high in self.windows():
+            copy[low:high] = found[low:high]
+        for record in self.members:
+            size = DTYPES[record.dtype].itemsize
+            steps = [stride * size for stride in strides_of(record)]
+            elements: np.ndarray = np.ndarray(record.shape, raw_dtype(size), copy, record.offset - self.start, steps)
+            in_stored_order(elements, record.strides)[...] = np.full(size, byte, np.uint8).view(elements.dtype)[0]
+        return copy
+
+
+class Guard:
+    """Watches one block during a call. `whole` is all of its memory as a flat tensor, which `skip` bytes precede."""
+
+    def __init__(self, block: Block, tensors: dict[int, torch.Tensor], whole: torch.Tensor, skip: int) -> None:
+        self._block, self.tensors, self._whole, self._skip = block, tensors, whole, skip
+        self._geometry = self._current_geometry()
+
+    def _current_geometry(self) -> list[tuple[object, ...]]:
+        return [(tensor.shape, tensor.stride(), tensor.storage_offset()) for tensor in self.tensors.values()]
+
+    def is_broken(self, device: Device) -> bool:
+        if self._current_geometry() != self._geometry:  # a tensor that is resized, as for `out=`, may grow into it
+            return False
+        whole = self._whole if self._whole.is_cpu else device.fetch(self._whole)
+        return not self._block.holds_pattern(whole.data_ptr() + self._skip)
+
+
+def changes_untouched(record: Tensor, tensor: torch.Tensor) -> bool:
+    """Whether a CPU tensor that was filled with the pattern has lost it where an indexed write does not reach."""
+    elements = np.ascontiguousarray(raw_elements(tensor)).reshape(-1)
+    return any((elements[start:stop].view(np.uint8) != pattern_of([record])).any() for start, stop in record.untouched)

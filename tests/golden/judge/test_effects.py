@@ -1,0 +1,214 @@
+"""What a suite's call does besides giving values, on kernels that change one effect."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+import torch
+from msgspec.structs import replace
+from torch import Tensor
+
+from golden.judge.case import judge
+from golden.judge.policy import Policy
+from golden.judge.rules.apply import RuleBook
+from golden.judge.rules.load import KnownDifference, Rules
+from golden.judge.symptom import Symptom
+from golden.model.records import Environment, Verdict
+from golden.suite import LAYOUTS, call, uniform
+
+X = uniform((4, 6))
+
+
+def seen(finding):
+    return finding.verdict.value, finding.symptom.value
+
+
+def transposed(y):
+    return y.t().contiguous().t()
+
+
+def beside(x, distance):
+    """The element at this distance from the first of `x`."""
+    return x.as_strided([], [], x.storage_offset() + distance)
+
+
+@pytest.mark.parametrize(
+    ("planned", "kernel", "reason"),
+    [
+        (call(Tensor.t, X), lambda x: x.t().clone(), "was a view of tensor argument 0 and is now in memory of its own"),
+        (call(torch.real, uniform(5, "complex64")), lambda x: x.real.clone(), "is now in memory of its own"),
+        (call(Tensor.__getitem__, X, 1), lambda x, key: x[key].clone(), "is now in memory of its own"),
+        (call(torch.split, X, 2), lambda x, size: (x[:2], x[2:].clone()), "output 1 was a view"),
+        (call(Tensor.mul_, X, 1), lambda x, factor: x * factor, "is now in memory of its own"),
+        (call(torch.clone, X), lambda x: torch.from_numpy(x.numpy()), "is now a view of tensor argument 0"),
+        (call(torch.cat, [X]), lambda xs: xs[0], "is now a view of tensor argument 0"),
+        (call(Tensor.to, X, torch.float32, copy=True), lambda x, dtype, copy: x, "is now a view"),
+        (call(torch.select, torch.ones(3, 4), 0, 2), lambda x, dim, index: x[1], "began 32 bytes into"),
+        (call(torch.diagonal, torch.ones(3, 3)), lambda x: x[0], "had strides [4] and now has [1]"),
+    ],
+)
+def test_a_change_of_shared_memory_is_different(bench, planned, kernel, reason):
+    finding = bench.judge(planned, kernel)
+
+    assert seen(finding) == ("different", "aliasing") and reason in finding.reason
+
+
+@pytest.mark.parametrize(
+    ("planned", "kernel"),
+    [
+        (call(torch.reshape, X, (-1,)), lambda x, shape: x.reshape(shape).clone()),
+        (call(torch.einsum, "ij->ji", X), lambda formula, x: x.t().clone()),
+        (call(torch.nn.functional.dropout, X, 0.5, False), lambda x, p, training: x.clone()),
+    ],
+)
+def test_either_passes_where_torch_promises_neither_a_view_nor_a_copy(bench, planned, kernel):
+    assert bench.judge(planned, kernel).verdict is Verdict.IDENTICAL
+
+
+@pytest.mark.parametrize(
+    ("planned", "kernel", "verdict"),
+    [
+        (call(Tensor.t, X), lambda x: x.t().clone(), Verdict.DIFFERENT),
+        (call(torch.clone, X), lambda x: x, Verdict.DIFFERENT),
+        (call(Tensor.t, X), None, Verdict.IDENTICAL),
+        (call(Tensor.__getitem__, X, True), None, Verdict.IDENTICAL),
+        (call(Tensor.__getitem__, X, (slice(None), (0, 1))), None, Verdict.IDENTICAL),
+        (call(torch.clone, X), None, Verdict.IDENTICAL),
+    ],
+)
+def test_a_recording_that_does_not_say_what_was_shared_is_held_to_the_ops_promise(bench, planned, kernel, verdict):
+    recorded = bench.record(planned)
+    recorded.outcome = replace(recorded.outcome, shares=None)
+
+    assert judge(recorded, bench.replay(recorded, kernel)).verdict is verdict
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float64, torch.complex128, torch.int8, torch.bool])
+@pytest.mark.parametrize("distance", [-1, 1, 5])
+def test_a_zero_before_between_or_after_the_elements_is_a_stray_write(bench, dtype, distance):
+    view = torch.ones(16, dtype=dtype)[4:9:2]
+
+    finding = bench.judge(call(torch.clone, view), lambda x: (beside(x, distance).zero_(), x.clone())[1])
+
+    assert seen(finding) == ("different", "stray-write")
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_every_layout_may_be_written_in_place(bench, layout):
+    recorded = bench.record(call(Tensor.zero_, uniform((3, 4, 2, 5), layout=layout)))
+
+    assert recorded.outcome.tensors and recorded.outcome.stray_writes == ()
+
+
+def test_views_that_interleave_may_each_be_written(bench):
+    rng = np.random.default_rng(0)
+    for _ in range(25):
+        base = torch.ones(6, 8, dtype=[torch.float32, torch.int16][rng.integers(2)])
+        views = [base[rng.integers(3) :: rng.integers(1, 3), rng.integers(4) :: rng.integers(1, 4)] for _ in range(3)]
+        recorded = bench.record(call(torch._foreach_zero_, views))
+
+        assert recorded.outcome.tensors and recorded.outcome.stray_writes == ()
+
+
+def test_a_backward_pass_that_writes_beside_an_input_is_a_stray_write(bench):
+    def kernel(x):
+        y = x.exp()
+        y.register_hook(lambda gradient: beside(x.data, 1).zero_() * 0 + gradient)
+        return y
+
+    assert seen(bench.judge(call(torch.exp, uniform(4, layout="sliced", grad=True)), kernel))[1] == "stray-write"
+
+
+@pytest.mark.parametrize("start", [1, 16, 1024, 1 << 20])
+def test_an_ignored_offset_shows_even_among_equal_values(bench, start):
+    planned = call(torch.exp, torch.zeros(start + 8)[start:])
+
+    finding = bench.judge(planned, lambda x: x.as_strided(x.shape, x.stride(), 0).exp())
+
+    assert seen(finding) == ("different", "values")
+
+
+def test_nothing_of_the_memory_round_an_argument_is_stored(bench):
+    base = torch.tensor(list(b"secret before ... secret after"), dtype=torch.uint8)
+
+    recorded = bench.record(call(torch.neg, base[13:18]))
+
+    stored = b"".join(recorded.source.read(digest).tobytes() for digest, _ in recorded.source.case(0).blobs())
+    assert b" ... " in stored and b"secret" not in stored
+
+
+def test_other_strides_fail_only_under_exact(bench):
+    recorded = bench.record(call(torch.exp, X))
+    replayed = bench.replay(recorded, lambda x: transposed(x.exp()))
+
+    finding = judge(recorded, replayed)
+
+    assert seen(finding) == ("equivalent", "strides")
+    assert [policy for policy in Policy if policy.fails(finding, recorded, replayed)] == [Policy.EXACT]
+
+
+def test_other_strides_do_not_hide_other_bits(bench):
+    finding = bench.judge(call(torch.exp, X), lambda x: transposed(torch.nextafter(x.exp(), x * 0)))
+
+    assert seen(finding) == ("equivalent", "rounding")
+
+
+@pytest.mark.parametrize(
+    ("planned", "kernel"),
+    [
+        (call(Tensor.contiguous, uniform((4, 6), layout="transposed")), lambda x: x),
+        (call(torch.empty_strided, (4, 6), (1, 4)), lambda shape, strides: torch.empty(shape)),
+        (call(torch.clone, X, memory_format=torch.preserve_format), lambda x, **_: transposed(x)),
+        (call(torch.zeros_like, uniform((2, 3, 4, 5)), memory_format=torch.channels_last), lambda x, **_: x * 0 + 0),
+    ],
+)
+def test_other_strides_are_different_where_a_layout_is_promised(bench, planned, kernel):
+    assert seen(bench.judge(planned, kernel)) == ("different", "strides")
+
+
+def moved(side, kind, *, output):
+    """The side as if it had run on this kind of device, and left its output on that one."""
+    tensors = tuple(replace(tensor, device=kind) for tensor in side.call.tensors)
+    results = {label: replace(tensor, device=output) for label, tensor in side.outcome.tensors.items()}
+    call, outcome = replace(side.call, tensors=tensors), replace(side.outcome, tensors=results)
+    return dataclasses.replace(side, call=call, outcome=outcome, environment=Environment(kind, kind))
+
+
+@pytest.mark.parametrize(
+    ("op", "before", "after", "passes"),
+    [
+        (torch.exp, ("cpu", "cpu"), ("npu", "npu"), True),
+        (torch.exp, ("cpu", "cpu"), ("npu", "cpu"), False),
+        (torch.exp, ("cuda", "cuda"), ("npu", "npu"), True),
+        (torch.exp, ("cuda", "cuda"), ("npu", "cpu"), False),
+        (torch.exp, ("npu", "npu"), ("cpu", "cpu"), True),
+        (Tensor.cpu, ("cpu", "cpu"), ("npu", "cpu"), True),
+        (Tensor.cpu, ("cuda", "cpu"), ("npu", "cpu"), True),
+        (Tensor.cpu, ("cuda", "cpu"), ("npu", "npu"), False),
+    ],
+)
+def test_an_output_must_follow_its_call_to_another_device(bench, op, before, after, passes):
+    side = bench.record(call(op, X))
+
+    finding = judge(*(moved(side, kind, output=output) for kind, output in (before, after)))
+
+    assert seen(finding) == (("identical", "") if passes else ("different", "device"))
+
+
+@pytest.mark.parametrize(
+    ("kernel", "passes"),
+    [
+        (lambda x: x.t().clone(), True),
+        (lambda x: x.t() + 1, False),
+        (lambda x: (beside(x, 1).zero_(), x.t().clone())[1], False),
+    ],
+    ids=["alone", "with other values", "with a stray write"],
+)
+def test_a_rule_on_one_effect_hides_no_other_change(bench, kernel, passes):
+    recorded = bench.record(call(Tensor.t, uniform((4, 6), layout="sliced")))
+    replayed = bench.replay(recorded, kernel)
+    book = RuleBook(Rules(known=(KnownDifference(reason="no views", symptom=Symptom.ALIASING),)), 0)
+
+    _, failed, _ = book.apply("t/0", judge(recorded, replayed), True, recorded, replayed, exact=False)
+
+    assert failed is not passes

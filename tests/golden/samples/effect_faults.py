@@ -1,0 +1,59 @@
+"""Kernels that give the right values and spoil something else, on the emulated NPU if it is there, or on the CPU."""
+
+import torch
+
+ON_NPU = hasattr(torch, "npu")
+KEY = "PrivateUse1" if ON_NPU else "CPU"
+library = torch.library.Library("aten", "IMPL")
+
+
+def fault(name, key=KEY):
+    return lambda kernel: library.impl(name, kernel, key)
+
+
+@fault("diagonal", f"Autograd{KEY}")
+def copies(x, offset=0, dim1=0, dim2=1):
+    return x.as_strided([min(x.shape)], [sum(x.stride())]) * 1
+
+
+@fault("narrow", f"Autograd{KEY}")
+def views_other_elements(x, dim, start, length):
+    return torch.ops.aten.slice(x, dim, 0, length)
+
+
+@fault("unfold", f"Autograd{KEY}")
+def copies_a_large_tensor(x, dim, size, step):
+    return x.as_strided((len(x) // 2, x.shape[1], 2), (2 * x.stride(0), 1, x.stride(0))) * 1
+
+
+@fault("clone", f"Autograd{KEY}")
+def shares(x, memory_format=None):
+    return x.detach() if x.shape == (12,) else torch.empty_like(x, memory_format=memory_format).copy_(x)
+
+
+@fault("tanh_")
+def writes_a_sixth_element(x):
+    torch.tanh(x, out=x)
+    x.as_strided([1], [1], x.storage_offset() + 5).zero_()
+    return x
+
+
+@fault("erfinv")
+def ignores_the_offset(x):
+    return torch.erfinv(x.as_strided(x.shape, x.stride(), 0), out=torch.empty_like(x))
+
+
+@fault("index_copy_")
+def wipes_one_other_row(x, dim, index, source):
+    x[900] = 0
+    x[index] = source
+    return x
+
+
+@fault("sin")
+def transposes(x):
+    return torch.sin(x, out=torch.empty_strided(x.shape, (1, len(x)), dtype=x.dtype, device=x.device))
+
+
+if ON_NPU:
+    fault("cos")(lambda x: x.cpu().cos())
