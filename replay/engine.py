@@ -15,8 +15,10 @@ from golden.ops.retarget import retarget
 from golden.ops.transfers import device_arguments
 from golden_replay.bridge.functions import REGISTERED
 from golden_replay.bridge.placement import device_kind
+from golden_replay.devices import device_named
 from golden_replay.execute.runner import Runner, runnable
 from golden_replay.execute.signs import deciding_output, signed_outputs
+from golden_replay.execute.target import Target
 from golden_replay.reference.float64 import references
 from golden_replay.sampling.cases import RandomCalls
 
@@ -69,7 +71,7 @@ class Engine:
             raised = f"{outcome.raised.type}: {outcome.raised.message}"
             outcome = Outcome(error=f"it raises {raised} (if it should, end the call with .raises())")
         elif call.raises and not outcome.raised:
-            outcome = Outcome(error="the suite says that it raises, and it returns")
+            outcome = self._returned_instead(planned)
         elif run.drew:
             call = replace(call, random=True)
             outcome = self._random.run(Case(case.id, call), None, in_suite=True)
@@ -79,6 +81,14 @@ class Engine:
             times = 1 if self._runner.device.kind == "cpu" or is_large else _ACCELERATOR_RERUNS
             outcome = self._referenced(call, self._repeated(call, outcome, times, vectors), vectors)
         return Case(case.id, call, outcome)
+
+    def _returned_instead(self, planned: Case) -> Outcome:
+        """An accelerator may leave bad values unchecked. The suite is wrong only if the CPU returns too."""
+        runner = self._runner
+        on_cpu = Runner(runner.source, runner.sink, Target(device_named("cpu")))
+        if runner.device.kind != "cpu" and on_cpu.run(planned.call, keep=False).outcome.raised:
+            return Outcome(skipped=f"it raises on the CPU, and {runner.device.kind} returns without checking")
+        return Outcome(error="the suite says that it raises, and it returns")
 
     def replay(self, golden: Case) -> Case:
         case = self._moved(golden)

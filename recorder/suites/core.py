@@ -104,7 +104,9 @@ def logsumexp_cases() -> Iterator[Planned]:
         x = uniform(shape, dtype, 1, 100, npu_format=0)
         yield call(torch.logsumexp, x, dim=dim, keepdim=keepdim)
         yield call(torch.logsumexp, x, dim=dim, keepdim=keepdim, out=unwritten(result, dtype, npu_format=0))
-        yield call(torch.logsumexp, uniform(shape, dtype, -10, 10, npu_format=3, grad=True), dim=dim, keepdim=keepdim)
+        if len(shape) <= 4:  # NC1HWC0 has no room for a fifth dimension
+            x = uniform(shape, dtype, -10, 10, npu_format=3, grad=True)
+            yield call(torch.logsumexp, x, dim=dim, keepdim=keepdim)
     for dtype in FLOATS:
         yield from _logsumexp_geometry(dtype)
         yield from _logsumexp_range(dtype)

@@ -34,8 +34,7 @@ def exponential() -> Iterator[Planned]:
         yield call(op, uniform(shape)).draws(FEW)
     for layout in LAYOUTS:
         yield call(op, uniform((3, 5, 7, 9), layout=layout)).draws(FEW)
-    for npu_format in FORMATS:
-        yield call(op, uniform((2, 19, 5, 7), npu_format=npu_format)).draws(FEW)
+    yield call(op, uniform((2, 19, 5, 7), npu_format=0)).draws(FEW)  # torch_npu refuses internal formats here
     for rate in (1e-4, 1e4):
         yield call(op, uniform(1027), lambd=rate).draws(FEW)
     yield call(op, uniform(1027), generator=torch.Generator()).draws(FEW)
