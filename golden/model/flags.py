@@ -68,6 +68,8 @@ FLAGS = {
     ),
     # Not `npu.matmul.cube_math_type`, which cannot be unset again.
     "npu.cube_math_type": Setting("", setter="npu.set_option", option="CUBE_MATH_TYPE"),
+    "npu.precision_mode": Setting(None, setter="npu.set_option", option="ACL_PRECISION_MODE"),
+    "npu.deterministic_level": Setting(0, setter="npu.set_deterministic_level"),
 }
 
 

@@ -1,5 +1,7 @@
 """Ascend's storage formats, numbered as in torch_npu."""
 
+import math
+from collections.abc import Sequence
 from enum import IntEnum
 from typing import TypeGuard
 
@@ -32,6 +34,25 @@ BASE_OF = {
     Format.FRACTAL_Z_3D: Format.NCDHW,
 }
 BASE_FORMATS = frozenset(Format) - BASE_OF.keys()
+# How many of a tensor's dimensions size the storage of a format, and which of them are padded to a multiple of 16.
+_SIZED_BY = {
+    Format.NC1HWC0: (4, [1]),
+    Format.FRACTAL_Z: (4, [0, 1]),
+    Format.NDHWC: (5, []),
+    Format.NDC1HWC0: (5, [1]),
+    Format.FRACTAL_Z_3D: (5, [0, 1]),
+}
+
+
+def holds(number: int, shape: Sequence[int]) -> bool:
+    """Whether a format has room for a shape. If not, torch_npu raises, or in 2.5.1 gives too small a storage."""
+    if number not in _SIZED_BY or not shape:
+        return True
+    rank, padded = _SIZED_BY[Format(number)]
+    if len(shape) < rank:
+        return rank == 4  # whose missing dimensions count as 1
+    room = math.prod(-(-size // 16) * 16 if dim in padded else size for dim, size in enumerate(shape[:rank]))
+    return math.prod(shape) <= room
 
 
 def is_internal(number: int | None) -> TypeGuard[int]:

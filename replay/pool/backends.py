@@ -8,6 +8,8 @@ from importlib.machinery import PathFinder
 
 _AUTOLOAD = "TORCH_DEVICE_BACKEND_AUTOLOAD"
 _CANN_LIBRARIES = ("libascendcl.so", "libhccl.so")
+# These hide torch_npu's warning of a fallback to the CPU, or the codes that tell a refusal from a device's fault.
+QUIETING = ("RANK", "TORCH_NPU_COMPACT_ERROR_OUTPUT", "TORCH_NPU_DISABLED_WARNING", "TORCH_NPU_WARNING_DISABLE")
 
 
 @cache

@@ -7,7 +7,7 @@ import sys
 from typing import Any
 
 from golden.options import Setup
-from golden_replay.pool.backends import child_environment
+from golden_replay.pool.backends import QUIETING, child_environment
 from golden_replay.pool.child import RECORDING_VARIABLE
 
 
@@ -22,6 +22,8 @@ def start(module: str, args: list[str], setup: Setup, **options: Any) -> subproc
     # With one hash seed, a suite that walks a set of strings yields the same cases every time, as OpInfo's must.
     environment = {"PYTHONHASHSEED": "0"} | os.environ | child_environment(emulated=bool(setup.emulated_chip))
     environment.pop(RECORDING_VARIABLE, None)  # where a recorded program starts a replay, its workers are not recorded
+    for name in QUIETING:
+        environment.pop(name, None)
     return subprocess.Popen([sys.executable, "-c", code, *args], env=environment, **options)
 
 

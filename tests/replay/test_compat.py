@@ -14,7 +14,7 @@ ROOT = Path(__file__).parents[2]
 EXEMPT = (
     "replay/compat.py",
     "replay/emulator/",
-    "replay/devices/",
+    "replay/devices/npu/",
     "recorder/capture/patches.py",
     "recorder/suites/opinfo.py",
 )

@@ -1,7 +1,6 @@
-"""Ascend NPUs, through torch_npu or its stand-in. Written from torch_npu's source; it has not run on the hardware."""
+"""Ascend NPUs, through torch_npu or the emulator. It has run on no hardware."""
 
 import dataclasses
-import re
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from importlib import import_module
@@ -11,20 +10,15 @@ import torch
 from msgspec.structs import replace
 
 from golden.model.labels import FIRST_OUTPUT
-from golden.model.npu_formats import INTERNAL_FORMATS_FLAG, format_name, is_internal
+from golden.model.npu_formats import INTERNAL_FORMATS_FLAG, format_name, holds, is_internal
 from golden.model.records import Call, Outcome
 from golden.ops.transfers import asks_for_float64, cast_target
 from golden_replay.devices.base import Device
 from golden_replay.devices.cpu import Cpu
 from golden_replay.devices.flags import Flag, flags_in_torch
 from golden_replay.devices.npu import errors
-from golden_replay.devices.npu.chips import is_recent
+from golden_replay.devices.npu.chips import first_precision_mode, is_recent, starts_with_internal_formats
 from golden_replay.devices.npu.fallback import fallbacks
-
-# Codes x100 and x300 are failed calls into CANN, and an inner error is one from the launch queue.
-_FAULT = re.compile(r"Inner error|ERR\d\d[13]00\b|(NPU|OPS) function error|NPU error|UCE ERROR|ECC ERROR|FORCE STOP")
-# With these, an aclnn op turns down its arguments before it launches anything.
-_REFUSAL = re.compile(r"error code is 16100[12]\b")
 
 _VERSIONS = {"cann": "CANN", "driver": "DRIVER", "cann kernels": "OPP_KERNEL"}
 
@@ -34,7 +28,7 @@ class Npu(Device):
         self.torch_npu: Any = import_module("torch_npu")
         super().__init__(name)
         self.emulated: bool = getattr(self.torch_npu, "emulated", False)
-        self._fallbacks = fallbacks()
+        self._fallbacks = fallbacks(emulated=self.emulated)
 
     def hardware(self) -> str:
         chip = super().hardware()
@@ -47,24 +41,38 @@ class Npu(Device):
             # Fixed when the process starts, so it cannot be a flag.
             "npu overflow": "inf and NaN" if self.module.utils.is_support_inf_nan() else "saturates",
         }
-        version_of = getattr(self.torch_npu.utils, "get_cann_version", lambda part: "")  # older releases lack it
+        version_of = self.module.utils.get_cann_version
         unknown = "emulated" if self.emulated else "unknown"
         return facts | {name: version_of(part) or unknown for name, part in _VERSIONS.items()}
 
     def flags(self) -> dict[str, Flag]:
-        npu, is_older = self.module, not is_recent(super().hardware())
-        flags = flags_in_torch("npu")
+        npu, chip = self.module, super().hardware()
+        flags, precision = flags_in_torch("npu"), first_precision_mode(chip)
         if not hasattr(npu, "CubeMathType"):
             del flags["npu.cube_math_type"]
         missing: dict[str, dict[str, Any]] = {
-            "npu.jit_compile": {"default": is_older, "get": lambda: not npu.is_jit_compile_false()},
-            INTERNAL_FORMATS_FLAG: {"default": is_older, "get": self._internal_formats},
+            "npu.jit_compile": {"default": not is_recent(chip), "get": lambda: not npu.is_jit_compile_false()},
+            INTERNAL_FORMATS_FLAG: {
+                "default": starts_with_internal_formats(chip, self.torch_npu.__version__),
+                "get": self._internal_formats,
+            },
             "npu.cube_math_type": {"get": lambda: self._option("CUBE_MATH_TYPE")},
+            "npu.precision_mode": {
+                "default": precision,
+                "get": lambda: self._option("ACL_PRECISION_MODE") or precision,
+            },
+            "npu.deterministic_level": {"get": self._deterministic_level},
         }
         return {name: dataclasses.replace(flag, **missing.get(name, {})) for name, flag in flags.items()}
 
     def _option(self, name: str) -> str:
         return (self.torch_npu._C._npu_getOption(name) or b"").decode()
+
+    def _deterministic_level(self) -> int:
+        """torch's own switch decides whether it is 0."""
+        if not torch.are_deterministic_algorithms_enabled():
+            return 0
+        return max(self.torch_npu._C._npu_get_deterministic_level(), 1)
 
     def _internal_formats(self) -> bool:
         """The public switch is write-only."""
@@ -72,6 +80,12 @@ class Npu(Device):
 
     def _allow_internal_formats(self, allow: bool) -> None:
         self.module.config.allow_internal_format = allow
+
+    def synchronize(self) -> None:
+        try:
+            super().synchronize()
+        except RuntimeError as error:  # a fault, though torch_npu's compact output may leave no sign of that
+            raise error if self.is_fault(error) else RuntimeError(f"NPU error: {error}") from None
 
     def storage_format(self, tensor: torch.Tensor) -> int | None:
         return int(self.torch_npu.get_npu_format(tensor)) if tensor.layout == torch.strided else None
@@ -83,6 +97,8 @@ class Npu(Device):
 
     def cast_format(self, tensor: torch.Tensor, storage_format: int) -> torch.Tensor:
         """Recent chips ignore a request for an internal format unless those are switched on."""
+        if not holds(storage_format, tensor.shape):
+            return tensor  # `review` notes that the format was not exercised
         allowed = self._internal_formats()
         self._allow_internal_formats(allowed or is_internal(storage_format))
         try:
@@ -114,6 +130,4 @@ class Npu(Device):
         return errors.without_occasion(str(error))
 
     def is_fault(self, error: BaseException) -> bool:
-        message = str(error)
-        refused = _REFUSAL.search(message) and "Inner error" not in message
-        return super().is_fault(error) or bool(_FAULT.search(message) and not refused)
+        return super().is_fault(error) or errors.is_fault(str(error))

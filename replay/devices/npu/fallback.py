@@ -1,7 +1,8 @@
 """Notices when torch_npu runs an op on the CPU.
 
 It says so once for each op, and from C++ straight to file descriptor 2. So the first time is read from there, and a
-tripwire in the dispatcher catches the later ones.
+tripwire in the dispatcher catches the later ones. Where torch_npu is silent, every op that it lacks gets a tripwire
+from the start.
 """
 
 import os
@@ -20,15 +21,33 @@ from golden_replay.devices.npu.dispatch import operator_named, with_tensor_opera
 _NO_KERNEL = re.compile(r"CAUTION: The operator '([\w:.]+)'.* will fall back to run on the CPU")
 # Some kernels go to the CPU by themselves, and only for some arguments.
 _BY_CHOICE = re.compile(r"will fall ?back to (run on the )?CPU")
+_SILENCERS = ("TORCH_NPU_DISABLED_WARNING", "TORCH_NPU_WARNING_DISABLE")
 _Key = torch._C.DispatchKey
 
 
+def _is_silent() -> bool:
+    """torch_npu warns only on rank 0, and not at all when it is told not to."""
+    return os.environ.get("RANK", "0") != "0" or any(os.environ.get(name, "0") != "0" for name in _SILENCERS)
+
+
+def _left_to_the_cpu() -> list[str]:
+    """The ops that have a CPU kernel, and none that would serve an NPU."""
+    has = torch._C._dispatch_has_kernel_for_dispatch_key
+    composites = ("ImplicitAutograd", "ExplicitAutograd", "ExplicitAutogradNonFunctional")
+    serving = ("PrivateUse1", *(f"Composite{kind}" for kind in composites))
+    names = torch._C._dispatch_get_registrations_for_dispatch_key("CPU")
+    return [name for name in names if not any(has(name, key) for key in serving)]
+
+
 class Fallbacks:
-    def __init__(self) -> None:
+    def __init__(self, *, emulated: bool) -> None:
         self._log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 (lives as long as the process)
         self._redirecting = threading.Lock()
         self._tripwires: dict[str, torch.library.Library] = {}
         self._watchers: dict[int, list[str]] = {}
+        if _is_silent() and not emulated:  # the emulator serves all ops with one kernel
+            for name in _left_to_the_cpu():
+                self._lay_tripwire(name)
 
     @contextmanager
     def watch(self) -> Iterator[list[str]]:
@@ -58,7 +77,8 @@ class Fallbacks:
             for line in text.decode(errors="replace").splitlines():
                 if notice := _NO_KERNEL.search(line):
                     self._fell_back(notice[1])
-                    self._lay_tripwire(notice[1])
+                    if notice[1] in torch._C._dispatch_get_all_op_names():
+                        self._lay_tripwire(notice[1])
                 elif _BY_CHOICE.search(line):
                     self._fell_back("a kernel")
 
@@ -78,8 +98,6 @@ class Fallbacks:
 
     def _lay_tripwire(self, name: str) -> None:
         """BackendSelect is the last stop before a device's kernel, and only factories use it."""
-        if name not in torch._C._dispatch_get_all_op_names():
-            return
         if name in self._tripwires or torch._C._dispatch_has_kernel_for_dispatch_key(name, "BackendSelect"):
             return
         op = operator_named(name)
@@ -96,6 +114,6 @@ class Fallbacks:
 
 
 @cache
-def fallbacks() -> Fallbacks:
+def fallbacks(*, emulated: bool) -> Fallbacks:
     """One for all of a process's NPUs, since they share its standard error and its dispatcher."""
-    return Fallbacks()
+    return Fallbacks(emulated=emulated)

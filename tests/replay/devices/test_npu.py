@@ -5,6 +5,7 @@ import torch
 
 from golden.model.records import Call, Outcome, Ref, Symbol, Tensor
 from golden_replay.devices import environment_of, open_device
+from golden_replay.devices.npu.chips import starts_with_internal_formats
 from golden_replay.emulator import install
 
 pytestmark = pytest.mark.usefixtures("emulated_npu")
@@ -19,8 +20,9 @@ def test_the_environment_says_emulated():
 
 
 def test_every_flag_starts_at_its_default_and_round_trips():
+    others = {"npu.cube_math_type": "3", "npu.precision_mode": "allow_fp32_to_fp16", "npu.deterministic_level": 2}
     for name, flag in open_device("npu").flags().items():
-        other = "3" if name == "npu.cube_math_type" else not flag.default
+        other = others.get(name, not flag.default)
         before = flag.get()
         flag.set(other)
         moved = flag.get()
@@ -119,8 +121,25 @@ def test_watching_passes_standard_error_on(tmp_path):
         ("NPU function error: device error type 3, error code is 507015\nERR00100 PTA call acl api failed", True),
         ("The Inner error is reported as above. error code is 161002", True),
         ("NPU function error: call aclnnAdd failed, error code is 161002\nERR00100 PTA call acl api failed", False),
+        ("call aclnnAdd failed, detail:EZ1001: self is not valid.\nERR01100 OPS call acl api failed", False),
+        ("call aclnnCast failed, detail:EZ9999: Inner Error!\nERR01100 OPS call acl api failed", True),
+        ("CANN error: CANN Inner Error. Please rectify the fault", True),
         ("dim out of range\nERR01001 OPS invalid parameter", False),
     ],
 )
 def test_a_device_error_is_told_from_a_refused_argument(message, fault):
     assert open_device("npu").is_fault(RuntimeError(message)) is fault
+
+
+@pytest.mark.parametrize(
+    ("chip", "releases", "starts_on"),
+    [
+        ("Ascend910B3", "2.5.1 2.6.0.post5 2.7.1 2.7.1.post2 2.8.0.post2 2.9.0 2.9.0+git1234", True),
+        ("Ascend910B3", "2.7.1.post4 2.7.1.post11 2.8.0.post4 2.9.0.post2 2.9.1 2.10.0 2.13.0", False),
+        ("Ascend910_9391", "2.5.1 2.13.0", False),
+        ("Ascend910B", "2.5.1 2.13.0", True),
+        ("Ascend310P3", "2.5.1 2.13.0", True),
+    ],
+)
+def test_whether_internal_formats_start_on_depends_on_the_chip_and_the_release(chip, releases, starts_on):
+    assert {starts_with_internal_formats(chip, release) for release in releases.split()} == {starts_on}
