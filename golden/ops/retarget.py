@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from golden.errors import Unsupported
-from golden.model.npu_formats import INTERNAL_FORMATS_FLAG, is_internal
+from golden.model.npu_formats import BASE_FORMATS, INTERNAL_FORMATS_FLAG, is_internal
 from golden.model.records import Call, Modes, Ref, Symbol, Tensor, Value
 from golden.ops.lookup import argument, spec_of
 from golden.ops.transfers import cast_target
@@ -60,6 +60,18 @@ def _allow_internal_formats(call: Call) -> Call:
     if not is_internal(cast_target(call)) and not any(is_internal(tensor.npu_format) for tensor in call.tensors):
         return call
     return replace(call, modes=replace(call.modes, flags=call.modes.flags | {INTERNAL_FORMATS_FLAG: True}))
+
+
+def in_actual_formats(call: Call) -> Call:
+    """`call` without the internal formats that an emulated program asked for and did not get."""
+
+    def actual(tensor: Tensor) -> Tensor:
+        was_ignored = is_internal(tensor.npu_format) and tensor.actual_format in BASE_FORMATS
+        return replace(tensor, npu_format=tensor.actual_format) if was_ignored else tensor
+
+    return replace(
+        call, tensors=tuple(map(actual, call.tensors)), stand_in=call.stand_in and in_actual_formats(call.stand_in)
+    )
 
 
 def _move_call(call: Call, source: str, target: _Device) -> Call:
@@ -193,4 +205,4 @@ def _move_modes(modes: Modes, source: str, target: _Device) -> Modes:
     if source in modes.autocast:
         autocast[target.kind] = modes.autocast[source]
     follows = _is_on(modes.default_device or "cpu", source)
-    return replace(modes, autocast=autocast, default_device=target.name if follows else modes.default_device)
+    return replace(modes, autocast=autocast, default_device=target.kind if follows else modes.default_device)

@@ -1,6 +1,7 @@
 """`torch.Generator("npu")`, which torch cannot make for a device written in Python."""
 
 from typing import Any
+from weakref import WeakValueDictionary
 
 import torch
 
@@ -15,9 +16,21 @@ class _NpuGenerator(_Generator):
         return torch.device("npu:0")
 
 
+# A generator reaches a kernel as a new object, so it is known by its address.
+_on_npu: WeakValueDictionary[int, _NpuGenerator] = WeakValueDictionary()
+
+
+def is_for_the_cpu(value: Any) -> bool:
+    return isinstance(value, _Generator) and value._cdata not in _on_npu  # type: ignore[attr-defined]
+
+
 class _Chooser(type):
     def __call__(cls, device: Any = "cpu") -> Any:
-        return _NpuGenerator() if torch.device(device).type == "npu" else _Generator(device)
+        if torch.device(device).type != "npu":
+            return _Generator(device)
+        generator: Any = _NpuGenerator()
+        _on_npu[generator._cdata] = generator
+        return generator
 
     def __instancecheck__(cls, value: object) -> bool:
         return isinstance(value, _Generator)

@@ -12,6 +12,7 @@ from golden_replay.devices.npu.dispatch import operator_named, unrecorded, with_
 from golden_replay.emulator import runtime
 from golden_replay.emulator.halves import run_on_cpu
 from golden_replay.emulator.memory import Crossing
+from golden_replay.emulator.refusals import check_call
 
 # Elsewhere, a CPU tensor among the arguments is an error, as on a real device.
 _TRANSFERS = {"copy_", "copy", "_foreach_copy_"}
@@ -42,6 +43,7 @@ def _signature(op: OpOverload) -> tuple[list[str], set[str], bool]:
 
 
 def _run(op: OpOverload, *args: Any, **kwargs: Any) -> Any:
+    check_call(op, args, kwargs)
     names, written, draws = _signature(op)
     transfers = op._opname in _TRANSFERS or "device" in kwargs
     crossing = Crossing()

@@ -9,8 +9,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from golden.model.npu_formats import BASE_FORMATS, BASE_OF, Format
-from golden_replay.devices.npu.dispatch import unrecorded
+from golden_replay.devices.npu.dispatch import operator_named
 from golden_replay.emulator import runtime
+from golden_replay.emulator.refusals import check_cast, checked
 
 
 def _get_format(tensor: Tensor) -> int:
@@ -22,12 +23,16 @@ def _get_format(tensor: Tensor) -> int:
 
 def _granted(tensor: Tensor, wanted: int) -> int:
     """The format that torch_npu gives a new tensor for which `wanted` is asked."""
+    if wanted not in set(Format):
+        raise RuntimeError(f"An NPU has no format {wanted}.")
     given = Format(wanted)
     if runtime.options["ALLOW_INTERNAL_FORMAT"] == "disable":
         given = BASE_OF.get(given, given)
     rank = tensor.dim()
     if given == Format.NCDHW and rank != 5:
         return Format.NCHW if rank == 4 else Format.ND
+    if given == Format.ND and rank == 4:
+        return Format.NCHW
     if rank == 0 or (given == Format.NCHW and rank != 4) or (given == Format.FRACTAL_NZ and rank < 2):
         return Format.ND
     return given
@@ -46,7 +51,9 @@ def _format_cast(tensor: Tensor, wanted: int | Tensor, *, in_place: bool = False
     current = _get_format(tensor)
     if current == wanted or {current, wanted} <= BASE_FORMATS:
         return _label(tensor, wanted, wanted)
-    return _label(tensor if in_place else tensor.clone(), wanted, _granted(tensor, wanted))
+    given = _granted(tensor, wanted)
+    check_cast(tensor.shape, Format(current), Format(given))
+    return _label(tensor if in_place else tensor.clone(), wanted, given)
 
 
 def _rms_norm(x: Tensor, gamma: Tensor, epsilon: float = 1e-6) -> tuple[Tensor, Tensor]:
@@ -132,4 +139,5 @@ OPS: dict[str, Callable[..., Any]] = {
 def register(npu: torch.library.Library) -> None:
     for schema, formula in OPS.items():
         npu.define(schema)
-        npu.impl(schema.partition("(")[0], unrecorded(formula), "CompositeImplicitAutograd")
+        op = operator_named(f"npu::{schema.partition('(')[0]}")
+        npu.impl(op, partial(checked, op, formula), "CompositeImplicitAutograd")

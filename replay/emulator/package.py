@@ -11,7 +11,17 @@ from torch.utils.backend_registration import _setup_privateuseone_for_python_bac
 
 from golden.model.npu_formats import Format
 from golden_replay.devices.npu.chips import is_recent
-from golden_replay.emulator import accelerator, common_utils, generators, kernels, memory, ops, runtime, testcase
+from golden_replay.emulator import (
+    accelerator,
+    common_utils,
+    generators,
+    kernels,
+    memory,
+    ops,
+    refusals,
+    runtime,
+    testcase,
+)
 
 _libraries: list[torch.library.Library] = []  # a registration lasts as long as its library
 
@@ -41,12 +51,13 @@ def register() -> None:
     exported["get_npu_format"] = lambda tensor: Format(torch.ops.npu.get_npu_format(tensor))
 
     _module("torch_npu", emulated=True, __version__="emulated", Format=Format, **exported)
-    _module("torch_npu._C", _npu_getOption=runtime.get_option)
+    _module("torch_npu._C", _npu_getOption=runtime.get_option, _npu_get_deterministic_level=runtime.deterministic_level)
     _module("torch_npu.utils", get_cann_version=lambda module="CANN": "")
     backend = _module("torch_npu.npu", **_public(runtime))
     _module("torch_npu.npu.amp", **vars(runtime.amp))
     _module(
         "torch_npu.npu.utils",
+        get_cann_version=lambda module="CANN": "",
         is_support_inf_nan=lambda: is_recent(runtime.get_device_name()),
         _is_gte_cann_version=lambda version, module="CANN": True,
         **_public(runtime),
@@ -60,4 +71,5 @@ def register() -> None:
     memory.replace_allocator()
     generators.register()
     kernels.register(aten, everything)
+    refusals.register(aten)
     accelerator.register(aten, everything)

@@ -52,6 +52,7 @@ def choose_chip(name: str) -> None:
     _chip.name = name
     config.allow_internal_format = not is_recent(name)
     set_compile_mode(not is_recent(name))
+    options.pop("ACL_PRECISION_MODE", None)
 
 
 def get_option(name: str) -> bytes | None:
@@ -68,6 +69,16 @@ def set_compile_mode(jit_compile: bool = False) -> None:
 
 def is_jit_compile_false() -> bool:
     return options.get("jitCompile") != "enable"
+
+
+def set_deterministic_level(level: int) -> None:
+    if bool(level) != torch.are_deterministic_algorithms_enabled():
+        torch.use_deterministic_algorithms(bool(level))
+    options["deterministic_level"] = str(level)
+
+
+def deterministic_level() -> int:
+    return int(options.get("deterministic_level", 0))
 
 
 def use_compatible_impl(is_enable: bool) -> None:

@@ -17,6 +17,7 @@ from golden.model.records import IN_BACKWARD, Backward, Call, ErrorKind, Modes, 
 from golden.model.surroundings import pattern_of
 from golden.ops.effects import reaches_outside
 from golden.ops.named_dims import by_position
+from golden.ops.retarget import in_actual_formats
 from golden.store.source import Sink, Source
 from golden_replay.bridge import functions
 from golden_replay.bridge.guards import Guard, changes_untouched
@@ -29,6 +30,7 @@ from golden_replay.execute.live import LiveCall, as_array
 from golden_replay.execute.signs import Signs, deciding_output, signed_outputs
 from golden_replay.execute.target import Target
 
+_FORMAT_REFUSED = "it raises in the internal format that the program asked for, so it ran in the one that it had"
 SAMPLE = 1 << 20  # elements kept of a huge output
 
 
@@ -86,6 +88,9 @@ class Runner:
             run.outcome = (
                 found if found.error else Outcome(error=f"its tensors could not be built or read: {error!r:.300}")
             )
+        if run.outcome.raised and (plain := in_actual_formats(call)) != call:
+            run = self.run(plain, seed, keep, vectors)
+            run.outcome = replace(run.outcome, notes=(*run.outcome.notes, _FORMAT_REFUSED))
         return run
 
     def _run(self, run: Execution, seed: int | None, sink: Sink | None) -> None:

@@ -44,9 +44,8 @@ class RandomCalls:
 
     def run(self, case: Case, golden: Outcome | None, *, in_suite: bool = False) -> Outcome:
         """The outcome with its fingerprint. `golden` is None when recording. A suite's case gets more draws."""
-        call = case.call
-        run = self.runner.run(call, seed=_seed(case.id.encode()), keep=False)
-        outcome = run.outcome
+        run = self.runner.run(case.call, seed=_seed(case.id.encode()), keep=False)
+        call, outcome = run.call, run.outcome
         if outcome.raised or outcome.error or outcome.skipped or not any(t.size for t in outcome.tensors.values()):
             return outcome
         broken = tuple(self._broken(call, run))

@@ -18,7 +18,7 @@ class TestOps(TestCase):
         host, moved = create_common_tensor([np.float32, 29, (4, 8)], -1, 1)
         self.assertRtolEqual(host.tanh(), moved.tanh())
         moved.erfinv(), moved.erfinv(), moved.cos(), moved.sin(), moved.double()
-        torch_npu.npu_swiglu(moved)
+        torch_npu.npu_swiglu(moved), moved.exponential_()  # they take no internal format, and this one was ignored
         moved.requires_grad_().sigmoid().sum().backward()
 
 run_tests()
@@ -60,7 +60,11 @@ def test_an_op_test_becomes_a_golden_for_the_npu_and_the_cpu(golden_cli, tmp_pat
     (tmp_path / "faults.py").write_text(FAULTS)
     golden_cli("record", "-o", "ops.h5", "--emulate-npu", "test_ops.py")
 
-    assert not_identical("--device", "cpu") == [("double", "skipped"), ("npu_swiglu", "skipped")]
+    assert not_identical("--device", "cpu") == [
+        ("double", "skipped"),
+        ("exponential_", "equivalent"),
+        ("npu_swiglu", "skipped"),
+    ]
     assert not_identical("--emulate-npu", "--import", "faults.py") == [
         ("cos", "error"),
         ("double", "skipped"),
