@@ -25,6 +25,7 @@ ENVIRONMENT = {
     "ASCEND_OPP_PATH": str(HOME / "opp"),
 }
 BUILT = FOLDER / "env.sh"
+NO_WHEEL = 3  # the exit status
 
 LIBRARIES = ("acl_op_compiler", "acl_tdt_channel", "ascendcl", "ge_runner", "graph", "hccl", "nnopbase", "opapi")
 # torch_npu looks these up while it runs, and needs only their success.
@@ -38,7 +39,8 @@ LOOKED_UP = """
 
 def install(release: str) -> None:
     pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--no-compile", "--target", SITE]
-    subprocess.run([*pip, f"torch_npu=={release}", "pyyaml"], check=True)
+    if subprocess.run([*pip, f"torch_npu=={release}", "pyyaml"]).returncode:
+        sys.exit(NO_WHEEL)
     if not version("torch").endswith("+cpu"):
         # torch_npu turns down a CUDA build of torch, even with no GPU, and PyPI has no other for x86-64.
         start = SITE / "torch_npu" / "__init__.py"
@@ -78,5 +80,5 @@ def build(release: str) -> None:
 
 
 if __name__ == "__main__":
-    build(sys.argv[1] if sys.argv[1:] else version("torch").partition("+")[0])
+    build(sys.argv[1] if sys.argv[1:] else version("torch").partition("+")[0] + ".*")
     print(f"source {BUILT}")
