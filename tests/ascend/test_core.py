@@ -1,7 +1,7 @@
 from pathlib import Path
 
 SHIPPED = Path(__file__).parents[2] / "data" / "core.h5"
-FEW_DRAWS = ("--draws", "4096")
+FEW_DRAWS = ("--draws", "16384")
 
 
 def with_verdict(report, *verdicts):
