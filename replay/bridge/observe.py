@@ -69,7 +69,7 @@ def observe(
 
 
 def _describe_output(call: Call, output: torch.Tensor, tensors: Sequence[torch.Tensor], sink: Sink | None) -> Tensor:
-    if output.device.type == "cpu":  # other backends may wrap their tensors in a subclass
+    if output.is_cpu:  # other backends may wrap their tensors in a subclass
         check_storable(output)
     if not (call.tensors and call.tensors[0].blank and is_view_op(call)):
         return describe(output, sink)
@@ -80,7 +80,7 @@ def _describe_output(call: Call, output: torch.Tensor, tensors: Sequence[torch.T
 
 def describe_gradient(gradient: torch.Tensor, sink: Sink | None) -> Tensor:
     gradient = gradient if gradient.layout is torch.strided else gradient.detach().to_dense()
-    if gradient.device.type == "cpu":
+    if gradient.is_cpu:
         check_storable(gradient)
     return describe(gradient, sink)
 

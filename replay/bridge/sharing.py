@@ -11,31 +11,31 @@ from golden_replay import compat
 
 
 def shares(outputs: Mapping[Label, torch.Tensor], arguments: Sequence[torch.Tensor]) -> dict[Label, Share] | None:
-    """By their addresses, since a faulty copy may be no view to autograd. None where a tensor has no address."""
-    if not all(map(_has_address, (*outputs.values(), *arguments))):
-        return None
-    found, ranges = {}, [_range(argument) for argument in arguments]
+    """By their addresses, since a faulty copy may be no view to autograd. None where a tensor has no address.
+
+    Of several arguments that overlap an output, it names the one that starts nearest.
+    """
+    found: dict[Label, Share] = {}
+    ranges = [_range(argument) for argument in arguments]
     for label, output in outputs.items():
-        start, stop = _range(output)
-        overlaps = [
-            Share(index, start - low)
-            for index, (low, high) in enumerate(ranges)
-            if max(low, start) < min(high, stop) and arguments[index].device == output.device
-        ]
-        if overlaps:
-            found[label] = min(overlaps, key=lambda share: abs(share.offset))
+        if (own := _range(output)) is None or None in ranges:
+            return None
+        for index, other in enumerate(ranges):
+            if other and other[0] < own[1] and own[0] < other[1] and arguments[index].device == output.device:
+                share = Share(index, own[0] - other[0])
+                if label not in found or abs(share.offset) < abs(found[label].offset):
+                    found[label] = share
     return found
 
 
-def _has_address(tensor: torch.Tensor) -> bool:
-    """A backend that is written in Python may keep its values anywhere."""
-    if tensor.is_cpu:
-        return not compat.is_zero_tensor(tensor)
-    return compat.has_storage(tensor) and (tensor.untyped_storage().data_ptr() != 0 or not tensor.numel())
-
-
-def _range(tensor: torch.Tensor) -> tuple[int, int]:
+def _range(tensor: torch.Tensor) -> tuple[int, int] | None:
+    """The addresses at which it starts and stops. A backend that is written in Python may keep its values anywhere."""
+    size = tensor.nbytes
+    if not size:
+        return 0, 0
+    if not (tensor.is_cpu or (compat.has_storage(tensor) and tensor.untyped_storage().data_ptr())):
+        return None
     start = tensor.data_ptr()
-    if tensor.is_contiguous():
-        return start, start + tensor.nbytes
-    return start, start + extent(tensor.shape, tensor.stride()) * tensor.element_size()
+    if not tensor.is_contiguous():
+        size = extent(tensor.shape, tensor.stride()) * tensor.element_size()
+    return None if compat.is_zero_tensor(tensor) else (start, start + size)

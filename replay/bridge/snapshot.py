@@ -79,7 +79,7 @@ def _on_cpu(tensor: torch.Tensor) -> torch.Tensor:
         return torch.zeros(tensor.shape, dtype=tensor.dtype, device="cpu")
     if tensor.is_conj() or tensor.is_neg():
         tensor = tensor.detach().resolve_conj().resolve_neg()
-    if tensor.device.type != "cpu":
+    if not tensor.is_cpu:
         tensor = device_named(tensor.device.type).fetch(tensor)
         check_storable(tensor)
     reach = tensor.numel() if tensor.is_contiguous() else extent(tensor.shape, tensor.stride())
@@ -94,7 +94,7 @@ def _contents(tensor: torch.Tensor, strides: tuple[int, ...] | None) -> tuple[st
     size = plain.element_size()
     raw: Bytes
     if strides is None and plain.is_contiguous():
-        raw = memory(plain.data_ptr(), plain.numel() * size)
+        raw = memory(plain.data_ptr(), plain.nbytes)
     else:
         raw = np.ascontiguousarray(in_stored_order(raw_elements(plain), strides)).reshape(-1).view(np.uint8).data
     if raw[:size] == raw[-size:] and _is_constant(raw, size):
@@ -122,7 +122,7 @@ def describe(tensor: torch.Tensor, sink: Sink | None, blank: bool = False) -> Te
         digest, fill, raw = _contents(tensor, layout)
         if digest and sink is not None:
             sink.put(raw, digest)
-    device = tensor.device.type
+    device = "cpu" if tensor.is_cpu else tensor.device.type  # the second takes ten times as long
     return Tensor(
         DTYPE_NAMES[tensor.dtype],
         shape,

@@ -13,7 +13,7 @@ from golden.judge.policy import Policy
 from golden.judge.rules.apply import RuleBook
 from golden.judge.rules.load import KnownDifference, Rules
 from golden.judge.symptom import Symptom
-from golden.model.records import Environment, Verdict
+from golden.model.records import Environment, Header, Verdict
 from golden.suite import LAYOUTS, call, uniform
 
 X = uniform((4, 6))
@@ -144,7 +144,7 @@ def test_other_strides_fail_only_under_exact(bench):
     finding = judge(recorded, replayed)
 
     assert seen(finding) == ("equivalent", "strides")
-    assert [policy for policy in Policy if policy.fails(finding, recorded, replayed)] == [Policy.EXACT]
+    assert [policy for policy in Policy if policy.fails(finding, recorded, replayed, Header("suite"))] == [Policy.EXACT]
 
 
 def test_other_strides_do_not_hide_other_bits(bench):
