@@ -5,7 +5,6 @@ get that far, and calls `require_all` first.
 """
 
 from collections.abc import Sequence
-from functools import reduce
 from typing import Any, NoReturn
 
 import torch
@@ -18,7 +17,10 @@ _missing: list[str] = []
 
 def optional(path: str) -> Any:
     """What `torch.<path>` names, or None."""
-    return reduce(lambda owner, name: getattr(owner, name, None), path.split("."), torch)
+    found: Any = torch
+    for name in path.split("."):
+        found = getattr(found, name, None)
+    return found
 
 
 def required(path: str) -> Any:
