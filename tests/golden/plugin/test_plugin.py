@@ -4,6 +4,7 @@ import sys
 import numpy as np
 import pytest
 
+import golden
 from golden.model.records import Outcome
 
 pytestmark = pytest.mark.slow
@@ -141,11 +142,16 @@ def test_a_fixture_seeds_for_the_next(by_hand, own):
     own.sin()
 """
 
-# It is within what two captures alone can tell from rounding.
+# It has no bias, so two captures alone cannot tell it from rounding.
 COARSE_MM = """
 import torch
+
+def mm(a, b):
+    y = torch.mm(a, b, out=a.new_empty(0))
+    return y * y.new_tensor([1.03, 0.97] * 32) if a.dtype == torch.bfloat16 else y
+
 library = torch.library.Library("aten", "IMPL")
-library.impl("mm", lambda a, b: torch.mm(a, b, out=a.new_empty(0)) * (1.03 if a.itemsize == 2 else 1), "CPU")
+library.impl("mm", mm, "CPU")
 """
 
 
@@ -166,6 +172,8 @@ def test_a_marked_test_runs_on_the_imported_kernels_and_is_judged_as_a_replay(wi
     output = run_pytest("--golden-policy", "tolerant", "--golden-import", "coarse", cwd=with_fixtures)
 
     assert "1 failed, 3 passed" in output and "golden accept goldens/test_fixtures/test_mm.h5" in output
+    captures = with_fixtures.glob("goldens/test_fixtures/test_mm.*")
+    assert golden.diff(*sorted(captures), policy="tolerant").ok, "a diff sees this fault, so it tests no replay"
 
 
 def test_a_module_that_cannot_be_imported_fails_every_marked_test(with_fixtures):
