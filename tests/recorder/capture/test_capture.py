@@ -301,7 +301,7 @@ def test_every_call_is_recorded_and_replays_identically(recorded, name):
         case.call.name for case in cases if any("grad" in label for label in case.outcome.tensors)
     }
     assert len(others) == skipped, others
-    assert not any(recorded[2][case.id].failed for case in cases)
+    assert all(recorded[2][case.id].failed == bool(case.outcome.skipped) for case in cases)
 
 
 def test_the_cotangent_is_the_one_that_reached_the_call(tmp_path):

@@ -62,7 +62,7 @@ def test_a_program_runs_unchanged_and_replays_here_and_on_the_cpu(golden_cli, wr
     assert golden_cli("record", "-o", "program.h5", "program.py", status=0).stdout == alone
     for device in ("cuda", "cpu"):
         report = golden.replay("program.h5", device=device)
-        assert report.ok and report.counts.get("skipped", 0) == skipped, str(report)
+        assert len(report.failures) == report.counts["skipped"] == skipped and not report.problems, str(report)
 
 
 def test_racing_kernels_and_a_device_assertion_make_a_golden_that_passes(write):
