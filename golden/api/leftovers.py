@@ -7,6 +7,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from golden.api.outputs import may_replace
 from golden.errors import GoldenError
 from golden.judge.recordings import is_replay_of
@@ -64,15 +66,7 @@ def _contradicts(newer: IndexedSource, earlier: Recording) -> bool:
     )
 
 
-def _essence(outcome: Outcome) -> tuple[object, ...]:
-    """An outcome without what changes from run to run, such as its time."""
-    return (
-        outcome.returned,
-        outcome.tensors,
-        outcome.raised,
-        outcome.error,
-        outcome.skipped,
-        outcome.fingerprint,
-        outcome.broken,
-        bool(outcome.reruns),
-    )
+def _essence(outcome: Outcome) -> Outcome:
+    """An outcome without what a replay adds about it, such as its time and its references."""
+    reruns = tuple(map(_essence, outcome.reruns))
+    return replace(outcome, micros=0, environment="", references={}, stable=None, notes=(), reruns=reruns)
