@@ -1,6 +1,7 @@
 """Recordings travel between companies, so text that goes into one says nothing of the machine that made it."""
 
 import getpass
+import linecache
 import os
 import re
 import socket
@@ -14,6 +15,8 @@ _ABSOLUTE_PATH = re.compile(
     rf"""(?<![\w.)\]>/\\*])(?:file://|~|-[IL]|\b[A-Za-z]:)?{_PART}(?:(?: [\w.@+~-]+)?{_PART})+"""
 )
 _SECRET = re.compile("TOKEN|SECRET|PASSW|CREDENTIAL|KEY|AUTH|PROXY", re.IGNORECASE)
+_STRING_OR_COMMENT = re.compile(r"""(["'])(?:\\.|(?!\1)[^\\])*\1|\s*#.*""")
+_LONG_QUOTES = ('"""', "'''")
 # Names that identify nobody. Removing them would garble "square root", and make messages differ between machines.
 _COMMON = {
     *"root user admin runner ubuntu nobody default localhost host test tests app dev build docker worker node".split(),
@@ -53,3 +56,23 @@ def scrub(text: str) -> str:
     for pattern, mark in _private():
         text = pattern.sub(mark, text)
     return text.encode(errors="backslashreplace").decode()
+
+
+def scrub_name(text: str) -> str:
+    """Drop only paths and secrets from a part of a case id, which must be the same whoever records it."""
+    for pattern, mark in _private():
+        if mark in ("<path>", "<secret>"):
+            text = pattern.sub(mark, text)
+    return text.encode(errors="backslashreplace").decode()
+
+
+def source_line(file: str, number: int) -> str:
+    """A line of code without the text of its strings and comments, where a secret has no form to know it by."""
+    lines = linecache.getlines(file)[:number]
+    if not 0 < number == len(lines):
+        return ""
+    before, line = "".join(lines[:-1]), lines[-1].strip()
+    if any(before.count(quotes) % 2 or quotes in line for quotes in _LONG_QUOTES) or before.endswith("\\\n"):
+        return ""  # it may begin or end inside a string
+    code = _STRING_OR_COMMENT.sub(lambda match: "\0" if match[1] else "", line)
+    return scrub(re.split("[\"']", code)[0].replace("\0", '"..."')[:200])

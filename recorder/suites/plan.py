@@ -1,6 +1,5 @@
 """Turns the calls that a suite yields into stored calls, for the engine to run."""
 
-import linecache
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -20,7 +19,7 @@ from golden.model.records import Backward, Call, Case, Modes, Outcome, Recipe, T
 from golden.model.text import argument_texts, traits
 from golden.store.source import Sink
 from golden.suite import STRIDES, Input, Planned
-from golden.support.privacy import scrub
+from golden.support.privacy import source_line
 from golden_recorder.capture import regions
 from golden_recorder.capture.sites import Sites
 from golden_recorder.suites import BUILT_IN
@@ -65,7 +64,7 @@ def plan_calls(calls: Iterable[Planned], sink: Sink, stored_path: Callable[[str]
     for planned in calls:
         file, number = planned.line
         op = _op(planned)
-        code = scrub(linecache.getline(file, number).strip()[:200])
+        code = source_line(file, number)
         call = Call(op, source=f"{stored_path(file)}:{number}", code=code, rounds_like=functions.rounds_like(op))
         yield _case(planned, call, repeats, sink)
 

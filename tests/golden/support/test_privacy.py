@@ -9,6 +9,7 @@ import torch
 
 import golden
 from golden.support import privacy
+from golden.support.privacy import source_line
 
 
 @pytest.fixture(autouse=True)
@@ -56,7 +57,7 @@ def test_a_name_that_identifies_nobody_stays(monkeypatch):
 
 def test_a_recording_holds_nothing_of_its_machine(tmp_path, monkeypatch):
     monkeypatch.setenv("PROJECT", "codename")
-    with golden.record(tmp_path / "f.h5", title="u4711.py"):
+    with golden.record(tmp_path / "f.h5", title="u4711.py from /data/u4711/inputs on rig-07"):
         values = torch.ones(2).exp()  # from /data/u4711/inputs on rig-07
         for text in (str(tmp_path), "abc/def+0123456"):
             with suppress(RuntimeError):
@@ -67,3 +68,20 @@ def test_a_recording_holds_nothing_of_its_machine(tmp_path, monkeypatch):
     assert b"from <path> on <host>" in text
     for private in ("u4711", "rig-07", "def+0123456", "codename", str(tmp_path), __file__):
         assert private.encode() not in text
+
+
+@pytest.mark.parametrize(
+    ("source", "shown"),
+    [
+        ('y = f(x, \'admin\', key="a\\"#b")  # or hunter2', 'y = f(x, "...", key="...")'),
+        ("    y = x.exp()", "y = x.exp()"),
+        ("f('''first\nhunter2''', x.exp())", ""),
+        ("f(f'''first\nhunter2 {x.exp()}", ""),
+        ("f('first\\\nhunter2', x, 'y')", ""),
+        ("f(x, '" + "hunter2" * 99 + "')", 'f(x, "...")'),
+    ],
+)
+def test_a_source_line_keeps_no_string_and_no_comment(tmp_path, source, shown):
+    (tmp_path / "main.py").write_text(source)
+
+    assert source_line(str(tmp_path / "main.py"), source.count("\n") + 1) == shown
