@@ -4,7 +4,7 @@ A name that is gone fails where it is called, so a replay needs only those that 
 get that far, and calls `require_all` first.
 """
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any, NoReturn
 
 import torch
@@ -66,6 +66,7 @@ def allows_numbers_as_tensors(op: OpOverload) -> bool:
 
 
 # Tensors
+Generator = required("_C.Generator")  # torch_npu can replace the public name
 tensor_classes = required("_tensor_classes")
 negative_view = required("_neg_view")
 nested_tensor_of = required("_nested_tensor_from_tensor_list")
@@ -93,7 +94,17 @@ push_function_mode = required("overrides._push_mode")
 pop_function_mode = required("overrides._pop_mode")
 count_dispatch_modes = required("_C._len_torch_dispatch_stack")
 unfrozen_flags = required("backends.__allow_nonbracketed_mutation")
+dispatch_modes = required("utils._python_dispatch._get_current_dispatch_mode_stack")
+_TorchDispatchMode: Any = required("utils._python_dispatch.TorchDispatchMode")
 plugin_backend_name = required("_C._get_privateuse1_backend_name")
+
+
+class DispatchMode(_TorchDispatchMode if isinstance(_TorchDispatchMode, type) else object):  # type: ignore[misc]
+    """A dispatch mode that does not import dynamo at its first call, which takes seconds."""
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False
 
 
 def default_device() -> torch.device | None:
@@ -140,8 +151,25 @@ def in_forward_mode() -> bool:
 
 # Transforms and tracers
 is_transform_wrapper = required("_C._functorch.is_functorch_wrapped_tensor")
+is_batched_gradient = required("_C._functorch.is_legacy_batchedtensor")
+in_transform = required("_C._are_functorch_transforms_active")
+_dispatch_mode_at = required("_C._get_dispatch_mode")
+_FAKE = required("_C._TorchDispatchModeKey.FAKE")
 jit_tracing_state = required("_C._get_tracing_state")
 dynamo_tracing_context = required("_guards.TracingContext.try_get")
 
-# Modules
+
+def fake_mode() -> Any:
+    """The mode under which tensors have no values, if it is on."""
+    return _dispatch_mode_at(_FAKE)
+
+
+# Modules and data
+LoaderIterator = optional("utils.data.dataloader._MultiProcessingDataLoaderIter")
+required("utils.data.dataloader._MultiProcessingDataLoaderIter._next_data")  # capture patches it
 module_call = required("nn.Module._call_impl")
+
+
+def loader_progress(iterator: Any) -> tuple[int, int, Container[int]]:
+    """The numbers of the first batch still to come, of the next to ask workers for, and of all that are awaited."""
+    return iterator._rcvd_idx, iterator._send_idx, iterator._task_info

@@ -80,5 +80,8 @@ def claims_to_be_torch(op: str) -> bool:
     return bool(_LIBRARY_OP.fullmatch(op)) or (op.startswith("torch.") and not op.startswith("torch.ops."))
 
 
+_COLLECTIVE = re.compile(r"torch\.distributed\.|torch\.ops\.\w*c10d\w*\.")
+
+
 def is_collective(op: str) -> bool:
-    return op.startswith("torch.distributed.")
+    return bool(_COLLECTIVE.match(op))

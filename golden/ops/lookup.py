@@ -78,3 +78,16 @@ def written_tensors(call: Call) -> set[int]:
     if is_in_place(call):
         values.append(next(call.values(), None))
     return {index for value in values for index in tensors_in(value)}
+
+
+def overwritten_tensors(call: Call) -> set[int]:
+    """The indices in `call.tensors` whose values the call replaces without reading them."""
+    values = list(call.values())
+    if "out" in call.kwargs and call.is_torch_op:
+        position = len(call.args) + list(call.kwargs).index("out")
+    elif row_of(call.op).overwrites and is_in_place(call) and values:
+        position = 0
+    else:
+        return set()
+    destination = values.pop(position)
+    return set(tensors_in(destination)) - {index for value in values for index in tensors_in(value)}

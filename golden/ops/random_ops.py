@@ -18,10 +18,10 @@ def _has_tensor_parameters(arguments: Arguments) -> bool:
 
 
 RANDOM = [
-    OpSpec("uniform", sampling=Sampling("uniform")),
+    OpSpec("uniform", sampling=Sampling("uniform"), overwrites=True),
     OpSpec("rand", sampling=Sampling("rand", "shape")),
     OpSpec("rand_like", sampling=Sampling("rand"), access=Access.SHAPE_ONLY),
-    OpSpec("normal_ normal_functional", sampling=Sampling("normal_")),
+    OpSpec("normal_ normal_functional", sampling=Sampling("normal_"), overwrites=True),
     OpSpec(
         "normal",
         "mean std",
@@ -30,19 +30,21 @@ RANDOM = [
     ),
     OpSpec("randn", sampling=Sampling("randn", "shape")),
     OpSpec("randn_like", sampling=Sampling("randn"), access=Access.SHAPE_ONLY),
-    OpSpec("exponential", sampling=Sampling("exponential")),
-    OpSpec("log_normal", sampling=Sampling("log_normal")),
-    OpSpec("cauchy", sampling=Sampling("cauchy")),
-    OpSpec("geometric", sampling=Sampling("geometric")),
-    OpSpec("random randint_like", sampling=Sampling("random_")),
+    OpSpec("exponential", sampling=Sampling("exponential"), overwrites=True),
+    OpSpec("log_normal", sampling=Sampling("log_normal"), overwrites=True),
+    OpSpec("cauchy", sampling=Sampling("cauchy"), overwrites=True),
+    OpSpec("geometric", sampling=Sampling("geometric"), overwrites=True),
+    OpSpec("random randint_like", sampling=Sampling("random_"), overwrites=True),
     OpSpec("randint", sampling=Sampling("randint", "shape")),
-    OpSpec("bernoulli_", "input p", sampling=Sampling("bernoulli_")),
+    OpSpec("bernoulli_", "input p", sampling=Sampling("bernoulli_"), overwrites=True),
     OpSpec("bernoulli", "input p", When(_takes_input_as_chance, parameters="p"), sampling=Sampling("bernoulli")),
     OpSpec("poisson", sampling=Sampling("poisson")),
     OpSpec("binomial", sampling=Sampling("binomial")),
     OpSpec("standard_gamma", sampling=Sampling("gamma")),
-    OpSpec("trunc_normal_", sampling=Sampling("truncated_normal")),
-    OpSpec("kaiming_uniform_ kaiming_normal_ xavier_uniform_ xavier_normal_", sampling=Sampling("scaled")),
+    OpSpec("trunc_normal_", sampling=Sampling("truncated_normal"), overwrites=True),
+    OpSpec(
+        "kaiming_uniform_ kaiming_normal_ xavier_uniform_ xavier_normal_", sampling=Sampling("scaled"), overwrites=True
+    ),
     OpSpec("multinomial", "input num_samples replacement", sampling=Sampling("multinomial", "rows")),
     OpSpec("randperm", sampling=Sampling("randperm", "length")),
     OpSpec("sample_dirichlet", sampling=Sampling("dirichlet", "rows")),

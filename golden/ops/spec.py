@@ -156,6 +156,7 @@ class OpSpec:
     access: Access | None = None
     writes: str = ""  # parameters, besides `out=` and the first one of an in-place form; `*` is all of them
     fixes_layout: bool = False  # It promises the strides of its result, even without `memory_format`.
+    overwrites: bool = False  # Its in-place form writes all of its first argument, and reads none of it.
     uninitialised: bool = False  # It returns memory that it has not written.
 
     # Draws

@@ -79,10 +79,10 @@ MOVING = [
     ),
     exact(
         """
-        copy cat|concat|concatenate stack column_stack dstack hstack vstack|row_stack block_diag
+        cat|concat|concatenate stack column_stack dstack hstack vstack|row_stack block_diag
         combinations constant_pad_nd diag diag_embed diagflat flip fliplr flipud roll rot90 repeat tile
         tril triu where masked_fill masked_scatter masked_select pixel_shuffle pixel_unshuffle channel_shuffle
-        diagonal_scatter select_scatter slice_scatter functional.unfold eye fill zero full ones zeros
+        diagonal_scatter select_scatter slice_scatter functional.unfold eye full ones zeros
         """
     ),
     exact("gather index_select take take_along_dim repeat_interleave embedding", unordered=GRADIENTS),
@@ -104,6 +104,7 @@ MEMORY = [
     exact("as_strided_copy as_strided_scatter", access=Access.WHOLE_STORAGE, unordered=GRADIENTS),
     exact("resize_ resize_as_", access=Access.GROWS_STORAGE),
     exact("resize resize_as"),
+    exact("copy fill zero constant_", overwrites=True),
     exact("empty empty_with_format unsafe_empty_with_format empty_with_swapped_memory", uninitialised=True),
     exact("empty_permuted empty_strided new_empty_strided", uninitialised=True, fixes_layout=True),
     exact("empty_like new_empty", access=Access.SHAPE_ONLY, uninitialised=True),

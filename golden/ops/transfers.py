@@ -11,7 +11,7 @@ def device_arguments(call: Call) -> tuple[Value, ...]:
 
 def only_reads_type(call: Call) -> bool:
     """`x.type()` gives a name, and converts nothing."""
-    return call.op == "torch.Tensor.type" and len(call.args) + len(call.kwargs) == 1
+    return call.op == "torch.Tensor.type" and (call.args[1] if call.args[1:] else call.kwargs.get("dtype")) is None
 
 
 def cast_target(call: Call) -> int | None:

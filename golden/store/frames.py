@@ -22,6 +22,8 @@ class Frame(IntEnum):
     END = 8  # with the reason, if it is early
     RUNNING = 9  # the id of the case that a worker has taken up
     ANNEXED = 10  # the digest, offset and length of a blob in the journal's annex
+    REPEATS = 11  # how many calls were left out because others have their signature
+    RERUN = 12  # the cases that whoever takes the journal over must complete
 
 
 def _checksum(kind: int, number: int, length: int, payload: bytes) -> int:

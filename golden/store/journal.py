@@ -5,7 +5,7 @@ import struct
 import threading
 from array import array
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from io import BufferedReader, FileIO
 from pathlib import Path
 from typing import Annotated, TypeVar
@@ -82,6 +82,13 @@ class Journal:
             self._seen.add(key)
         return digest
 
+    def holds(self, digest: str) -> bool:
+        return int(digest, 16) in self._seen
+
+    def writing(self) -> "_Writing":
+        """A block that writes beside the journal, and fails as the journal would."""
+        return self._writing
+
     def start(self, number: int, call: Call) -> None:
         self.last_started = max(self.last_started, number)
         self._frame(Frame.CALL, number, call)
@@ -112,6 +119,14 @@ class Journal:
     def note(self, text: str) -> None:
         self._frame(Frame.NOTE, 0, text)
 
+    def count_repeats(self, count: int) -> None:
+        self._frame(Frame.REPEATS, 0, count)
+
+    def hand_over(self, rerun: Iterable[int], incomplete: str | None) -> None:
+        """Say all that another process needs to take over the cases so far. The file stays open."""
+        self._frame(Frame.RERUN, 0, list(rerun), flush=False)
+        self._frame(Frame.END, 0, incomplete)
+
     def end(self, incomplete: str | None = None) -> None:
         try:
             self._frame(Frame.END, 0, incomplete)
@@ -134,6 +149,8 @@ class Journal:
         with self._lock:
             if kind is Frame.CALL:
                 self._charge(len(payload))
+            else:  # never refused, since it completes a case or the journal
+                self.size += len(payload)
             self._pending += frame(kind, number, payload)
             if flush:
                 self._flush()
@@ -186,6 +203,8 @@ class Journals(Source):
         self.fallback = fallback
         self.environments: dict[str, Environment] = {}
         self.notes: list[str] = []
+        self.repeats = 0
+        self.rerun: set[int] = set()
         self.endings: list[str | None] = []
         self.running: dict[int, str] = {}  # by number, the ids of cases that workers took up and never finished
         self._paths = [*paths, *map(annex_of, paths)]
@@ -242,6 +261,10 @@ class Journals(Source):
             self.environments[key] = environment
         elif kind == Frame.NOTE:
             self.notes.append(msgspec.json.decode(payload, type=str))
+        elif kind == Frame.REPEATS:
+            self.repeats += msgspec.json.decode(payload, type=int)
+        elif kind == Frame.RERUN:
+            self.rerun |= msgspec.json.decode(payload, type=set[int])
         elif kind == Frame.END:
             self.endings.append(_ENDING.decode(payload))
 

@@ -7,19 +7,21 @@ from msgspec.structs import replace
 
 from golden.errors import Unsupported
 from golden.model.labels import Label
-from golden.model.records import Call, Outcome
+from golden.model.records import Outcome, Tensor
 from golden.ops.allowlist import is_collective
 from golden.ops.dropout import draws_unseen
 from golden.ops.transfers import only_reads_type
-from golden.store.journal import Journal
-from golden_recorder.capture import regions
-from golden_recorder.capture.filters import CallFilter
-from golden_recorder.capture.gradients import GradientTap
+from golden.store.journal import JournalFull
+from golden.support.privacy import scrub
+from golden_recorder.capture import regions, unwritten
+from golden_recorder.capture.gradients import GradientTap, Guard
+from golden_recorder.capture.ledger import Ledger
+from golden_recorder.capture.sites import Site
 from golden_replay.bridge import functions
 from golden_replay.bridge.modes import current_modes
-from golden_replay.bridge.observe import fill_uninitialised, observe
-from golden_replay.bridge.placement import device_kind
-from golden_replay.bridge.snapshot import check_storable, describe_arguments, generator_states
+from golden_replay.bridge.observe import failure, observe
+from golden_replay.bridge.placement import device_name
+from golden_replay.bridge.snapshot import check_storable, describe, generator_states
 from golden_replay.bridge.values import Encoder
 from golden_replay.compat import tree_leaves
 from golden_replay.devices import device_named
@@ -28,25 +30,80 @@ _UNFINISHED = Outcome(skipped="the recording ended before this random call got i
 
 
 class CallInProgress:
-    number: int  # in the journal
-    stem: str  # of its id
-
-    def __init__(self, call: Call, args: tuple[Any, ...], kwargs: dict[str, Any], journal: Journal) -> None:
-        """Begin with `call`, which has only the op and where it was called from."""
-        self.record, self.journal = call, journal
-        self.bytes_before = journal.size
+    def __init__(self, op: str, site: Site, args: tuple[Any, ...], kwargs: dict[str, Any], ledger: Ledger) -> None:
         self.device = device_named("cpu")
         self.skipped: str | None = None
-        self.tensors: list[torch.Tensor] = []
-        self.results: dict[Label, torch.Tensor] = {}
-        self.tap: GradientTap | None = None
-        self.needs_engine = False
-        self._args, self._kwargs = args, kwargs
-        self._is_masked = False
+        self._record, self._site, self._args, self._kwargs = site.call(op), site, args, kwargs
+        self._ledger, self._journal = ledger, ledger.journal
+        self._size_before = ledger.journal.size
+        self._tensors: list[torch.Tensor] = []
+        self._results: dict[Label, torch.Tensor] = {}
+        self._tap: GradientTap | None = None
+        self._needs_engine = self._is_masked = self._is_untapped = False
 
-    def describe(self, call_filter: CallFilter) -> bool:
+    def start(self) -> bool:
+        """Store the call and its arguments, or say that it is not a case."""
+        try:
+            if not self._describe():
+                return False
+        except JournalFull:
+            self._count_bytes()
+            raise
+        except Exception as error:
+            self.skipped = _reason(error)
+        self._number = self._ledger.start(self._record)
+        return True
+
+    def go_without_tap(self) -> None:
+        """Leave any gradients to the engine, which seeds their cotangents."""
+        self._is_untapped, self._tap = self._tap is not None, None
+
+    def raised(self, error: BaseException) -> None:
+        if not isinstance(error, Exception) or (self.skipped and not self._is_case(None)):
+            return self._journal.drop(self._number)
+        outcome = failure(error, self.device)
+        if skipped := self.skipped or outcome.error:
+            outcome = Outcome(skipped=skipped)
+        else:
+            self._ledger.rerun.add(self._number)  # to see whether it raises by itself
+        self._finish(outcome)
+
+    def returned(self, result: Any, micros: int, guard: Guard) -> None:
+        if not self._is_case(result):
+            return self._journal.drop(self._number)
+        try:
+            outcome = Outcome() if self.skipped else self._outcome(result, micros)
+        except JournalFull:
+            self._count_bytes()
+            raise
+        except Exception as error:
+            self.skipped = _reason(error)
+        if self.skipped:
+            self._finish(Outcome(skipped=self.skipped))
+            return
+        if self._needs_engine or self._is_untapped:
+            self._ledger.rerun.add(self._number)
+        if self._is_untapped:
+            self._ledger.untapped.add(self._number)
+        case_id = self._finish(outcome)
+        if self._tap:
+            tensors = enumerate(self._record.tensors)
+            after = [outcome.tensors.get(Label.argument(index), before) for index, before in tensors]
+            origin = self._site, self._record.op, case_id
+            self._tap.attach(self._number, origin, self._tensors, after, self._results, self._ledger, guard)
+
+    def _finish(self, outcome: Outcome) -> str:
+        stem = f"{self._record.name}/{self._site.place}"
+        case_id = self._ledger.finish(self._number, stem, outcome, self.device.kind)
+        self._count_bytes()
+        return case_id
+
+    def _count_bytes(self) -> None:
+        self._ledger.count_bytes(self._record.op, self._journal.size - self._size_before)
+
+    def _describe(self) -> bool:
         """Fill in the call's arguments and modes, or say that it is not a case."""
-        call, args, geometry_only = self.record, self._args, False
+        call, args, geometry_only = self._record, self._args, False
         if is_collective(call.op):
             raise Unsupported("a collective needs its process group")
         if not functions.is_known(call.op):
@@ -57,47 +114,69 @@ class CallInProgress:
             if not self._kwargs and (kept := regions.masked(call, args)) is not None:
                 self._is_masked, args = True, (kept, *args[1:])
         encode = Encoder()
-        values, named = tuple(map(encode, args)), {key: encode(value) for key, value in self._kwargs.items()}
-        every_value, tensors = (*values, *named.values()), encode.tensors
-        kind = device_kind(tensors, every_value)
-        if kind == "meta" or only_reads_type(Call(call.op, values, named)):
+        values = tuple(map(encode, args))
+        named = {key: encode(value) for key, value in functions.without_defaults(call.op, self._kwargs).items()}
+        if type(named.get("device")) is int and call.is_torch_op:  # an index of the accelerator
+            named["device"] = encode(torch.device(self._kwargs["device"]))
+        tensors, name = encode.tensors, device_name(encode.tensors, (*values, *named.values()))
+        if name.startswith("meta") or (tensors and tensors[0].is_meta):
+            return False
+        device = device_named(name)
+        call = replace(call, args=values, kwargs=named, modes=current_modes(device.kind), random=encode.draws)
+        if only_reads_type(call):
             return False
         for tensor in tensors:
             check_storable(tensor)
-        if not call_filter.admits_signature(call.op, every_value, tensors):
+        self._tensors, self.device = tensors + regions.whole_storage(call, tensors), device
+        device.check_readable()
+        if self._ledger.limits_repeats and not self._ledger.admits(replace(call, tensors=_geometry(self._tensors))):
             return False
-        self.tensors, self.device = tensors + regions.whole_storage(call, tensors), device_named(kind)
-        self.device.check_readable()
-        records, modes = describe_arguments(self.tensors, self.journal, geometry_only), current_modes(kind)
+        records = unwritten.describe_inputs(call, self._tensors, self._journal, geometry_only=geometry_only)
         if self._is_masked:
             records = (replace(records[0], untouched=regions.untouched(call, self._args)), *records[1:])
-        self.record = replace(call, args=values, kwargs=named, tensors=records, modes=modes, random=encode.draws)
-        if modes.grad and any(record.grad for record in records):
-            self.tap = GradientTap(self.tensors)
-        self._generators = generator_states(self.device)
+        self._record = replace(call, tensors=records)
+        if call.modes.grad and any(record.grad for record in records):
+            self._tap = GradientTap(self._tensors)
+        self._generators = generator_states(device)
         return True
 
-    def is_case(self, result: Any) -> bool:
+    def _is_case(self, result: Any) -> bool:
         """Whether it involved a tensor that has values. Some of what reaches the mode turns out not to."""
+        if self.skipped and any(isinstance(value, torch.TypedStorage) for value in self._args):
+            return False  # like `set_`, it only puts a tensor over memory
         first = result[0] if isinstance(result, tuple | list) and result else result
         if isinstance(first, torch.Tensor):
             return not first.is_meta
-        leaves = self.tensors or tree_leaves((self._args, self._kwargs))
+        leaves = self._tensors or tree_leaves((self._args, self._kwargs))
         return result is not NotImplemented and any(isinstance(leaf, torch.Tensor) for leaf in leaves)
 
-    def outcome(self, result: Any, micros: int) -> Outcome:
-        call, tensors = self.record, self.tensors
+    def _outcome(self, result: Any, micros: int) -> Outcome:
+        call, tensors = self._record, self._tensors
         drew = call.random or draws_unseen(call) or generator_states(self.device) != self._generators
         if isinstance(result, torch.Tensor) and not result.is_cpu:
-            self.device = device_named(result.device.type)
+            self.device = device_named(str(result.device))
             self.device.check_readable()
         self.device.synchronize()
-        fill_uninitialised(call, result, tensors)
+        unwritten.cover_result(call, result, tensors)
         if self._is_masked:
             tensors[0] = cast(torch.Tensor, regions.masked(call, self._args))
             result = None if result is None else tensors[0]
-        seen, self.results = observe(call, result, tensors, None if drew else self.journal)
+        seen, self._results = observe(call, result, tensors, None if drew else self._journal)
         # Under autocast, calls share a weight's cached cast, which mixes their gradients and can go stale.
         shares_casts = bool(call.modes.autocast) and any(record.grad == "leaf" for record in call.tensors)
-        self.needs_engine = drew or shares_casts or call.op in functions.REGISTERED
-        return _UNFINISHED if drew else self.device.review(call, tensors, replace(seen, micros=micros))
+        self._needs_engine = drew or shares_casts or call.op in functions.REGISTERED
+        if drew:
+            return _UNFINISHED
+        outcome = unwritten.as_replayed(call, result, replace(seen, micros=micros))
+        return self.device.review(call, tensors, outcome)
+
+
+def _geometry(tensors: list[torch.Tensor]) -> tuple[Tensor, ...]:
+    return tuple(
+        replace(describe(tensor, None, blank=True), grad="inner" if tensor.requires_grad else None)
+        for tensor in tensors
+    )
+
+
+def _reason(error: Exception) -> str:
+    return scrub(str(error) if isinstance(error, Unsupported) else f"it could not be stored ({error!r:.200})")

@@ -17,7 +17,10 @@ import torch
 from golden.errors import Unsupported
 from golden.model.labels import Label
 from golden.model.records import Backward, Tensor
-from golden.store.journal import Journal
+from golden.support.privacy import scrub
+from golden_recorder.capture.ledger import Ledger
+from golden_recorder.capture.sites import Site
+from golden_recorder.capture.transforms import is_recording_kernels
 from golden_replay import compat
 from golden_replay.bridge.modes import current_modes
 from golden_replay.bridge.observe import describe_gradient
@@ -59,30 +62,42 @@ class GradientTap:
             if tensor.requires_grad
         }
         self._first_node = compat.next_node_number()
+        self._owed = 0  # bytes of gradients that the ledger keeps room for
         self._passes: dict[int, _Pass] = {}
         self._feeds: Counter[int] = Counter()
 
     def attach(
         self,
         number: int,
+        origin: tuple[Site, str, str],
         tensors: Sequence[torch.Tensor],
         after: Sequence[Tensor],
         results: dict[Label, torch.Tensor],
-        journal: Journal,
+        ledger: Ledger,
         guard: Guard,
-        rerun: set[int],
     ) -> None:
-        """Hook the call's nodes. `after` are the records of `tensors` as the call left them."""
+        """Hook the call's nodes.
+
+        `origin` is its site, op and id, and `after` are the records of `tensors` as it left them.
+        """
+        rerun = ledger.rerun
         self._arguments = [(weakref.ref(tensor), record) for tensor, record in zip(tensors, after, strict=True)]
         if _packs_saved_tensors():
             rerun.add(number)
-        self._number, self._journal, self._guard, self._rerun = number, journal, guard, rerun
+        self._number, self._journal, self._guard, self._rerun = number, ledger.journal, guard, rerun
+        self._origin, self._ledger = origin, ledger
         self._wanted = tuple(self._edges.values())
         outputs = self._outputs(tensors, results)
         feeds = {} if number in rerun else self._walk(outputs)
         for node in outputs.keys() | feeds.keys():
             node.register_hook(partial(self._hook, outputs.get(node, []), feeds.get(node, [])))
         del self._nodes, self._edges
+        self._owed = sum(tensor.nbytes for tensor in tensors if tensor.requires_grad) if outputs else 0
+        ledger.owed += self._owed
+
+    def __del__(self) -> None:
+        if self._owed:  # the graph has gone with no backward pass
+            self._ledger.owed -= self._owed
 
     def _outputs(self, tensors: Sequence[torch.Tensor], results: dict[Label, torch.Tensor]) -> dict[Node, list[Any]]:
         """The nodes at which cotangents enter the call, each with its (slot, label, window) entries."""
@@ -128,7 +143,8 @@ class GradientTap:
         return feeds
 
     def _hook(self, outputs: list[Any], feeds: list[tuple[int, int]], produced: Any, received: Any) -> None:
-        self._guard(self._collect, outputs, feeds, produced, received)
+        if not is_recording_kernels():  # or else each kernel of this pass is a case of its own
+            self._guard(self._collect, outputs, feeds, produced, received)
 
     def _collect(self, outputs: list[Any], feeds: list[tuple[int, int]], produced: Any, received: Any) -> None:
         task = compat.backward_pass_id()
@@ -148,9 +164,10 @@ class GradientTap:
                 if self._number not in self._rerun:
                     for slot, index in feeds:
                         self._arrive(state, index, produced[slot])
-        except Unsupported:
+        except Unsupported as error:
             self._rerun.add(self._number)
-            raise
+            site, op, case_id = self._origin
+            self._ledger.skip_gradients(site.call(op), case_id, scrub(str(error)))
 
     def _arguments_changed(self) -> bool:
         """Whether one was written since the call. Autograd misses `.data`, and moving batch norm statistics."""
@@ -185,6 +202,9 @@ class GradientTap:
             return
         if state.sums:  # some of the paths to an input did not run
             self._rerun.add(self._number)
+        if self._number not in self._rerun:  # or else they are still to be stored
+            self._ledger.owed -= self._owed
+        self._owed = 0
         wanted = self._wanted if self._number in self._rerun else tuple(sorted(state.gradients))
         if wanted:
             modes = current_modes(next(iter(state.cotangents.values())).device)

@@ -1,35 +1,38 @@
 """Records each call that reaches torch's Python API, without changing what the program computes."""
 
-import itertools
 import sys
 import threading
 import time
-from collections import Counter, defaultdict
 from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
 import torch
-from msgspec.structs import replace
 from torch.overrides import TorchFunctionMode
 
 from golden.errors import Unsupported
-from golden.model.labels import Label
-from golden.model.records import Call, Outcome
-from golden.ops.lookup import row_of
+from golden.model.records import Call
 from golden.options import Filters
 from golden.store.journal import Journal, JournalFull
 from golden.support.privacy import scrub
+from golden_recorder.capture import transforms, unwritten
 from golden_recorder.capture.call import CallInProgress
 from golden_recorder.capture.filters import CallFilter
-from golden_recorder.capture.sites import THREAD_SCOPE, Sites
+from golden_recorder.capture.ledger import Ledger
+from golden_recorder.capture.sites import Site, Sites
 from golden_replay import compat
 from golden_replay.bridge import functions
-from golden_replay.bridge.modes import flags_of
-from golden_replay.bridge.observe import failure, fill_uninitialised
-from golden_replay.devices import Device, device_named, environment_of
+from golden_replay.bridge.values import Encoder
+
+Args = tuple[Any, ...]
+Kwargs = dict[str, Any]
 
 RUNNING: "list[Capture]" = []  # at most one
+
+# Cleared while the engine completes a recording, since a draw on another thread would pass for one of its own.
+THREADS_MAY_RUN = threading.Event()
+THREADS_MAY_RUN.set()
+_LONGEST_HOLD = 60  # seconds, in case the engine needs a lock that the thread holds
 
 
 def current_capture() -> "Capture | None":
@@ -38,68 +41,88 @@ def current_capture() -> "Capture | None":
 
 class Capture(TorchFunctionMode):
     def __init__(self, journal: Journal, filters: Filters) -> None:
-        self.filter = CallFilter(filters)
         self.before_exit: Callable[[], None] = lambda: None  # for a process that leaves through `os._exit`
-        self._sites = Sites()
-        self._names: dict[Any, str | None] = {}
-        self._max_size = filters.max_size
+        self.on_lost_call: Callable[[], None] = lambda: None  # for a forked child that does not record
+        self._identities: dict[Any, tuple[str | None, Any]] = {}
+        self.configure(filters)
         self.begin(journal)
+        functions.remember_originals()
+
+    def configure(self, filters: Filters) -> None:
+        self.filters, self.filter, self.sites = filters, CallFilter(filters), Sites()
 
     def begin(self, journal: Journal) -> None:
         """Start writing to a journal. A forked child does so again, since it inherits the mode."""
-        self.journal = journal
+        self.ledger = Ledger(journal, self.filters)
         self.active = True
-        self.owns_journal = True
+        self.is_abandoned = False
         self.stopped: str | None = None  # why the recording is incomplete
-        self.rerun: set[int] = set()  # cases that the engine completes afterwards
-        self.threaded: list[int] = []  # cases whose order can change from run to run
-        self._numbers = itertools.count()
-        self._repeats: defaultdict[str, itertools.count[int]] = defaultdict(itertools.count)
-        self._environments: dict[str, str] = {}
-        self._notes: set[str] = set()
-        self._bytes: Counter[str] = Counter()
-        self._lock = threading.Lock()
-        self._environment(device_named("cpu"))
-        journal.limit = self._max_size
 
     def abandon(self) -> None:
-        """Stop, and leave the journal to the process that began it."""
-        self.active = self.owns_journal = False
-        self.journal.close()
+        """Stop, and leave the journal to another process."""
+        self.active, self.is_abandoned = False, True
+        self.ledger.journal.close()
 
-    def __torch_function__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
+    def __torch_function__(self, func: Any, types: Any, args: Args = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if torch.compiler.is_compiling():
             return func(*args, **kwargs)
         frame = sys._getframe(1)
         # A pool's thread keeps the mode that it started under, and may serve a later capture.
         capture = self if self.active or not RUNNING else RUNNING[-1]
-        if capture.active and (op := capture._name(func)):
-            return capture.record(op, func, args, kwargs, frame)
-        return self._sites.caller(frame)(func, args, kwargs)
+        op, func = capture._identities.get(func) or capture._identify(func, frame)
+        if op is None:
+            return self.sites.caller(frame)(func, args, kwargs)
+        if not capture.active:
+            capture._pass_by(op)
+            return self.sites.caller(frame)(func, args, kwargs)
+        if transforms.is_transforming() or transforms.is_recording_kernels():
+            with transforms.recording_kernels(capture.record_kernel):
+                return self.sites.caller(frame)(func, args, kwargs)
+        return capture.record(op, func, args, kwargs, frame)
+
+    def _identify(self, func: Any, frame: FrameType) -> tuple[str | None, Any]:
+        """The op that the mode was given, if it is one, and the function to call for it."""
+        op = functions.name_of(func)
+        identity = self._identities[func] = op, functions.original(op, func, frame) if op else func
+        return identity
+
+    def _pass_by(self, op: str) -> None:
+        if self.is_abandoned and self.filter.is_open() and self.filter.admits_op(op):
+            self.on_lost_call()
+        THREADS_MAY_RUN.wait(_LONGEST_HOLD)
 
     def wants(self, op: str) -> bool:
         return self.active and self.filter.is_open() and self.filter.admits_op(op)
 
-    def record(self, op: str, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any], frame: FrameType) -> Any:
+    def record(self, op: str, func: Any, args: Args, kwargs: Kwargs, frame: FrameType) -> Any:
         """Make one call, and record it. The mode must be off the stack, as it is inside `__torch_function__`."""
-        run = self._sites.caller(frame)
-        call = self.guard(self._start, op, args, kwargs, frame) if self.wants(op) else None
-        if call is None:
-            result = run(func, args, kwargs)
-            if row_of(op).uninitialised:  # its memory may flow into calls that are recorded
-                self.guard(_fill_unrecorded, op, result)
-            return result
-        began = time.perf_counter()
-        try:
-            with call.device.watch() as untested:
-                result = run(func, args, kwargs)
-        except BaseException as error:
-            self.guard(self._raised, call, error)
-            raise
-        call.skipped = call.skipped or "; ".join(untested)
-        self.guard(self._returned, call, result, int((time.perf_counter() - began) * 1e6))
-        return result
+        call = self.guard(self._start_at, frame, op, args, kwargs) if self.wants(op) else None
+        return self._make(call, op, func, args, kwargs, self.sites.caller(frame))
+
+    def record_kernel(self, func: Any, args: Args, kwargs: Kwargs, frame: FrameType) -> Any:
+        """Make and record a call that has reached the dispatcher, and so has left autograd behind."""
+        op, _ = self._identities.get(func) or self._identify(func, frame)
+        if op is None:
+            return func(*args, **kwargs)
+        call = self.guard(self._start_at, frame, op, args, kwargs) if self.wants(op) else None
+        if call:
+            call.go_without_tap()
+        return self._make(call, op, func, args, kwargs, self.sites.caller(frame))
+
+    def record_own(self, op: str, func: Any, args: Args, site: Site) -> Any:
+        """Make and record a call that stands for one which the program makes out of sight."""
+        return self._make(self._start(site, op, args, {}), op, func, args, {}, self.sites.caller(sys._getframe()))
+
+    def skip(self, op: str, frame: FrameType | None, reason: str) -> None:
+        """Add a case for arithmetic that runs here and cannot be recorded, unless the filters leave it out."""
+        if self.wants(op) and (site := self.guard(self.admitted_site, frame)):
+            call = site.call(op)
+            self.guard(self.ledger.skip, call, f"{call.name}/{site.place}", reason)
+
+    def admitted_site(self, frame: FrameType | None) -> Site | None:
+        site = self.sites.locate(frame)
+        return site if site and self.filter.admits_module(site.module) else None
 
     def guard(self, work: Callable[..., Any], *args: Any) -> Any:
         """Do our own work where no mode sees it, and where it cannot fail the program."""
@@ -110,108 +133,60 @@ class Capture(TorchFunctionMode):
                 return work(*args)
         except JournalFull as error:
             self.active, self.stopped = False, f"capture stopped because {error}"
-            if largest := ", ".join(f"{op} ({size / 1e6:,.0f} MB)" for op, size in self._bytes.most_common(3)):
+            if largest := ", ".join(f"{op} ({size / 1e6:,.0f} MB)" for op, size in self.ledger.largest_ops()):
                 self.stopped += f". The largest calls are {largest}; "
                 self.stopped += "record less with --skip-op, --steps or --max-per-signature"
-        except Unsupported as error:
-            self.note(f"Some calls or gradients were not recorded: {_reason(error)}.")
         except Exception as error:  # what was lost is unknown, so the recording must not pass for a whole one
             self.stopped = self.stopped or scrub(f"capture failed on torch {torch.__version__} ({error!r:.200})")
         return None
 
-    def note(self, text: str) -> None:
-        if text not in self._notes:
-            self._notes.add(text)
-            self.guard(self.journal.note, text)
-
-    def _name(self, func: Any) -> str | None:
-        if func not in self._names:
-            self._names[func] = functions.name_of(func)
-        return self._names[func]
-
-    def _environment(self, device: Device) -> str:
-        if device.kind not in self._environments:
-            found = environment_of(device)
-            # What the program has set is in each call's modes, and may change again.
-            defaults = {name: str(flag.default) for name, flag in flags_of(device.kind).items()}
-            self._environments[device.kind] = self.journal.add_environment(replace(found, facts=found.facts | defaults))
-        return self._environments[device.kind]
-
-    def _start(self, op: str, args: tuple[Any, ...], kwargs: dict[str, Any], frame: FrameType) -> CallInProgress | None:
-        if _is_traced():
-            self.note("Calls under a tracer or a dispatch mode were not recorded.")
+    def _start_at(self, frame: FrameType, op: str, args: Args, kwargs: Kwargs) -> CallInProgress | None:
+        if is_traced():
+            if not _has_no_values():
+                self.skip(op, frame, "it ran under a tracer or a dispatch mode")
             return None
-        if compat.in_forward_mode():
-            self.note("Tangents of forward-mode differentiation were not recorded.")
-        site = self._sites.locate(frame)
-        if site is None or not self.filter.admits_module(site[1]):
-            return None
-        line, module = site
-        origin = Call(op, source=line.source, code=line.code, module=module, rounds_like=functions.rounds_like(op))
-        call = CallInProgress(origin, args, kwargs, self.journal)
+        site = self.admitted_site(frame)
+        return self._start(site, op, args, kwargs) if site else None
+
+    def _start(self, site: Site, op: str, args: Args, kwargs: Kwargs) -> CallInProgress | None:
+        call = CallInProgress(op, site, args, kwargs, self.ledger)
+        return call if call.start() else None
+
+    def _make(self, call: CallInProgress | None, op: str, func: Any, args: Args, kwargs: Kwargs, run: Any) -> Any:
+        if call is None:
+            if not unwritten.may_leave_unwritten(op) or is_traced():
+                return run(func, args, kwargs)
+            known_bytes = self.guard(unwritten.bytes_before, op, args)
+            result = run(func, args, kwargs)
+            self.guard(_cover_unrecorded, op, args, kwargs, result, known_bytes)
+            return result
+        began = time.perf_counter()
         try:
-            if not call.describe(self.filter):
-                return None
-        except JournalFull:
-            self._count_bytes(call)
+            with call.device.watch() as untested:
+                result = run(func, args, kwargs)
+        except BaseException as error:
+            self.guard(call.raised, error)
             raise
-        except Exception as error:
-            call.skipped = _reason(error)
-        call.number, call.stem = next(self._numbers), f"{call.record.name}/{self._sites.scope(line, module)}"
-        self.journal.start(call.number, call.record)
-        return call
-
-    def _raised(self, call: CallInProgress, error: BaseException) -> None:
-        if not isinstance(error, Exception) or (call.skipped and not call.is_case(None)):
-            return self.journal.drop(call.number)
-        outcome = failure(error, call.device)
-        if skipped := call.skipped or outcome.error:
-            return self._finish(call, Outcome(skipped=skipped))
-        self.rerun.add(call.number)  # to see whether it raises by itself
-        self._finish(call, outcome)
-
-    def _returned(self, call: CallInProgress, result: Any, micros: int) -> None:
-        if not call.is_case(result):
-            return self.journal.drop(call.number)
-        if call.skipped:
-            return self._finish(call, Outcome(skipped=call.skipped))
-        try:
-            outcome = call.outcome(result, micros)
-        except JournalFull:
-            self._count_bytes(call)
-            raise
-        except Exception as error:
-            return self._finish(call, Outcome(skipped=_reason(error)))
-        if call.needs_engine:
-            self.rerun.add(call.number)
-        self._finish(call, outcome)
-        if call.tap:
-            after = [
-                outcome.tensors.get(Label.argument(index), before) for index, before in enumerate(call.record.tensors)
-            ]
-            call.tap.attach(call.number, call.tensors, after, call.results, self.journal, self.guard, self.rerun)
-
-    def _finish(self, call: CallInProgress, outcome: Outcome) -> None:
-        with self._lock:
-            case_id = f"{call.stem}/{next(self._repeats[call.stem])}"
-            environment = self._environment(call.device)
-        if f"/{THREAD_SCOPE}" in call.stem:
-            self.threaded.append(call.number)
-        self.journal.finish(call.number, case_id, replace(outcome, environment=environment))
-        self._count_bytes(call)
-
-    def _count_bytes(self, call: CallInProgress) -> None:
-        self._bytes[call.record.op] += self.journal.size - call.bytes_before
+        call.skipped = call.skipped or "; ".join(untested)
+        self.guard(call.returned, result, int((time.perf_counter() - began) * 1e6), self.guard)
+        return result
 
 
-def _is_traced() -> bool:
+def is_traced() -> bool:
     return bool(compat.count_dispatch_modes() or compat.jit_tracing_state() or compat.dynamo_tracing_context())
 
 
-def _fill_unrecorded(op: str, result: Any) -> None:
-    if type(result) is torch.Tensor and not result.is_meta and not _is_traced():
-        fill_uninitialised(Call(op), result, ())
+def _has_no_values() -> bool:
+    """Whether a compiler or an exporter is tracing with fake tensors, so that nothing is computed."""
+    return bool(compat.dynamo_tracing_context() or compat.fake_mode())
 
 
-def _reason(error: Exception) -> str:
-    return scrub(str(error) if isinstance(error, Unsupported) else f"it could not be stored ({error!r:.200})")
+def _cover_unrecorded(op: str, args: Args, kwargs: Kwargs, result: Any, known_bytes: int | None) -> None:
+    if type(result) not in (torch.Tensor, torch.nn.Parameter) or result.is_meta:
+        return
+    try:
+        encode = Encoder()
+        call = Call(op, tuple(map(encode, args)), {name: None for name, value in kwargs.items() if value is not None})
+    except Unsupported:  # so they are not sizes
+        return
+    unwritten.cover_unrecorded(call, result, known_bytes)

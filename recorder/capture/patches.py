@@ -3,14 +3,18 @@
 They carry capture to where a torch function mode does not go, and keep it from where it would change the program.
 """
 
+import atexit
+import ctypes
 import functools
 import multiprocessing.process
+import numbers
 import os
 import subprocess
 import sys
 import threading
+from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from enum import Flag, auto
 from importlib import import_module
@@ -19,19 +23,24 @@ from typing import Any, NoReturn
 
 import torch
 
+from golden.errors import GoldenError
+from golden.ops.unrecorded import CHILD_OP, COMPILE_OP, SCRIPT_OP
+from golden_recorder.capture import loaders, sums, transforms, unwritten
 from golden_recorder.capture.gradients import SAVING_HOOKS
 from golden_recorder.capture.helper_processes import is_helper
-from golden_recorder.capture.mode import Capture
+from golden_recorder.capture.mode import Capture, current_capture, is_traced
 from golden_recorder.capture.mode_stack import under, without_capture
+from golden_recorder.capture.sites import is_backend
 from golden_replay import compat
 
 Function = Callable[..., Any]
 Replacer = Callable[[Capture, Any], Any]  # from the capture and the original, what takes its place
 
-_COMPILED = "Ops inside torch.compile were not recorded. Run with TORCHDYNAMO_DISABLE=1 to record them one by one."
-_SCRIPTED = "Ops inside TorchScript were not recorded."
-_CHILDREN = "Ops in child processes were not recorded. The `golden record` command records those too."
-_LOADERS = "Ops in DataLoader workers were not recorded. Use num_workers=0 to record them."
+UNRECORDED_CHILD = "a block does not record child processes, though the `golden record` command does"
+_COMPILED = "ops inside torch.compile are not recorded, unless the program runs with TORCHDYNAMO_DISABLE=1"
+_COMPILED_EARLIER = "Code that was compiled before capture began, if any ran, was not recorded."
+_GRAPHS: Counter[str] = Counter()  # "seen" counts those that were compiled inside a function that capture wraps
+_IMMUTABLE_TYPE = 1 << 8  # CPython's flag
 _TRANSFORMER_FILES = (torch.nn.modules.transformer.__file__, torch.nn.modules.activation.__file__)
 
 
@@ -77,13 +86,28 @@ def _hidden(capture: Capture, original: Function, /, *args: Any, **kwargs: Any) 
         return original(*args, **kwargs)
 
 
-def _noted(text: str) -> Replacer:
-    @_wrapper
-    def replace(capture: Capture, original: Function, /, *args: Any, **kwargs: Any) -> Any:
-        capture.note(text)
-        return original(*args, **kwargs)
+@_wrapper
+def _backward(capture: Capture, original: Function, roots: Any, cotangents: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Bring a backward pass under capture, with its custom functions, its reentrant checkpoints and its sums."""
+    with ExitStack() as stack:
+        stack.enter_context(under(capture))
+        if compat.in_transform() or transforms.any_is_wrapped((*roots, *cotangents)):
+            stack.enter_context(transforms.recording_kernels(capture.record_kernel))
+        elif capture.wants(sums.OP) and not is_traced():
+            stack.enter_context(sums.recording_sums(capture, roots, sys._getframe()))
+        return original(roots, cotangents, *args, **kwargs)
 
-    return replace
+
+def _skip_region(op: str, reason: str) -> None:
+    """Add a skipped case, unless this runs inside a recorded call, such as a user's op."""
+    if (capture := current_capture()) and any(isinstance(mode, Capture) for mode in compat.function_modes()):
+        capture.skip(op, sys._getframe(), reason)
+
+
+@_wrapper
+def _scripted(capture: Capture, original: Function, /, *args: Any, **kwargs: Any) -> Any:
+    _skip_region(SCRIPT_OP, "ops inside TorchScript are not recorded")
+    return original(*args, **kwargs)
 
 
 def _hidden_from_transformers(capture: Capture, original: type) -> type:
@@ -109,32 +133,83 @@ def _hidden_from_transformers(capture: Capture, original: type) -> type:
 
 
 @_wrapper
+def _compiled(capture: Capture, original: Function, /, *args: Any, **kwargs: Any) -> Any:
+    if torch.compiler.is_compiling():
+        return original(*args, **kwargs)
+    _skip_region(COMPILE_OP, _COMPILED)
+    before = _count_graphs()
+    try:
+        with without_capture():
+            return original(*args, **kwargs)
+    finally:
+        _GRAPHS["seen"] += _count_graphs() - before
+
+
+@_wrapper
 def _compiled_without_capture(capture: Capture, original: Function, /, *args: Any, **kwargs: Any) -> Any:
     """Make a compiled function run without capture, which dynamo would trace along with the program."""
     inner = original(*args, **kwargs)
     if isinstance(inner, type | torch.nn.Module):  # their methods come through here in turn
         return inner
-    outer = _hidden(capture, inner)
+    outer = _compiled(capture, inner)
     outer._torchdynamo_wrapper_id = id(outer)  # so that compiling it again unwraps it, as it would `inner`
     return outer
 
 
 @_wrapper
-def _python_child_noted(
-    capture: Capture, original: Function, self: Any, /, args: Any, *rest: Any, **kwargs: Any
-) -> None:
+def _python_child(capture: Capture, original: Function, self: Any, /, args: Any, *rest: Any, **kwargs: Any) -> None:
     if isinstance(args, list | tuple) and sys.executable in args[:1] and not is_helper(args):
-        capture.note(_CHILDREN)
+        capture.skip(CHILD_OP, sys._getframe(), UNRECORDED_CHILD)
     original(self, args, *rest, **kwargs)
 
 
 @_wrapper
-def _unrecorded_worker(capture: Capture, original: Function, /, *args: Any, **kwargs: Any) -> Any:
-    """Drop a DataLoader worker's journal, since its calls have no stable ids."""
-    if capture.owns_journal:
-        capture.abandon()
-        capture.journal.path.unlink()
-    return original(*args, **kwargs)
+def _ending_before_backend(
+    capture: Capture, original: Function, handler: Function, /, *args: Any, **kwargs: Any
+) -> Any:
+    """Keep capture's exit handler ahead of one that shuts a device down, since it still runs ops there."""
+    registered = original(handler, *args, **kwargs)
+    if is_backend(getattr(handler, "__module__", None) or ""):
+        original(capture.before_exit)  # the last to be registered runs first
+    return registered
+
+
+def _are_sizes(args: tuple[Any, ...]) -> bool:
+    return bool(args) and all(isinstance(value, numbers.Integral | torch.Size) for value in args)
+
+
+def _cover(capture: Capture, cover: Function, allocated: Any) -> None:
+    if not torch.compiler.is_compiling() and not is_traced():
+        capture.guard(cover, allocated)
+
+
+def _sized_tensor(capture: Capture, original: Function) -> Function:
+    """An `__init__` that covers the memory of `torch.Tensor(rows, columns)`, which no mode sees being made."""
+
+    def initialise(self: torch.Tensor, *args: Any, **kwargs: Any) -> None:
+        if type(self).__new__ is torch.Tensor.__new__ and _are_sizes(args):
+            _cover(capture, unwritten.cover, self)
+        following = super(torch.Tensor, self).__init__  # a subclass may have other bases
+        if getattr(following, "__objclass__", None) is not object:
+            following(*args, **kwargs)
+
+    return initialise
+
+
+@_wrapper
+def _sized_typed_tensor(capture: Capture, original: Function, kind: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """The same for `torch.FloatTensor(rows, columns)` and its kin."""
+    tensor = original(kind, *args, **kwargs)
+    if _are_sizes(args):
+        _cover(capture, unwritten.cover, tensor)
+    return tensor
+
+
+@_wrapper
+def _sized_storage(capture: Capture, original: Function, self: Any, /, *args: Any, **kwargs: Any) -> None:
+    original(self, *args, **kwargs)
+    if _are_sizes(args):
+        _cover(capture, unwritten.zero, self)
 
 
 @_wrapper
@@ -157,63 +232,120 @@ def _popping_hooks(capture: Capture, original: Function, /) -> None:
     del SAVING_HOOKS[threading.get_ident()][-1:]
 
 
-def _patches(stack: ExitStack) -> list[Patch]:
+def _patches(capture: Capture, extent: Extent, run_worker: Function, stack: ExitStack) -> list[Patch]:
     """The table. A row whose target is gone is left out, so what capture cannot do without is `compat.required`."""
     unaskable_hooks = None if compat.top_saved_tensors_hooks else compat.optional("_C._autograd")
+    iterators = stack.enter_context(closing(loaders.Loaders(capture)))
 
     @functools.cache
-    def patch_dynamo(capture: Capture) -> None:
+    def patch_dynamo() -> None:
         eval_frame = import_module("torch._dynamo.eval_frame")  # it takes seconds, so only for a program that compiles
         _apply(Patch(eval_frame.OptimizeContext, "__call__", _compiled_without_capture), capture, stack)
 
     @_wrapper
     def patching_dynamo(capture: Capture, original: Function, /, *args: Any, **kwargs: Any) -> Any:
-        patch_dynamo(capture)
+        patch_dynamo()
         return original(*args, **kwargs)
+
+    @_wrapper
+    def starting_loader(capture: Capture, original: Function, self: Any, /, *args: Any, **kwargs: Any) -> None:
+        with iterators.starting(self):
+            original(self, *args, **kwargs)
+
+    @_wrapper
+    def taking_batch(capture: Capture, original: Function, self: Any, /) -> Any:
+        with iterators.taking_batch(self, sys._getframe()):
+            return original(self)
+
+    @_wrapper
+    def starting_process(capture: Capture, original: Function, self: Any, /) -> None:
+        if folder := loaders.STARTING.get():
+            self._target = functools.partial(run_worker, capture.filters, folder, self._target)
+        original(self)
+        if not folder and extent is Extent.BLOCK and self._popen.method != "fork":  # a fork says if it runs an op
+            capture.skip(CHILD_OP, sys._getframe(), UNRECORDED_CHILD)
 
     return [
         # Where the mode does not go by itself
         Patch(threading.Thread, "_bootstrap_inner", _seen),
-        Patch(torch.autograd, "_engine_run_backward", _seen),  # custom backward functions and reentrant checkpoints
-        Patch(os, "_exit", _ending_first, Extent.PROGRAM),  # the way that forked children leave
+        Patch(torch.autograd, "_engine_run_backward", _backward),
         Patch(unaskable_hooks, "_push_saved_tensors_default_hooks", _pushing_hooks),
         Patch(unaskable_hooks, "_pop_saved_tensors_default_hooks", _popping_hooks),
-        # `torch.foreach` wraps the `_foreach_` ops, and every release can replay those.
-        Patch(compat.optional("foreach"), "_has_torch_function", _hidden),
-        # Where it would change the program
+        Patch(compat.optional("foreach"), "_has_torch_function", _hidden),  # to the `_foreach_` ops that it wraps
+        Patch(compat.LoaderIterator, "__init__", starting_loader),
+        Patch(compat.LoaderIterator, "_next_data", taking_batch),
+        Patch(multiprocessing.process.BaseProcess, "start", starting_process),
+        # Where a process ends
+        Patch(os, "_exit", _ending_first, Extent.PROGRAM),  # the way that forked children leave
+        Patch(atexit, "register", _ending_before_backend, Extent.PROGRAM),
+        # Where the mode would change the program
         Patch(torch.overrides, "__class__", _hidden_from_transformers),
         Patch(torch, "compile", patching_dynamo),
-        Patch(compat.optional("utils.data._utils.worker"), "_worker_loop", _unrecorded_worker, Extent.PROGRAM),
-        # What goes unrecorded
-        Patch(compat.optional("_C.ScriptFunction"), "__call__", _noted(_SCRIPTED)),
-        Patch(compat.optional("_C.ScriptMethod"), "__call__", _noted(_SCRIPTED)),
-        Patch(compat.optional("utils.data.dataloader._MultiProcessingDataLoaderIter"), "__init__", _noted(_LOADERS)),
-        Patch(multiprocessing.process.BaseProcess, "start", _noted(_CHILDREN), Extent.BLOCK),
-        Patch(os, "fork", _noted(_CHILDREN), Extent.BLOCK),
-        Patch(subprocess.Popen, "__init__", _python_child_noted, Extent.BLOCK),
+        # Memory that is allocated out of sight
+        Patch(torch.Tensor, "__init__", _sized_tensor),
+        Patch(type(torch.FloatTensor), "__call__", _sized_typed_tensor),
+        Patch(torch.UntypedStorage, "__init__", _sized_storage),
+        # What becomes a skipped case
+        Patch(compat.optional("_C.ScriptFunction"), "__call__", _scripted),
+        Patch(compat.optional("_C.ScriptMethod"), "__call__", _scripted),
+        Patch(subprocess.Popen, "__init__", _python_child, Extent.BLOCK),
     ]
 
 
 def _apply(patch: Patch, capture: Capture, stack: ExitStack) -> None:
-    original = getattr(patch.owner, patch.name)
-    setattr(patch.owner, patch.name, patch.replace(capture, original))
-    stack.callback(setattr, patch.owner, patch.name, original)
+    owner, name = patch.owner, patch.name
+    original = getattr(owner, name)
+    is_inherited = isinstance(owner, type) and name not in vars(owner)
+    replacement = patch.replace(capture, original)
 
+    def undo() -> None:
+        if getattr(owner, name) is not replacement:  # a library has put its own patch over ours
+            return
+        with _mutable(owner):
+            if is_inherited:
+                delattr(owner, name)
+            else:
+                setattr(owner, name, original)
 
-def _has_compiled() -> bool:
-    dynamo = sys.modules.get("torch._dynamo.utils")
-    return bool(dynamo and dynamo.counters["stats"]["unique_graphs"])
+    with _mutable(owner):
+        setattr(owner, name, replacement)
+    stack.callback(undo)
 
 
 @contextmanager
-def patched(capture: Capture, extent: Extent) -> Iterator[None]:
+def _mutable(owner: Any) -> Iterator[None]:
+    """Let the attributes of a type that is written in C be set. A stand-in for it would fail torch's own checks."""
+    if not (isinstance(owner, type) and owner.__flags__ & _IMMUTABLE_TYPE):
+        yield
+        return
+    flags = ctypes.c_ulong.from_address(id(owner) + object.__basicsize__ + 19 * ctypes.sizeof(ctypes.c_void_p))
+    if flags.value != owner.__flags__:
+        raise GoldenError(f"golden cannot record under this build of Python ({sys.version}). Use a standard CPython.")
+    flags.value &= ~_IMMUTABLE_TYPE
+    try:
+        yield
+    finally:
+        flags.value |= _IMMUTABLE_TYPE
+
+
+def _count_graphs() -> int:
+    dynamo = sys.modules.get("torch._dynamo.utils")
+    return dynamo.counters["stats"]["unique_graphs"] if dynamo else 0
+
+
+@contextmanager
+def patched(capture: Capture, extent: Extent, run_worker: Function) -> Iterator[None]:
+    """Apply the table. `run_worker` takes the filters, a folder, and a DataLoader worker's loop with its arguments."""
+    unseen_graphs = _count_graphs() - _GRAPHS["seen"]
     with ExitStack() as stack:
         stack.callback(SAVING_HOOKS.clear)
-        for patch in _patches(stack):
+        for patch in _patches(capture, extent, run_worker, stack):
             if extent in patch.extents and patch.owner is not None and hasattr(patch.owner, patch.name):
                 _apply(patch, capture, stack)
         try:
             yield
         finally:
-            if _has_compiled():
-                capture.note(_COMPILED)
+            if _count_graphs() - _GRAPHS["seen"] > unseen_graphs:  # of a function that was wrapped before capture began
+                capture.skip(COMPILE_OP, None, _COMPILED)
+            elif unseen_graphs > 0:
+                capture.guard(capture.ledger.journal.note, _COMPILED_EARLIER)

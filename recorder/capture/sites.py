@@ -1,6 +1,5 @@
 """Where a call comes from: its source line and its module path, read from the stack."""
 
-import linecache
 import os
 import sys
 import threading
@@ -8,22 +7,25 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from types import CodeType, FrameType, FunctionType
-from typing import Any
-from weakref import WeakKeyDictionary
+from typing import Any, NamedTuple
 
 import torch
 
 import golden_recorder
 import golden_replay
-from golden.support.privacy import scrub
+from golden.model.records import Call
+from golden.support.privacy import scrub, scrub_name, source_line
+from golden_recorder.capture.module_paths import ModulePaths
 from golden_replay import compat
+from golden_replay.bridge import functions
 
 _LIBRARIES = tuple(package.__path__[0] + os.sep for package in (torch, golden_recorder, golden_replay))
 _MODULE_CALL = compat.module_call.__code__
 _DISPATCH = torch.overrides.handle_torch_function.__code__
 THREAD_SCOPE = "thread:"
 
-_USER, _LIBRARY, _MODULE, _HIDDEN = range(4)
+# What a frame means for the calls under it. Nothing above a worker's first frame counts, since a fork copied it.
+_USER, _LIBRARY, _MODULE, _HIDDEN, _WORKER = range(5)
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,14 +35,37 @@ class Line:
     function: str
 
 
-def _role(code: CodeType) -> int:
+class Site(NamedTuple):
+    line: Line
+    module: str
+    place: str  # the middle of an id
+
+    def call(self, op: str) -> Call:
+        """A call from here, as yet without arguments."""
+        line = self.line
+        return Call(op, source=line.source, code=line.code, module=self.module, rounds_like=functions.rounds_like(op))
+
+
+def is_backend(module: str) -> bool:
+    """Whether a module belongs to the package that brings a device to torch."""
+    return module.partition(".")[0] in ("torch_npu", "torch_xla", f"torch_{compat.plugin_backend_name()}")
+
+
+def _role(frame: FrameType) -> int:
+    code, module = frame.f_code, str(frame.f_globals.get("__name__"))
     if code is _MODULE_CALL:
         return _MODULE
-    if not code.co_filename.startswith(_LIBRARIES):
+    if not code.co_filename.startswith(_LIBRARIES) and not is_backend(module):
         return _USER
-    # A checkpoint's recomputation repeats recorded calls and ends in a private exception. The rest is compiled.
-    hidden = code.co_name == "recompute_fn" or code.co_filename.endswith("runtime_wrappers.py")
-    return _HIDDEN if hidden else _LIBRARY
+    if code.co_name == "run_loader_worker":
+        return _WORKER
+    is_hidden = (
+        code.co_name == "recompute_fn"  # a checkpoint repeats recorded calls, and ends in a private exception
+        or module.endswith("runtime_wrappers")  # compiled code
+        or module == "torch.multiprocessing.reductions"  # a tensor arrives from another process, whenever that is
+        or (code.co_name == "<module>" and module != "__main__")  # a part of torch or of a backend is being imported
+    )
+    return _HIDDEN if is_hidden else _LIBRARY
 
 
 # On one line, so that moving its first line moves the call.
@@ -55,34 +80,37 @@ class Sites:
         self._codes: list[CodeType] = []  # alive, so that their ids stay theirs
         self._lines: dict[tuple[int, int], Line] = {}
         self._callers: dict[tuple[int, int], Callable[..., Any]] = {}
-        self._paths: WeakKeyDictionary[torch.nn.Module, dict[int, str]] = WeakKeyDictionary()
+        self._modules = ModulePaths()
 
-    def locate(self, frame: FrameType | None) -> tuple[Line, str] | None:
+    def locate(self, frame: FrameType | None) -> Site | None:
         """The innermost line outside torch and the module path, or None for a call that is not to be recorded."""
-        user = inner = outer = None
-        roles = self._roles
+        user, roles, running = None, self._roles, []
         while frame is not None:
             role = roles.get(id(frame.f_code))
             if role is None:
-                role = roles[id(frame.f_code)] = _role(frame.f_code)
+                role = roles[id(frame.f_code)] = _role(frame)
                 self._codes.append(frame.f_code)
             if role == _USER:
                 user = user or frame
             elif role == _MODULE:
-                inner, outer = inner or frame, frame
+                running.append(frame.f_locals["self"])
             elif role == _HIDDEN:
                 return None
+            elif role == _WORKER:
+                break
             frame = frame.f_back
         line = self._line(user) if user else Line("", "", "torch")
-        return line, self._module_path(inner.f_locals["self"], outer.f_locals["self"]) if inner and outer else ""
+        module = self._modules.path(running[::-1]) if running else ""
+        return Site(line, module, self.place(line, module))
 
     def _line(self, frame: FrameType) -> Line:
         key = id(frame.f_code), frame.f_lasti
         if key not in self._lines:
             file, number = frame.f_code.co_filename, frame.f_lineno
             function = f"{Path(file).stem}.{frame.f_code.co_name}".replace("<", "").replace(">", "")
-            code = linecache.getline(file, number).strip()[:200]
-            self._lines[key] = Line(scrub(f"{self.relative(file)}:{number}"), scrub(code), scrub(function))
+            self._lines[key] = Line(
+                scrub(f"{self.relative(file)}:{number}"), source_line(file, number), scrub_name(function)
+            )
         return self._lines[key]
 
     def relative(self, file: str) -> str:
@@ -92,15 +120,6 @@ class Sites:
         libraries = [root for root in roots if root.name in ("site-packages", "dist-packages")]
         usable = libraries or [root for root in roots if root not in Path.home().parents]
         return path.relative_to(usable[0]).as_posix() if usable else path.name
-
-    def _module_path(self, module: torch.nn.Module, root: torch.nn.Module) -> str:
-        paths = self._paths.get(root)
-        if paths is None or id(module) not in paths:
-            paths = self._paths[root] = {
-                id(child): path for path, child in root.named_modules(prefix=type(root).__name__)
-            }
-            paths.setdefault(id(module), f"{type(root).__name__}.{type(module).__name__}")
-        return paths[id(module)]
 
     def caller(self, frame: FrameType) -> Callable[..., Any]:
         """A function that makes a call as if from the program's own line, so that warnings point there."""
@@ -116,11 +135,11 @@ class Sites:
             self._callers[key] = FunctionType(relocated, frame.f_globals)
         return self._callers[key]
 
-    def scope(self, line: Line, module: str) -> str:
+    def place(self, line: Line, module: str) -> str:
         """Where a call ran, for its id. It holds no line number or shape, so that edits leave it alone."""
         place = module or line.function
         if (test := _current_test()) and test != self._outer_test:
-            place = f"{scrub(test)}/{module}".rstrip("/")
+            place = f"{scrub_name(test)}/{module}".rstrip("/")
         return place if threading.get_ident() == threading.main_thread().ident else THREAD_SCOPE + place
 
 

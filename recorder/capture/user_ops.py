@@ -13,6 +13,7 @@ from golden.errors import GoldenError
 from golden.model.records import Call
 from golden_recorder.capture.mode import current_capture
 from golden_recorder.capture.mode_stack import without_capture
+from golden_recorder.capture.transforms import is_transforming
 from golden_replay import compat
 from golden_replay.bridge.functions import REFERENCE, REGISTERED, ROUNDS_LIKE, Function, is_known, name_of
 
@@ -39,7 +40,7 @@ def register(
     @functools.wraps(function)
     def as_one_case(*args: Any, **kwargs: Any) -> Any:
         capture = None if torch.compiler.is_compiling() else current_capture()
-        if not capture or capture not in compat.function_modes() or not capture.wants(op):
+        if not capture or capture not in compat.function_modes() or not capture.wants(op) or is_transforming():
             return function(*args, **kwargs)
         with without_capture():
             return capture.record(op, function, args, kwargs, sys._getframe(1))

@@ -8,11 +8,13 @@ from golden.model.records import Record
 from golden.options import Filters, Setup
 
 PROBLEM = "problem.txt"  # in the staging folder: why a process could not begin
+OUTLIVED = "outlived"  # there too, where some process was still running long after the program had ended
 
 
 class Launch(Record, frozen=True):
     folder: str
     parent: int
+    start: str  # the folder that the program was started in
     filters: Filters
     setup: Setup
 
@@ -20,6 +22,11 @@ class Launch(Record, frozen=True):
 def journal_name(is_main: bool, pid: int = 0, started: int = 0, rank: str = "") -> str:
     """A name under which the main process sorts first, and the others in the order in which they were started."""
     return f"{0 if is_main else pid:010}-{started}-{rank if rank.isdecimal() else ''}.journal"
+
+
+def pid_of(journal: Path) -> int:
+    """Zero for the main process."""
+    return int(journal.stem.partition("-")[0])
 
 
 def member_names(journals: Sequence[Path]) -> dict[str, Path]:

@@ -3,15 +3,20 @@
 import itertools
 import warnings
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
+from functools import cache
 
 from msgspec.structs import replace
 
-from golden.model.records import Case
+from golden.model.records import Backward, Call, Case
 from golden.ops.dropout import WITHOUT_DROPOUT, without_dropout
 from golden.store.journal import Journal, Journals
-from golden_recorder.capture.mode import Capture
+from golden_recorder.capture.ledger import Ledger
+from golden_recorder.capture.mode import THREADS_MAY_RUN
 from golden_recorder.capture.mode_stack import only_modes
 from golden_replay.bridge.modes import neutral
+from golden_replay.bridge.placement import device_name
 from golden_replay.devices import device_named
 from golden_replay.engine import Engine
 from golden_replay.execute.runner import Runner
@@ -19,27 +24,54 @@ from golden_replay.execute.target import Target
 from golden_replay.reference.user_function import against_reference
 
 
-def complete(capture: Capture, draws: int | None) -> None:
+def complete(ledger: Ledger, draws: int | None) -> None:
     """Add fingerprints, the same calls without dropout, and the gradients that hooks could not see."""
-    journal = capture.journal
-    journal.limit = float("inf")
-    with Journals([journal.path]) as captured, warnings.catch_warnings():
+    journal = ledger.journal
+    with Journals([journal.path]) as captured, warnings.catch_warnings(), only_modes([]), ExitStack() as stack:
         warnings.simplefilter("ignore")
-        renamed = _order_threads(captured, capture.threaded, journal)
-        kinds = [environment.device for environment in captured.environments.values()]
-        device, finished = device_named(kinds[-1]), set(captured.numbers.tolist())
-        runner = Runner(captured, journal, Target(device))
-        engine, numbers = Engine(runner, device.kind, draws), itertools.count(max(finished, default=0) + 1)
-        with only_modes([]), neutral(device.kind):
-            for number in sorted(capture.rerun & finished):
-                case = captured.numbered(number)
-                case = engine.complete(replace(case, id=renamed.get(number, case.id)))
+        stack.callback(THREADS_MAY_RUN.set)
+        THREADS_MAY_RUN.clear()
+        renamed = _order_threads(captured, ledger.threaded, journal)
+        main_kind = [environment.device for environment in captured.environments.values()][-1]
+        finished = set(captured.numbers.tolist())
+        numbers = itertools.count(max(finished, default=0) + 1)
+
+        @cache
+        def engine_on(name: str) -> tuple[Runner, Engine]:
+            stack.enter_context(neutral(name))
+            runner = Runner(captured, journal, Target(device_named(name)))
+            return runner, Engine(runner, runner.device.kind, draws)
+
+        for number in sorted(ledger.rerun & finished):
+            case = captured.numbered(number)
+            case = replace(case, id=renamed.get(number, case.id))
+            named = device_name((), list(case.call.values()))
+            runner, engine = engine_on(main_kind if named == "cpu" else named)
+            if number in ledger.untapped:
+                case = replace(case, call=_with_seeded_backward(runner, case.call))
+            with nullcontext() if case.call.is_torch_op else _threads_running():
+                case = engine.complete(case)
                 journal.add(number, against_reference(runner, case))
-                if case.call.random and (plain := without_dropout(case.call)):
-                    journal.add(
-                        next(numbers),
-                        engine.complete(Case(case.id + WITHOUT_DROPOUT, plain, replace(case.outcome, tensors={}))),
-                    )
+            if case.call.random and (plain := without_dropout(case.call)):
+                undropped = Case(case.id + WITHOUT_DROPOUT, plain, replace(case.outcome, tensors={}))
+                journal.add(next(numbers), engine.complete(undropped))
+
+
+@contextmanager
+def _threads_running() -> Iterator[None]:
+    """Let the program's threads go on for a while, since a user's op may hand its work to them."""
+    THREADS_MAY_RUN.set()
+    try:
+        yield
+    finally:
+        THREADS_MAY_RUN.clear()
+
+
+def _with_seeded_backward(runner: Runner, call: Call) -> Call:
+    """The call with a backward pass from seeded cotangents, unless its op has none."""
+    wanted = tuple(index for index, tensor in enumerate(call.tensors) if tensor.grad)
+    run = runner.run(replace(call, backward=(Backward(wanted=wanted),)), keep=False)
+    return run.call if any(label.is_gradient for label in run.outcome.tensors) and not run.outcome.raised else call
 
 
 def _order_threads(captured: Journals, numbers: list[int], journal: Journal) -> dict[int, str]:

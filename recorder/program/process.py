@@ -14,19 +14,24 @@ import msgspec
 from golden.errors import GoldenError
 from golden.model.records import INTERRUPTED
 from golden.store.journal import Journal
+from golden_recorder.capture.loaders import STARTING
 from golden_recorder.capture.mode import current_capture
 from golden_recorder.capture.patches import Extent
 from golden_recorder.program.launch import PROBLEM, Launch, journal_name
 from golden_recorder.program.session import recording
-from golden_replay.bridge.prepare import prepare
+from golden_replay.bridge.prepare import prepare_torch
 from golden_replay.pool.child import RECORDING_VARIABLE
 
 
 def record_process(*, is_main: bool) -> None:
     """Start capture, or else leave the reason for the supervisor and exit."""
     launch = msgspec.json.decode(os.environ[RECORDING_VARIABLE], type=Launch)
+    if not os.path.isdir(launch.folder):  # this child has outlived the program
+        return
     try:
-        prepare(launch.setup)
+        first = sys.path[:1]
+        prepare_torch(launch.setup, Path(launch.start))
+        sys.path.sort(key=lambda entry: entry not in first)  # the program's own folder stays in front
         _Process(launch, is_main=is_main)
     except GoldenError as error:
         Path(launch.folder, PROBLEM).write_text(str(error))
@@ -48,7 +53,7 @@ class _Process:
         return self._folder / journal_name(is_main, os.getpid(), time.time_ns(), os.environ.get("RANK", ""))
 
     def _begin_in_forked_child(self) -> None:
-        if current_capture() and self._folder.is_dir():
+        if current_capture() and self._folder.is_dir() and not STARTING.get():
             self._capture.begin(Journal(self._journal_path(is_main=False), with_annex=True))
             self._expect_termination()
 

@@ -1,25 +1,29 @@
 """Turns the journals of a program's processes into a set of recordings."""
 
+import itertools
 import os
+from collections.abc import Iterable
 from contextlib import ExitStack
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from golden.errors import GoldenError
-from golden.model.records import Header
+from golden.model.records import Call, Case, Header, Outcome
 from golden.model.text import call_text
+from golden.ops.unrecorded import CHILD_OP
 from golden.store.journal import Journals
 from golden.store.sets import member_path
 from golden.store.staging import Staging
-from golden_recorder.program.launch import member_names
+from golden_recorder.program.launch import OUTLIVED, member_names, pid_of
 
 
 def seal(staging: Staging, ending: str, status: int = 0) -> Path:
     """Publish a program's journals, one file for each process. `ending` is what happened, should they stop short."""
     with ExitStack() as stack:
         opened = {path: stack.enter_context(Journals([path])) for path in staging.journal_paths()}
-        used = [path for path, journals in opened.items() if len(journals)]
+        running = {journals for path, journals in opened.items() if _is_still_written(path, journals)}
+        used = [path for path, journals in opened.items() if len(journals) or journals in running]
         if not used:
             staging.clear()
             reasons = [reason for journals in opened.values() for reason in journals.endings if reason]
@@ -27,6 +31,9 @@ def seal(staging: Staging, ending: str, status: int = 0) -> Path:
             raise GoldenError(f"Nothing was recorded: {reasons[0]}. Check the program and the filters.")
         members = {name: opened[path] for name, path in member_names(used).items()}
         headers = {name: _header(staging, journals, name, ending, status) for name, journals in members.items()}
+        for name, journals in members.items():
+            if journals in running:  # a skipped case stands for what it goes on to do
+                headers[name] = replace(headers[name], incomplete=None)
         main = members.pop("", None) or stack.enter_context(Journals([]))
         header = replace(
             headers.get("") or next(iter(headers.values())),
@@ -34,14 +41,33 @@ def seal(staging: Staging, ending: str, status: int = 0) -> Path:
         )
         # One token for the whole set, so that a file from another run cannot pass for a member.
         run = header.run or (os.urandom(16).hex() if members else "")
-        header = replace(header, members=tuple(members), run=run)
+        header = replace(header, members=tuple(members), run=run, repeats=main.repeats)
         if status and not header.incomplete:
             staging.name_suffix = "failed"
         base = staging.target(header)  # an incomplete set goes beside an existing one, whole
         for name, journals in members.items():
             with Staging(member_path(base, name)) as member:
-                member.publish(replace(headers[name], run=run), journals, [journals])
-        return staging.publish(header, main, [main])
+                member.publish(replace(headers[name], run=run), _cases(journals, running), [journals])
+        return staging.publish(header, _cases(main, running), [main])
+
+
+def _is_still_written(path: Path, journals: Journals) -> bool:
+    """Whether its process has outlived the program, and the wait after that."""
+    if journals.endings or not pid_of(path) or not path.with_name(OUTLIVED).exists():
+        return False
+    try:
+        os.kill(pid_of(path), 0)
+    except OSError:
+        return False
+    return True
+
+
+def _cases(journals: Journals, running: set[Journals]) -> Iterable[Case]:
+    if journals not in running:
+        return journals
+    reason = "this process was still running when the program had ended"
+    outcome = Outcome(skipped=reason, environment=next(iter(journals.environments), ""))
+    return itertools.chain(journals, [Case("multiprocessing/outlived/0", Call(CHILD_OP), outcome)])
 
 
 def _header(staging: Staging, journals: Journals, member: str, ending: str, status: int) -> Header:
@@ -50,6 +76,6 @@ def _header(staging: Staging, journals: Journals, member: str, ending: str, stat
     if incomplete and journals.in_flight:
         call = journals.in_flight[-1]
         incomplete += f", during {call_text(call)} at {call.source}"
-    header = staging.header(journals, incomplete)
+    header = replace(staging.header(journals, incomplete), repeats=journals.repeats)
     failed = f"The recorded program failed with status {status}, so it may have stopped early."
     return replace(header, status=status, notes=(*header.notes, failed) if status and not incomplete else header.notes)

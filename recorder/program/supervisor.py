@@ -16,11 +16,13 @@ import msgspec
 from golden.errors import GoldenError
 from golden.options import Filters, Setup
 from golden.store.staging import Staging
-from golden_recorder.program import startup
-from golden_recorder.program.launch import PROBLEM, Launch
+from golden_recorder.program import presence, startup
+from golden_recorder.program.launch import OUTLIVED, PROBLEM, Launch
 from golden_replay.pool import spawn
 from golden_replay.pool.backends import child_environment
 from golden_replay.pool.child import RECORDING_VARIABLE
+
+_WAIT_FOR_CHILDREN = 10  # seconds
 
 
 def command_for(program: Sequence[str]) -> list[str]:
@@ -35,7 +37,7 @@ def command_for(program: Sequence[str]) -> list[str]:
 
 def run_program(command: Sequence[str], staging: Staging, filters: Filters, setup: Setup) -> int:
     """Leave the program's journals in the staging folder, and return its status as `subprocess` gives it."""
-    launch = msgspec.json.encode(Launch(str(staging.folder), os.getpid(), filters, setup)).decode()
+    launch = msgspec.json.encode(Launch(str(staging.folder), os.getpid(), os.getcwd(), filters, setup)).decode()
     path = os.pathsep.join(filter(None, [os.path.dirname(startup.__file__), os.environ.get("PYTHONPATH")]))
     environment = (
         os.environ | child_environment(bool(setup.emulated_chip)) | {RECORDING_VARIABLE: launch, "PYTHONPATH": path}
@@ -53,6 +55,8 @@ def run_program(command: Sequence[str], staging: Staging, filters: Filters, setu
                 stack.callback(signal.signal, number, signal.signal(number, forward))
         import_module("golden.store.writer")  # h5py takes 80 ms to import, which need not follow the program
         status = program.wait()
+        if not presence.all_end_within(str(staging.folder), _WAIT_FOR_CHILDREN):
+            (staging.folder / OUTLIVED).touch()
     if (problem := staging.folder / PROBLEM).exists():
         raise GoldenError(problem.read_text())
     return status

@@ -1,13 +1,15 @@
 """Op names to functions and back. A name from a file resolves through this module and the allowlist, or not at all."""
 
+import inspect
 from collections.abc import Callable, Iterator
 from functools import cache
-from types import BuiltinFunctionType, FunctionType, ModuleType
+from types import BuiltinFunctionType, FrameType, FunctionType, ModuleType
 from typing import Any
 
 import torch
 
 from golden.ops import allowlist
+from golden.ops.lookup import row_of
 from golden_replay import compat
 
 Function = Callable[..., Any]
@@ -16,6 +18,10 @@ Function = Callable[..., Any]
 REGISTERED: dict[str, Function] = {}
 ROUNDS_LIKE: dict[str, str] = {}
 REFERENCE = ".reference"  # ends the name under which a function's reference is registered
+
+
+_MODULES = (torch, torch.nn.functional, torch.linalg, torch.fft, torch.special, torch.nn.init, compat.nn_bindings)
+_DISPATCH = torch.overrides.handle_torch_function.__code__
 
 
 @cache
@@ -29,11 +35,23 @@ def _computes(name: str) -> bool:
     return known and not allowlist.BOOKKEEPING.fullmatch(name) and not allowlist.UNSAFE.fullmatch(name)
 
 
+def _is_replacement(function: Any) -> bool:
+    """Whether it is a Python function from outside torch, such as a library puts in place of one of torch's."""
+    return isinstance(function, FunctionType) and str(function.__globals__.get("__name__")).split(".")[0] != "torch"
+
+
+def _unwrapped(function: Any) -> Any:
+    """The function of torch that a replacement says it wraps, or else the function itself."""
+    while _is_replacement(function) and hasattr(function, "__wrapped__"):
+        function = function.__wrapped__
+    return function
+
+
 def _members(module: ModuleType) -> Iterator[tuple[str, Function]]:
     """A module's own public Python functions, and its bindings of dispatcher ops."""
     for name, member in vars(module).items():
-        if isinstance(member, BuiltinFunctionType):
-            allowed = _computes(member.__name__)
+        if isinstance(inner := _unwrapped(member), BuiltinFunctionType):
+            allowed = _computes(inner.__name__)
         elif isinstance(member, FunctionType):
             allowed = _computes(name) if module is torch else member.__module__ == module.__name__ and name[0] != "_"
         else:
@@ -45,8 +63,7 @@ def _members(module: ModuleType) -> Iterator[tuple[str, Function]]:
 @cache
 def _functions() -> dict[str, Function]:
     """Every allowed function by name. A function's earlier names are the better known."""
-    modules = (torch, torch.nn.functional, torch.linalg, torch.fft, torch.special, torch.nn.init, compat.nn_bindings)
-    table = {f"{module.__name__}.{name}": member for module in modules for name, member in _members(module)}
+    table = {f"{module.__name__}.{name}": member for module in _MODULES for name, member in _members(module)}
     bindings = compat.op_bindings
     table |= {
         f"torch.{name}": getattr(bindings, name)
@@ -67,10 +84,70 @@ def _names() -> dict[Function, str]:
     """Each allowed function's name. Aliases compare equal (`torch.mm` and `torch.spmm`), so its own name wins."""
     names: dict[Function, str] = {}
     for name, function in _functions().items():
-        own = f".{function.__name__}"
-        if function not in names or (name.endswith(own) and "._" not in name and not names[function].endswith(own)):
-            names[function] = name
+        _offer_name(names, function, name)
+        if _is_replacement(function):  # a mode can still be given what it replaced
+            module, _, short = name.rpartition(".")
+            binding = getattr(compat.op_bindings, short, None) if module == "torch" else None
+            _offer_name(names, binding or _unwrapped(function), name)
     return names
+
+
+def _offer_name(names: dict[Function, str], function: Function, name: str) -> None:
+    own = f".{function.__name__}"
+    if function not in names or (name.endswith(own) and "._" not in name and not names[function].endswith(own)):
+        names[function] = name
+
+
+def remember_originals() -> None:
+    """Look torch's functions up now, before a program replaces any."""
+    _names()
+
+
+def _replaced_name(function: Function) -> str | None:
+    """The name of torch's under which a replacement stands now."""
+    owners = {"torch.Tensor": torch.Tensor} | {module.__name__: module for module in _MODULES}
+    found = [
+        f"{prefix}.{name}"
+        for prefix, owner in owners.items()
+        for name, member in vars(owner).items()
+        if member is function
+    ]
+    return next((name for name in found if name.endswith(f".{function.__name__}")), next(iter(found), None))
+
+
+def original(name: str, function: Function, frame: FrameType) -> Function:
+    """What to call for a function that `frame` handed to a mode.
+
+    torch hands over whatever stands under the name of the function that it is in. Where that is a replacement, it has
+    run already, and must not run twice.
+    """
+    own = _unwrapped(_functions().get(name, function))
+    if frame.f_code is not _DISPATCH:
+        return function if isinstance(own, FunctionType) or not _is_replacement(function) else own
+    return own if frame.f_back and frame.f_back.f_code is getattr(own, "__code__", None) else function
+
+
+@cache
+def _needless_defaults(name: str) -> dict[str, Any]:
+    """The defaults of one of torch's Python functions, but for those that golden itself reads."""
+    function, row = _unwrapped(_functions().get(name)), row_of(name)
+    if not isinstance(function, FunctionType):
+        return {}
+    parameters = inspect.signature(function).parameters.items()
+    defaults = {key: parameter.default for key, parameter in parameters if parameter.default is not parameter.empty}
+    read = defaults if row.sampling else row.parameters.split()
+    return {key: default for key, default in defaults.items() if default is None or key not in read}
+
+
+def without_defaults(name: str, kwargs: dict[str, Any]) -> dict[str, Any]:
+    """Drop the keywords that torch filled in on the way to a mode. An older torch may not have them."""
+    if not kwargs or not (defaults := _needless_defaults(name)):
+        return kwargs
+    return {
+        key: value
+        for key, value in kwargs.items()
+        if key not in defaults or type(value) is not type(defaults[key]) or value != defaults[key]
+    }
 
 
 def _library_op_allowed(library: str, name: str) -> bool:
@@ -111,6 +188,11 @@ def name_of(function: Function) -> str | None:
     for name, registered in REGISTERED.items():
         if function is registered:
             return name
+    if _is_replacement(function) and (replaced := _replaced_name(function)):
+        if is_known(replaced):
+            return replaced
+        if replaced.startswith("torch.Tensor.__") or hasattr(function, "__wrapped__"):  # torch's own was no op either
+            return None
     name, owner = getattr(function, "__name__", ""), getattr(function, "__qualname__", "").partition(".")[0]
     module = getattr(function, "__module__", None) or "torch"
     if (

@@ -82,11 +82,12 @@ def applied(modes: Modes, kind: str) -> Iterator[None]:
 
 
 @contextmanager
-def neutral(kind: str) -> Iterator[None]:
+def neutral(name: str) -> Iterator[None]:
     """Run a block in the state of a new process, and then put back the program's thread count and generators."""
+    kind = device_named(name).kind
     with ExitStack() as stack:
         stack.callback(torch.set_num_threads, torch.get_num_threads())
-        for device in {device_named("cpu"), device_named(kind)}:
+        for device in {device_named("cpu"), device_named(name)}:
             if (state := device.generator_state()) is not None:
                 stack.callback(device.restore_generator, state)
         stack.enter_context(compat.DisableAutocast())

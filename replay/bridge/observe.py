@@ -41,12 +41,16 @@ def fill_uninitialised(call: Call, result: Any, tensors: Sequence[torch.Tensor])
         fresh = result.detach().as_strided([stop - known], [1], known)
     else:
         return
-    if fresh.layout is torch.strided and not fresh.is_quantized and not fresh.is_nested:
-        with torch.inference_mode(fresh.is_inference()):
+    fill_sentinel(fresh)
+
+
+def fill_sentinel(tensor: torch.Tensor) -> None:
+    if tensor.layout is torch.strided and not tensor.is_quantized and not tensor.is_nested:
+        with torch.inference_mode(tensor.is_inference()):
             try:
-                fresh.data.fill_(SENTINEL)
+                tensor.data.fill_(SENTINEL)
             except RuntimeError:  # a dtype with no arithmetic
-                fresh.data.view(torch.uint8).fill_(SENTINEL)
+                tensor.data.view(torch.uint8).fill_(SENTINEL)
 
 
 def observe(

@@ -8,18 +8,22 @@ from golden.model.records import Symbol, Value
 from golden_replay import compat
 
 
-def device_kind(tensors: Sequence[torch.Tensor], values: Sequence[Value]) -> str:
-    """The kind of the device that a call runs on: any that it names other than the CPU."""
-    for tensor in tensors:
-        if not tensor.is_cpu:
-            return tensor.device.type
+def device_name(tensors: Sequence[torch.Tensor], values: Sequence[Value]) -> str:
+    """The device that a call runs on, such as `npu:1`: any that it names other than the CPU."""
     for value in values:
         if type(value) is Symbol and value.kind == "device":
             value = value.name
-        if type(value) is str and (kind := value.partition(":")[0]) in _accelerators():
-            return kind
+        if type(value) is str and value.partition(":")[0] in _accelerators():
+            return value
+    for tensor in tensors:
+        if not tensor.is_cpu:
+            return str(tensor.device)
     default = compat.default_device()
-    return default.type if default and not tensors else "cpu"
+    return str(default) if default and not tensors else "cpu"
+
+
+def device_kind(tensors: Sequence[torch.Tensor], values: Sequence[Value]) -> str:
+    return device_name(tensors, values).partition(":")[0]
 
 
 def _accelerators() -> tuple[str, ...]:

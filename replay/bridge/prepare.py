@@ -2,7 +2,6 @@
 
 import importlib
 import importlib.util
-import os
 import random
 import sys
 import traceback
@@ -20,15 +19,24 @@ from golden_replay import emulator
 
 
 def prepare(setup: Setup) -> None:
+    prepare_torch(setup, Path.cwd())
+    if (seed := _seed(setup)) is not None:
+        random.seed(seed)
+        np.random.seed(seed % 2**32)
+
+
+def prepare_torch(setup: Setup, folder: Path) -> None:
+    """All of `prepare` that needs torch. The modules are named from `folder`."""
     if setup.emulated_chip:
         emulator.install(setup.emulated_chip)
     for name in setup.imports:
-        load(name)
-    if setup.seed is not None or setup.emulated_chip:
-        seed = setup.seed or 0
-        random.seed(seed)
-        np.random.seed(seed % 2**32)
+        load(name, folder)
+    if (seed := _seed(setup)) is not None:
         torch.manual_seed(seed)
+
+
+def _seed(setup: Setup) -> int | None:
+    return 0 if setup.seed is None and setup.emulated_chip else setup.seed
 
 
 @contextmanager
@@ -46,13 +54,13 @@ def users_code(name: str) -> Iterator[None]:
         raise GoldenError(f"{name} failed{where}: {type(error).__name__}: {error}. Fix it and run again.") from None
 
 
-def load(name: str) -> ModuleType:
+def load(name: str, start: Path = Path()) -> ModuleType:
     """Import a module or a file. As under `python`, its own folder is where its imports are found."""
-    path = Path(name)
+    path = start / name
     is_file = path.suffix == ".py"
     if is_file and not path.is_file():
         raise GoldenError(f"There is no file {name}. Check the path.")
-    folder = str(path.resolve().parent) if is_file else os.getcwd()
+    folder = str(path.resolve().parent if is_file else start.resolve())
     if folder not in sys.path:
         sys.path.insert(0, folder)
     with users_code(name):

@@ -103,7 +103,7 @@ class Encoder:
                 return self._group("dict", [part for item in value.items() for part in item])
             case torch.device():
                 return Symbol("device", str(value))
-            case torch.Generator():
+            case compat.Generator():
                 self.draws = True
                 return Symbol("generator", value.device.type)
         raise Unsupported(f"a value of type {type(value).__name__} cannot be recorded")

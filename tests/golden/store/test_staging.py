@@ -228,7 +228,7 @@ def test_past_its_size_limit_capture_stops_and_spares_the_existing_golden(small)
         with golden.record(small, force=True, max_size=1e6):
             values = torch.arange(50_000.0)
             for _ in range(20):
-                values = torch.sin(values)
+                values = torch.sin(torch.from_numpy(values.numpy()[1:]))  # never a repeat
 
     assert small.read_bytes() == before
     cases, incomplete = described(small.with_suffix(".incomplete.h5"))

@@ -244,9 +244,64 @@ def exceptions():
     return []
 
 
-@scenario("torch.Tensor.to_sparse", skipped=3)
+@scenario("torch.Tensor.to_sparse", skipped=2)
 def what_has_no_plain_storage():
-    return [torch.eye(2).to_sparse().to_dense(), torch.vmap(torch.sin)(torch.ones(2, 2))]
+    return [torch.eye(2).to_sparse().to_dense()]
+
+
+@scenario("torch.ops.aten.mm.default", "torch.ops.aten.pow.Tensor_Scalar", gradients=["tanh", "mm"])
+def vmap_and_a_backward_pass_through_it():
+    x, weight = torch.randn(5, 4), leaf(4, 3)
+    y = torch.vmap(lambda row: torch.tanh(row @ weight) + torch.rand(3), randomness="different")(x)
+    return [y, torch.vmap(torch.vmap(lambda value: value**3))(x), *grads(y, weight)]
+
+
+@scenario(
+    "torch.ops.aten.gelu_backward.default", "torch.ops.aten.cos.default", "torch.ops.aten.sigmoid_backward.default"
+)
+def other_transforms():
+    net, x = nn.Sequential(nn.Linear(4, 4), nn.GELU(), nn.LayerNorm(4)), torch.randn(3, 4)
+
+    def loss(weights, row):
+        return torch.func.functional_call(net, weights, row).square().sum()
+
+    per_sample = torch.vmap(torch.func.grad(loss), (None, 0))(dict(net.named_parameters()), x)
+    _, pull_back = torch.func.vjp(torch.sigmoid, x)
+    return [*per_sample.values(), *pull_back(x), torch.func.hessian(lambda row: row.sin().sum())(x[0])]
+
+
+@scenario("torch.ops.aten.cos.default")
+def forward_mode():
+    with torch.autograd.forward_ad.dual_level():
+        dual = torch.autograd.forward_ad.make_dual(torch.randn(3), torch.ones(3))
+        return list(torch.autograd.forward_ad.unpack_dual(dual.sin()))
+
+
+@scenario("torch.ops.aten.tanh_backward.default")
+def batched_cotangents():
+    return [torch.autograd.functional.jacobian(torch.tanh, torch.randn(3), vectorize=True)]
+
+
+@scenario("torch.Tensor.add_")
+def accumulated_gradients():
+    weight = leaf(4)
+    for scale in (1, 2):
+        hidden = weight * scale
+        (hidden.sin() + hidden.cos() + hidden).sum().backward()
+    return [weight.grad]
+
+
+@scenario("torch.nn.init.uniform_", "torch.Tensor.type")
+def legacy_constructors():
+    class Named:
+        def __init__(self, *sizes):
+            self.sizes = sizes
+
+    class Mixed(torch.Tensor, Named):
+        pass
+
+    made = [nn.init.uniform_(kind(2, 3)) for kind in (torch.Tensor, torch.DoubleTensor)]
+    return [*made, torch.LongTensor([2, 3]).type(torch.FloatTensor), torch.Tensor(Mixed(2, 1).sizes)]
 
 
 @scenario("torch.randn", "torch.multinomial")
@@ -301,7 +356,9 @@ def test_every_call_is_recorded_and_replays_identically(recorded, name):
         case.call.name for case in cases if any("grad" in label for label in case.outcome.tensors)
     }
     assert len(others) == skipped, others
-    assert all(recorded[2][case.id].failed == bool(case.outcome.skipped) for case in cases)
+    assert {case.id for case in cases if recorded[2][case.id].failed} == {
+        case.id for case in cases if case.outcome.skipped
+    }
 
 
 def test_the_cotangent_is_the_one_that_reached_the_call(tmp_path):
@@ -343,13 +400,6 @@ def test_a_pool_thread_serves_a_later_recording(tmp_path):
                 pool.submit(torch.ones, 1).result()
 
     assert golden.diff(tmp_path / "a.h5", tmp_path / "b.h5").counts["identical"] == 1
-
-
-def test_forward_mode_is_reported(tmp_path):
-    with golden.record(tmp_path / "r.h5"), torch.autograd.forward_ad.dual_level():
-        torch.autograd.forward_ad.make_dual(torch.ones(1), torch.ones(1)).sin()
-
-    assert "forward-mode" in str(golden.diff(tmp_path / "r.h5", tmp_path / "r.h5"))
 
 
 def test_a_reference_judges_the_result_that_the_program_got(tmp_path):
@@ -397,6 +447,8 @@ def test_torch_is_left_as_it_was(tmp_path):
     def state():
         return (
             torch.compile,
+            torch.Tensor.__init__,
+            type(torch.FloatTensor).__call__,
             type(torch.overrides),
             threading.Thread._bootstrap_inner,
             torch._C._len_torch_function_stack(),

@@ -65,6 +65,39 @@ def test_the_cap_counts_each_signature_apart(ids):
     assert len(ids(lambda: [torch.ones(size) for size in (1, 1, 1, 2, 2, 2)], max_per_signature=2)) == 4
 
 
+def test_keywords_and_modes_are_part_of_a_signature_and_a_rate_is_not(ids, tmp_path):
+    x = torch.ones(2, 2)
+
+    def program():
+        x.clamp(min=0), x.clamp(max=0), x.mm(x)
+        with torch.autocast("cpu", torch.bfloat16):
+            x.mm(x)
+        for rate in (0.1, 0.2, 0.3):
+            torch._foreach_mul([x], [rate])
+
+    names = [case_id.partition("/")[0] for case_id in ids(program, max_per_signature=1)]
+    with golden.open(tmp_path / "r.h5") as recording:
+        assert names == ["clamp", "clamp", "mm", "mm", "_foreach_mul"] and recording.header.repeats == 2
+
+
+def test_near_the_size_limit_only_new_signatures_are_kept(ids, tmp_path):
+    def program():
+        x = torch.linspace(0, 1, 10_000, requires_grad=True)
+        for _ in range(100):  # their gradients come only when the limit is near
+            x = x.sin()
+        x.tanh().sum().backward()
+
+    found = ids(program, max_size=1e6)
+    with golden.open(tmp_path / "r.h5") as recording:
+        sines = [case for case in recording if case.call.name == "sin"]
+        assert len(sines) > 3 and recording.header.repeats == 100 - len(sines) and found[-2].startswith("tanh")
+        assert all(case.call.backward for case in sines) and (tmp_path / "r.h5").stat().st_size < 1e6
+
+
+def test_a_pattern_takes_in_the_kernel_that_runs_under_vmap(ids):
+    assert len(ids(lambda: torch.vmap(torch.tanh)(torch.ones(2, 2)), ops="tanh")) == 1
+
+
 def test_pause_and_resume(ids):
     def program():
         torch.zeros(1)

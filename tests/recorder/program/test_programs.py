@@ -1,6 +1,7 @@
 """`golden record` on whole programs."""
 
 import inspect
+import os
 import subprocess
 import sys
 
@@ -98,10 +99,12 @@ def test_compiled_scripted_and_loader_code_computes_the_same_and_is_reported(wri
     recorded = golden_cli("record", "-o", "r.h5", "--draws", 2**16, script, status=0)
 
     assert recorded.stdout == plain.stdout
-    assert "torch.compile" in recorded.stderr and "DataLoader" in recorded.stderr
-    assert ("TorchScript" in recorded.stderr) == hasattr(torch.jit, "script")
-    assert "exp" in ops_of("r.h5") and not {"sin", "erfinv"} & set(ops_of("r.h5"))
-    assert golden.replay("r.h5", policy="exact", draws=2**16).ok
+    assert {"exp", "erfinv"} <= set(ops_of("r.h5")) and "sin" not in ops_of("r.h5")
+    unjudged = {"compile/main.module/0", "compile/OptimizedModule/0"}
+    if hasattr(torch.jit, "script"):
+        unjudged.add("script/main.module/0")
+    failures = golden.replay("r.h5", policy="exact", keep=False, draws=2**16).failures
+    assert {(result.id, result.verdict) for result in failures} == {(case_id, "skipped") for case_id in unjudged}
 
 
 def test_spawned_and_forked_workers_each_write_a_file(write, golden_cli):
@@ -264,3 +267,77 @@ def test_a_torch_that_lacks_a_private_name_is_refused_before_the_program_runs(wr
     done = golden_cli("record", "-o", "r.h5", script, env={"PYTHONPATH": "site"}, status=2)
 
     assert "golden needs torch._C._current_graph_task_id" in done.stderr and not done.stdout
+
+
+def test_seeds_and_imports_wait_for_the_program_to_import_torch(write, golden_cli):
+    write("lib/extra.py", "import torch; torch.EXTRA = True")
+    script = write(
+        "main.py",
+        """
+        import os, random, sys
+        early = {"torch", "numpy"} & sys.modules.keys()
+        first = random.random()
+        random.seed(1)
+        os.chdir("lib")
+        import numpy, torch
+        torch.ones(1)
+        print(early, first == random.Random(7).random(), random.getstate() == random.Random(1).getstate())
+        print(numpy.random.rand() == numpy.random.RandomState(7).rand(), torch.initial_seed(), torch.EXTRA)
+        print(sys.path[0] == os.path.dirname(os.getcwd()))
+        """,
+    )
+    done = golden_cli("record", "-o", "r.h5", "--seed", 7, "--import", "lib/extra.py", script, status=0)
+
+    assert done.stdout.split() == ["set()", "True", "True", "True", "7", "True", "True"]
+
+
+def test_a_child_that_ends_soon_after_the_program_is_recorded(write, golden_cli):
+    write("child.py", "import torch; torch.zeros(2); print('done')")
+    write("main.py", "import subprocess, sys, torch; subprocess.Popen([sys.executable, 'child.py']); torch.ones(2)")
+
+    assert golden_cli("record", "-o", "r.h5", "main.py", status=0).stdout == "done\n"
+    assert ops_of("r.process0.h5") == ["zeros"]
+
+
+def test_a_child_that_stays_is_a_skipped_case_and_runs_on(write, monkeypatch, tmp_path):
+    monkeypatch.setattr("golden_recorder.program.supervisor._WAIT_FOR_CHILDREN", 0)
+    os.mkfifo("go")
+    os.mkfifo("said")
+    script = write(
+        "main.py",
+        """
+        import os, sys, torch
+        torch.ones(1)
+        ready, tell = os.pipe()
+        if os.fork() == 0:
+            torch.zeros(1)
+            os.write(tell, b".")
+            open("go").read()
+            sys.stdout = sys.stderr = open("said", "w")
+            print(torch.rand(2).numel())
+        else:
+            os.read(ready, 1)
+        """,
+    )
+    golden.record_program("r.h5", [script])
+    (tmp_path / "go").write_text("")
+
+    assert (tmp_path / "said").read_text() == "2\n"
+    with golden.open("r.process0.h5") as child:
+        assert not child.header.incomplete and [bool(case.outcome.skipped) for case in child] == [False, True]
+
+
+def test_capture_ends_before_a_backend_shuts_its_device_down(write, golden_cli):
+    write("torch_xla.py", "import atexit, os, torch; atexit.register(lambda: os.kill(os.getpid(), 9))")
+    script = write("main.py", "import torch_xla, torch; torch.rand(2)")
+    golden_cli("record", "-o", "r.h5", "--draws", 2**16, script, status=137)
+
+    with golden.open("r.h5") as recording:
+        assert recording.case(0).outcome.fingerprint
+
+
+def test_ids_are_the_same_whoever_records(write, golden_cli):
+    golden_cli("record", "-o", "r.h5", write("bert.py", "import torch; torch.ones(1)"), env={"LOGNAME": "bert"})
+
+    with golden.open("r.h5") as recording:
+        assert recording.ids == ["ones/bert.module/0"]

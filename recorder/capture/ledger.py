@@ -1,0 +1,119 @@
+"""The cases of one journal: their numbers and ids, what is left to do for them, and the room that they take."""
+
+import itertools
+import threading
+from collections import Counter, defaultdict
+
+from msgspec.structs import replace
+
+from golden.model.records import Call, Case, Environment, Outcome
+from golden.options import Filters
+from golden.store.journal import Journal, Journals
+from golden_recorder.capture.signatures import signature_of
+from golden_recorder.capture.sites import THREAD_SCOPE
+from golden_replay.bridge.modes import flags_of
+from golden_replay.devices import device_named, environment_of
+
+_NEARLY_FULL = 0.7  # of the size limit; the rest is for signatures that are still to come
+_THINNED = "The recording came near --max-size. From there on, it holds only calls with a new signature."
+
+
+class Ledger:
+    def __init__(self, journal: Journal, filters: Filters) -> None:
+        self.journal = journal
+        self.rerun: set[int] = set()  # cases that the engine completes afterwards
+        self.untapped: set[int] = set()  # those of them whose cotangents no hook could see
+        self.threaded: list[int] = []  # cases whose order can change from run to run
+        self.repeats = 0  # calls left out because others have their signature
+        self.owed = 0  # bytes that gradients of recorded calls will take
+        self._per_signature = filters.max_per_signature
+        self._signatures: Counter[bytes] = Counter()
+        self._is_nearly_full = False
+        self._numbers = itertools.count()
+        self._counts: defaultdict[str, itertools.count[int]] = defaultdict(itertools.count)
+        self._environments: dict[str, str] = {}
+        self._skipped: set[tuple[str, str]] = set()
+        self._bytes: Counter[str] = Counter()
+        self._largest = 0
+        self._lock = threading.RLock()
+        self._environment_key("cpu")
+        journal.limit = filters.max_size
+
+    @property
+    def limits_repeats(self) -> bool:
+        return self._per_signature is not None
+
+    def admits(self, call: Call) -> bool:
+        """Count a call's signature, and say whether there is a place for one more of it."""
+        if self._per_signature is None:
+            return True
+        signature = signature_of(call)
+        with self._lock:
+            if self._signatures[signature] >= self._per_signature:
+                self.repeats += 1
+                return False
+            self._signatures[signature] += 1
+            return True
+
+    def start(self, call: Call) -> int:
+        """Write a call that is about to run, and return its number."""
+        number = next(self._numbers)
+        self.journal.start(number, call)
+        return number
+
+    def finish(self, number: int, stem: str, outcome: Outcome, kind: str = "cpu") -> str:
+        """Write the outcome of a call that ran on this kind of device. Returns its id: `stem` and a count."""
+        with self._lock:
+            case_id = f"{stem}/{next(self._counts[stem])}"
+            environment = self._environment_key(kind)
+        if f"/{THREAD_SCOPE}" in stem:
+            self.threaded.append(number)
+        self.journal.finish(number, case_id, replace(outcome, environment=environment))
+        return case_id
+
+    def skip(self, call: Call, stem: str, reason: str) -> None:
+        """Add a case for arithmetic that could not be recorded. One stands for all with its stem and reason."""
+        if (stem, reason) not in self._skipped:
+            self._skipped.add((stem, reason))
+            self.finish(self.start(call), stem, Outcome(skipped=reason))
+
+    def skip_gradients(self, call: Call, case_id: str, reason: str) -> None:
+        """Add a case for the gradients of a recorded call, which could not be recorded themselves."""
+        stem = f"{case_id}/gradients"
+        if (stem, reason) not in self._skipped:
+            self._skipped.add((stem, reason))
+            outcome = Outcome(skipped=f"its gradients were not recorded, since {reason}")
+            case = Case(stem, call, replace(outcome, environment=self._environment_key("cpu")))
+            self.journal.add(next(self._numbers), case)
+
+    def count_bytes(self, op: str, size: int) -> None:
+        """Note what a call took. Where the next may not leave room enough, repeats end."""
+        self._bytes[op] += size
+        self._largest = max(self._largest, size)
+        if self.journal.size + self.owed + self._largest > _NEARLY_FULL * self.journal.limit:
+            self._end_repeats()
+
+    def largest_ops(self) -> list[tuple[str, int]]:
+        return self._bytes.most_common(3)
+
+    def _end_repeats(self) -> None:
+        with self._lock:
+            if self._is_nearly_full:
+                return
+            self._is_nearly_full = True
+            if not self.limits_repeats:  # so no signature has been worked out yet, which saves time on every call
+                with Journals([self.journal.path]) as written:
+                    self._signatures.update(signature_of(case.call) for case in written)
+            self._per_signature = 1
+            self.journal.note(_THINNED)
+
+    def _environment_key(self, kind: str) -> str:
+        if kind not in self._environments:
+            self._environments[kind] = self.journal.add_environment(_environment(kind))
+        return self._environments[kind]
+
+
+def _environment(kind: str) -> Environment:
+    """With every flag at its default. What the program has set is in each call's modes, and may change again."""
+    found = environment_of(device_named(kind))
+    return replace(found, facts=found.facts | {name: str(flag.default) for name, flag in flags_of(kind).items()})

@@ -1,0 +1,84 @@
+"""The sums that autograd makes by itself: where gradients meet in the graph, and into a `.grad` that has a value.
+
+They run in C++, where no mode sees them. So each is made once more on a copy, as a call that is recorded.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from types import FrameType
+from typing import Any
+
+import torch
+
+from golden_recorder.capture.mode import Capture
+from golden_recorder.capture.sites import Site
+
+OP = "torch.Tensor.add_"
+_PLACE = "autograd"
+
+Node = Any
+Edge = tuple[Node, int]  # a node, and one of its slots
+
+
+@contextmanager
+def recording_sums(capture: Capture, roots: Iterable[Any], frame: FrameType) -> Iterator[None]:
+    """Record the sums of the backward pass that `frame` runs inside this block."""
+    with ExitStack() as hooks:
+        if site := capture.guard(capture.admitted_site, frame):
+            place = capture.sites.place(site.line, _PLACE)
+            capture.guard(_hook_graph, capture, roots, Site(site.line, site.module, place), hooks)
+        yield
+
+
+def _hook_graph(capture: Capture, roots: Iterable[Any], site: Site, hooks: ExitStack) -> None:
+    def add(total: torch.Tensor, gradient: torch.Tensor) -> torch.Tensor:
+        if total.is_sparse and not gradient.is_sparse:  # torch adds a sparse one to a dense one
+            total, gradient = gradient, total
+        with torch.no_grad():
+            return capture.record_own(OP, torch.Tensor.add_, (total.detach().clone(), gradient.detach()), site)
+
+    for (node, _), feeders in _feeders(roots).items():
+        if len(feeders) > 1:
+            meeting = _Meeting(len(feeders), add)
+            for feeder, slot in feeders:
+                hooks.enter_context(feeder.register_hook(partial(capture.guard, meeting.arrive, slot)))
+        if (leaf := getattr(node, "variable", None)) is not None:
+            hooks.enter_context(node.register_prehook(partial(capture.guard, _accumulate, leaf, add)))
+
+
+def _feeders(roots: Iterable[Any]) -> dict[Edge, list[Edge]]:
+    """For each edge of the graph, the nodes that send a gradient along it, each with the slot that it leaves from."""
+    nodes = (root.grad_fn if isinstance(root, torch.Tensor) else root.node for root in roots)
+    stack = list(dict.fromkeys(node for node in nodes if node is not None))
+    seen, feeders = set(stack), defaultdict(list)
+    while stack:
+        node = stack.pop()
+        for slot, (target, target_slot) in enumerate(node.next_functions):
+            if target is not None:
+                feeders[target, target_slot].append((node, slot))
+                if target not in seen:
+                    seen.add(target)
+                    stack.append(target)
+    return feeders
+
+
+def _accumulate(leaf: torch.Tensor, add: Callable[..., torch.Tensor], arriving: tuple[torch.Tensor | None]) -> None:
+    if leaf.grad is not None and arriving[0] is not None:
+        add(leaf.grad, arriving[0])
+
+
+class _Meeting:
+    """The running sum of the gradients that go along one edge."""
+
+    def __init__(self, expected: int, add: Callable[..., torch.Tensor]) -> None:
+        self._expected, self._add = expected, add
+        self._total: torch.Tensor | None = None
+
+    def arrive(self, slot: int, produced: tuple[torch.Tensor | None, ...], received: Any) -> None:
+        if (gradient := produced[slot]) is not None:
+            self._total = gradient if self._total is None else self._add(self._total, gradient)
+        self._expected -= 1
+        if not self._expected:
+            self._total = None

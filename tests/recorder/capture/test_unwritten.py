@@ -1,0 +1,79 @@
+"""Memory that nothing has written stays out of a recording, and stays uncommitted."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import golden
+
+SECRET = b"hf_madeup_secret"
+SIZE = 4000  # bytes
+
+
+def stir_heap():
+    """Free many blocks that hold the secret, between others that stay."""
+    blocks = [bytearray(SECRET * (SIZE // 8)) for _ in range(400)]
+    return blocks[::2]
+
+
+def partly_written(tensor):
+    tensor[0] = 1
+    return tensor.clone()
+
+
+def while_paused(allocate):
+    golden.pause()
+    tensor = allocate()
+    golden.resume()
+    return tensor
+
+
+def from_numpy():
+    return torch.from_numpy(np.frombuffer(bytearray(SECRET * 8), np.float32))
+
+
+PROGRAMS = {
+    "Tensor": lambda: partly_written(torch.Tensor(SIZE // 4)),
+    "Size": lambda: partly_written(torch.Tensor(torch.Size([SIZE // 4]))),
+    "FloatTensor": lambda: partly_written(torch.FloatTensor(SIZE // 40, 10)),
+    "storage": lambda: partly_written(torch.ByteTensor().set_(torch.UntypedStorage(SIZE))),
+    "gaps": lambda: torch.empty_strided([2], [SIZE // 4]).as_strided([SIZE // 4], [1]),
+    "paused new": lambda: partly_written(while_paused(lambda: torch.ones(1).new(SIZE // 4))),
+    "paused resize": lambda: partly_written(while_paused(lambda: torch.ones(1).resize_(SIZE // 4))),
+    "init": lambda: nn.init.normal_(from_numpy()),
+    "copy": lambda: from_numpy().copy_(torch.arange(32.0)),
+    "out": lambda: torch.neg(torch.arange(32.0), out=from_numpy()),
+}
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_what_the_heap_held_is_not_stored(cases, tmp_path, name):
+    def program():
+        torch.tensor(list(b"a stored tensor is found"), dtype=torch.uint8)
+        kept = stir_heap()
+        for _ in range(20):
+            kept.append(PROGRAMS[name]())
+
+    assert not any(case.outcome.skipped for case in cases(program))
+    stored = (tmp_path / "r.h5").read_bytes()
+    assert b"a stored tensor is found" in stored and SECRET not in stored
+
+
+def resident_bytes():
+    return int(Path("/proc/self/status").read_text().split("VmRSS:")[1].split()[0]) * 1024
+
+
+def test_a_large_allocation_stays_uncommitted_and_replays(tmp_path):
+    with golden.record(tmp_path / "r.h5"):
+        before = resident_bytes()
+        caches = [torch.empty(2**24), torch.ones(1).new_empty(2**24), torch.Tensor(2**24)]
+        caches[0][:8] = 1
+        grown = resident_bytes() - before
+        from_numpy().zero_()
+        destination = torch.from_numpy(np.arange(4.0))
+        torch.exp(destination, out=destination)  # which reads what it overwrites
+
+    assert grown < 2**25 and golden.replay(tmp_path / "r.h5", policy="exact").ok
