@@ -2,6 +2,7 @@ from pathlib import Path
 
 SHIPPED = Path(__file__).parents[2] / "data" / "core.h5"
 FEW_DRAWS = ("--draws", "16384")
+NO_QUEUE = {"TASK_QUEUE_ENABLE": "0"}  # its threads spin, which doubles the time. The other tests keep it.
 
 
 def with_verdict(report, *verdicts):
@@ -9,8 +10,8 @@ def with_verdict(report, *verdicts):
 
 
 def test_an_npus_own_recording_of_core_passes_at_once(npu):
-    npu.golden("record", "-o", "core.h5", "--suite", "core", "--device", "npu", "--jobs", "1", *FEW_DRAWS)
-    report = npu.replay("core.h5", *FEW_DRAWS)
+    npu.golden("record", "-o", "core.h5", "--suite", "core", "--device", "npu", "--jobs", "1", *FEW_DRAWS, **NO_QUEUE)
+    report = npu.replay("core.h5", *FEW_DRAWS, **NO_QUEUE)
     skipped = with_verdict(report, "skipped")
 
     assert report["counts"]["identical"] == len(report["cases"]) - len(skipped)
