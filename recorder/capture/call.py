@@ -24,7 +24,7 @@ from golden_replay.bridge.placement import device_name
 from golden_replay.bridge.snapshot import check_storable, describe, generator_states
 from golden_replay.bridge.values import Encoder
 from golden_replay.compat import tree_leaves
-from golden_replay.devices import device_named
+from golden_replay.devices import Device, device_named
 
 _UNFINISHED = Outcome(skipped="the recording ended before this random call got its fingerprint")
 
@@ -50,7 +50,7 @@ class CallInProgress:
             self._count_bytes()
             raise
         except Exception as error:
-            self.skipped = _reason(error)
+            self.skipped = _reason(error, self.device)
         self._number = self._ledger.start(self._record)
         return True
 
@@ -77,7 +77,7 @@ class CallInProgress:
             self._count_bytes()
             raise
         except Exception as error:
-            self.skipped = _reason(error)
+            self.skipped = _reason(error, self.device)
         if self.skipped:
             self._finish(Outcome(skipped=self.skipped))
             return
@@ -178,5 +178,7 @@ def _geometry(tensors: list[torch.Tensor]) -> tuple[Tensor, ...]:
     )
 
 
-def _reason(error: Exception) -> str:
+def _reason(error: Exception, device: Device) -> str:
+    if device.is_fault(error):  # a kernel's fault often shows only when we wait for it
+        return str(failure(error, device).error)
     return scrub(str(error) if isinstance(error, Unsupported) else f"it could not be stored ({error!r:.200})")

@@ -144,4 +144,4 @@ class Sites:
 
 
 def _current_test() -> str:
-    return os.environ.get("PYTEST_CURRENT_TEST", "").rpartition(" (")[0] if "pytest" in sys.modules else ""
+    return os.environ.get("PYTEST_CURRENT_TEST", "").rpartition(" (")[0]

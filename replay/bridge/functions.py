@@ -179,12 +179,14 @@ def _library_op(library: str, name: str, overload: str | None = None) -> Functio
 
 def name_of(function: Function) -> str | None:
     """The name that users know, or None where the function only reads metadata or switches a mode."""
-    if function in _names():
-        return _names()[function]
-    if isinstance(function, compat.OpOverload | compat.OpOverloadPacket):
+    if isinstance(
+        function, compat.OpOverload | compat.OpOverloadPacket
+    ):  # first, as torch_npu wraps its own in `torch`
         library, name = str(function).split(".")[:2]
         is_bookkeeping = library == "profiler" or (library in ("aten", "npu") and allowlist.BOOKKEEPING.fullmatch(name))
         return None if is_bookkeeping else f"torch.ops.{function}"
+    if function in _names():
+        return _names()[function]
     for name, registered in REGISTERED.items():
         if function is registered:
             return name
