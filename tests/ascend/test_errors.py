@@ -61,4 +61,4 @@ def test_a_fault_in_a_program_is_never_its_expected_exception_even_in_compact_wo
         outcomes = {case.call.name: case.outcome for case in recording}
 
     assert outcomes["cos"].tensors and not any(outcome.raised for outcome in outcomes.values())
-    assert "NPU error" in outcomes["sqrt"].skipped or "CANN error" in outcomes["sqrt"].skipped
+    assert outcomes["sqrt"].skipped.startswith("device error")
