@@ -9,7 +9,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from golden.judge.answers.check import allow_other_answers
-from golden.judge.effects import judge_effects
+from golden.judge.effects import have_same_effects, judge_effects
 from golden.judge.finding import IDENTICAL, Finding
 from golden.judge.random import judge_draws
 from golden.judge.symptom import Symptom
@@ -46,7 +46,7 @@ def judge(recorded: Side, replayed: Side, *, alpha: float = 0, drifted: bool = F
     A kernel that disagrees with itself is judged on its worst run.
     """
     finding = judge_results(recorded, replayed, alpha=alpha, drifted=drifted)
-    if finding.verdict is Verdict.ERROR:
+    if finding.verdict is Verdict.ERROR or (have_same_effects(recorded, replayed) and not replayed.outcome.reruns):
         return finding
     # An effect comes first among equals, since a change of values may only follow from it.
     worst = min([*changed_effects(recorded, replayed), finding], key=badness)

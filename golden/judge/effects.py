@@ -20,8 +20,6 @@ _LEAST = -1  # a severity below that of any other finding, since those can fail 
 def judge_effects(recorded: Side, replayed: Side) -> Iterator[Finding]:
     """A finding for each effect that changed. An output whose dtype or shape changed is left to that finding."""
     before, after = recorded.outcome, replayed.outcome
-    if _are_alike(recorded, replayed):
-        return
     for index in sorted({*before.stray_writes} ^ {*after.stray_writes}):
         yield _stray_write(replayed, index)
     for label, ours in before.tensors.items():
@@ -32,8 +30,8 @@ def judge_effects(recorded: Side, replayed: Side) -> Iterator[Finding]:
                 yield finding
 
 
-def _are_alike(recorded: Side, replayed: Side) -> bool:
-    """True for nearly every case of a passing run, which is then spared the rest."""
+def have_same_effects(recorded: Side, replayed: Side) -> bool:
+    """A quick test that holds for nearly every case of a passing run, which then needs no `judge_effects`."""
     before, after = recorded.outcome, replayed.outcome
     return (
         (before.shares, before.stray_writes, before.tensors) == (after.shares, after.stray_writes, after.tensors)

@@ -153,12 +153,7 @@ class Call(Record, frozen=True):
     @property
     def name(self) -> str:
         """The op without its namespace or overload: `exp_` for `torch.Tensor.exp_`. A user's op keeps its own."""
-        match self.op.split("."):
-            case ["torch", "ops", library, name, *_]:
-                return name if library in _TORCH_LIBRARIES else f"{library}.{name}"
-            case ["torch", *_, name]:
-                return name
-        return self.op
+        return _name_of(self.op)
 
     @property
     def is_torch_op(self) -> bool:
@@ -176,6 +171,16 @@ class Call(Record, frozen=True):
             yield from backward.cotangents.values()
         if self.stand_in:
             yield from self.stand_in.all_tensors()
+
+
+@lru_cache(maxsize=8192)
+def _name_of(op: str) -> str:
+    match op.split("."):
+        case ["torch", "ops", library, name, *_]:
+            return name if library in _TORCH_LIBRARIES else f"{library}.{name}"
+        case ["torch", *_, name]:
+            return name
+    return op
 
 
 class Raised(Record, frozen=True):
