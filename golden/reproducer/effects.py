@@ -35,7 +35,7 @@ def effect_checks(
             yield from (_sharing(call, before.outcome, label, path) for label, path in paths.items())
     elif finding.symptom is Symptom.STRAY_WRITE:
         yield from _surroundings(call, before.outcome)
-    elif finding.label in paths:
+    elif finding.label and finding.label in paths:
         label = finding.label
         name, path = label_text(label, before.outcome.tensors), paths[label]
         if finding.symptom is Symptom.DEVICE:

@@ -2,46 +2,43 @@
 
 import ctypes
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import torch
 
 from golden.model.dtypes import DTYPES
-from golden.model.geometry import span, stored_count, strides_of
+from golden.model.geometry import is_dense, strides_of
 from golden.model.records import Tensor
-from golden.model.surroundings import pattern_of
+from golden.model.surroundings import bounds, pattern_of
 from golden_replay.bridge.snapshot import in_stored_order, memory, raw_dtype, raw_elements
 from golden_replay.devices import Device
 
 _WINDOW = 1 << 21  # the gaps further inside a wide slice stay untouched, so they cost no memory
 
+Memory = torch.UntypedStorage | torch.Tensor  # on an accelerator, a flat tensor
 
-@dataclass
+
 class Block:
     """The piece of memory that holds one argument, or several that overlap."""
 
-    members: Sequence[Tensor]
-    start: int  # in bytes from the boundary that their offsets count from
-    size: int
-
-    @property
-    def _is_gapless(self) -> bool:
-        first, *others = self.members
-        return not others and span(first) == stored_count(first) * DTYPES[first.dtype].itemsize
-
-    def windows(self) -> list[tuple[int, int]]:
-        """The ranges of bytes that get a known value. They may take in elements too."""
+    def __init__(self, members: Sequence[Tensor]) -> None:
+        self.members = members
+        start, end = bounds(members)
+        # A view's offset is counted in its own elements, so the storage begins a whole number of the widest before it.
+        widest = max(members, key=lambda record: DTYPES[record.dtype].itemsize)
+        self.start = start - (start - widest.offset) % DTYPES[widest.dtype].itemsize  # as their offsets count
+        self.size = end - self.start
+        self._is_gapless = len(members) == 1 and is_dense(widest)
         if self._is_gapless:
-            head = self.members[0].offset - self.start
-            tail = head + span(self.members[0])
+            head, tail = widest.offset - self.start, self.size - widest.trail
         else:
             head = min(_WINDOW, self.size)
             tail = max(self.size - _WINDOW, head)
-        return [(low, high) for low, high in ((0, head), (tail, self.size)) if low < high]
+        # The ranges of bytes that get a known value. They may take in elements too.
+        self.windows = [(low, high) for low, high in ((0, head), (tail, self.size)) if low < high]
 
     def fill(self, address: int, byte: int) -> None:
-        for low, high in self.windows():
+        for low, high in self.windows:
             ctypes.memset(address + low, byte, high - low)
 
     def holds_pattern(self, address: int) -> bool:
@@ -49,11 +46,11 @@ class Block:
         byte, found = pattern_of(self.members), np.frombuffer(memory(address, self.size), np.uint8)
         if not self._is_gapless:
             found = self._without_elements(found, byte)
-        return all((found[low:high] == byte).all() for low, high in self.windows())
+        return all(found[low:high].tobytes() == bytes([byte]) * (high - low) for low, high in self.windows)
 
     def _without_elements(self, found: np.ndarray, byte: int) -> np.ndarray:
         copy = np.empty_like(found)
-        for low, high in self.windows():
+        for low, high in self.windows:
             copy[low:high] = found[low:high]
         for record in self.members:
             size = DTYPES[record.dtype].itemsize
@@ -64,9 +61,9 @@ class Block:
 
 
 class Guard:
-    """Watches one block during a call. `whole` is all of its memory as a flat tensor, which `skip` bytes precede."""
+    """Watches one block during a call. `whole` is all of its memory, which `skip` bytes precede."""
 
-    def __init__(self, block: Block, tensors: dict[int, torch.Tensor], whole: torch.Tensor, skip: int) -> None:
+    def __init__(self, block: Block, tensors: dict[int, torch.Tensor], whole: Memory, skip: int) -> None:
         self._block, self.tensors, self._whole, self._skip = block, tensors, whole, skip
         self._geometry = self._current_geometry()
 
@@ -76,7 +73,7 @@ class Guard:
     def is_broken(self, device: Device) -> bool:
         if self._current_geometry() != self._geometry:  # a tensor that is resized, as for `out=`, may grow into it
             return False
-        whole = self._whole if self._whole.is_cpu else device.fetch(self._whole)
+        whole = device.fetch(self._whole) if isinstance(self._whole, torch.Tensor) else self._whole
         return not self._block.holds_pattern(whole.data_ptr() + self._skip)
 
 

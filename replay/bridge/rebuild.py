@@ -11,10 +11,10 @@ from golden.model.dtypes import DTYPES
 from golden.model.geometry import is_dense, span, strides_of
 from golden.model.npu_formats import is_internal
 from golden.model.records import Tensor
-from golden.model.surroundings import bounds, overlapping, pattern_of
+from golden.model.surroundings import overlapping, pattern_of
 from golden.store.source import Source
 from golden_replay import compat
-from golden_replay.bridge.guards import Block, Guard
+from golden_replay.bridge.guards import Block, Guard, Memory
 from golden_replay.bridge.snapshot import ALIGNMENT, HAS_NAMES, TORCH_DTYPES, in_stored_order, memory, raw_elements
 from golden_replay.devices import Device
 
@@ -35,11 +35,11 @@ def rebuild(
         if len(members) == 1 and _needs_no_block(first):
             built[indices[0]] = _decorate(_build_alone(first, source, device), first)
             continue
-        block = _block_of(members)
+        block = Block(members)
         tensors, whole, skip = _build_in(block, 0 if guards is None else pattern_of(members), source, device)
         decorated = dict(zip(indices, map(_decorate, tensors, members), strict=True))
         built |= decorated
-        if guards is not None and block.windows() and not any(record.blank for record in members):
+        if guards is not None and block.windows and not any(record.blank for record in members):
             guards.append(Guard(block, decorated, whole, skip))
     return [built[index] for index in range(len(records))]
 
@@ -53,11 +53,14 @@ def _needs_no_block(record: Tensor) -> bool:
     is_cast = record.device != "cpu" and record.npu_format is not None
     if is_cast and is_internal(record.npu_format):
         return True
-    return not (record.lead or record.trail) and (is_cast or record.offset == 0)
+    return not (record.lead or record.trail) and (is_cast or record.device == "cpu" or record.offset == 0)
 
 
 def _build_alone(record: Tensor, source: Source, device: Device) -> torch.Tensor:
-    tensor = torch.empty_strided(record.shape, strides_of(record), dtype=TORCH_DTYPES[record.dtype], device="cpu")
+    if record.offset and record.size and record.device == "cpu":
+        tensor = _view(_storage_at(record.offset, span(record)), record, 0)
+    else:
+        tensor = torch.empty_strided(record.shape, strides_of(record), dtype=TORCH_DTYPES[record.dtype], device="cpu")
     _fill(tensor, record, source)
     if record.device == "cpu":
         return tensor
@@ -65,32 +68,28 @@ def _build_alone(record: Tensor, source: Source, device: Device) -> torch.Tensor
     return placed if record.npu_format is None else device.cast_format(placed, record.npu_format)
 
 
-def _block_of(members: list[Tensor]) -> Block:
-    start, end = bounds(members)
-    # A view's offset is counted in its own elements, so the storage begins a whole number of the widest before it.
-    widest = max(members, key=lambda record: DTYPES[record.dtype].itemsize)
-    start -= (start - widest.offset) % DTYPES[widest.dtype].itemsize
-    return Block(members, start, end - start)
-
-
-def _build_in(block: Block, byte: int, source: Source, device: Device) -> tuple[list[torch.Tensor], torch.Tensor, int]:
-    """The block's tensors, a flat tensor with all of its memory, and how many bytes of that precede the block."""
-    misalignment = block.start % ALIGNMENT
-    storage = torch.UntypedStorage(misalignment + block.size)
-    if misalignment:
-        storage = storage[misalignment:]
+def _build_in(block: Block, byte: int, source: Source, device: Device) -> tuple[list[torch.Tensor], Memory, int]:
+    """The block's tensors, all of its memory, and how many bytes of that precede the block."""
+    storage = _storage_at(block.start, block.size)
     block.fill(storage.data_ptr(), byte)
     tensors = [_view(storage, record, record.offset - block.start) for record in block.members]
     for tensor, record in zip(tensors, block.members, strict=True):
         _fill(tensor, record, source)
     if block.members[0].device == "cpu":
-        return tensors, _view(storage, Tensor("uint8", (block.size,)), 0), 0
+        return tensors, storage, 0
     # Tensors that overlap may be addressed from the start of their storage, so nothing is put before those.
-    return _place(tensors, misalignment if len(tensors) == 1 else 0, byte, device)
+    return _place(tensors, block.start % ALIGNMENT if len(tensors) == 1 else 0, byte, device)
+
+
+def _storage_at(offset: int, size: int) -> torch.UntypedStorage:
+    """New memory that starts so many bytes from a boundary."""
+    misalignment = offset % ALIGNMENT
+    storage = torch.UntypedStorage(misalignment + size)
+    return storage[misalignment:] if misalignment else storage
 
 
 def _view(storage: torch.UntypedStorage, record: Tensor, offset: int) -> torch.Tensor:
-    empty = torch.empty(0, dtype=TORCH_DTYPES[record.dtype], device=storage.device)
+    empty = torch.empty(0, dtype=TORCH_DTYPES[record.dtype], device="cpu")
     return empty.set_(storage, offset // empty.element_size(), record.shape, strides_of(record))
 
 

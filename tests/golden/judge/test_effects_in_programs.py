@@ -24,7 +24,6 @@ SPOILED = [
     *[("tanh_", "stray-write")] * 3,
     ("unfold", "aliasing"),
 ]
-needs_emulator = pytest.mark.skipif(torch.__version__ < "2.10", reason="the emulated NPU needs torch 2.10")
 
 
 def failures(report):
@@ -62,7 +61,8 @@ def test_an_indexed_write_stores_little_of_its_destination(folder):
     assert sum(stop - start for start, stop in case.call.tensors[0].untouched) == destination.size - 6
 
 
-@needs_emulator
+@pytest.mark.emulator
+@pytest.mark.slow
 @pytest.mark.parametrize("recorded_on", ["cpu", "npu"])
 def test_the_emulated_npu_keeps_every_effect_until_one_is_spoiled(folder, tmp_path, golden_cli, recorded_on):
     good = tmp_path / "good.h5"
