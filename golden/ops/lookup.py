@@ -82,12 +82,12 @@ def written_tensors(call: Call) -> set[int]:
 
 def overwritten_tensors(call: Call) -> set[int]:
     """The indices in `call.tensors` whose values the call replaces without reading them."""
-    values = list(call.values())
     if "out" in call.kwargs and call.is_torch_op:
         position = len(call.args) + list(call.kwargs).index("out")
-    elif row_of(call.op).overwrites and is_in_place(call) and values:
+    elif row_of(call.op).overwrites and is_in_place(call) and (call.args or call.kwargs):
         position = 0
     else:
         return set()
+    values = list(call.values())
     destination = values.pop(position)
     return set(tensors_in(destination)) - {index for value in values for index in tensors_in(value)}

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from golden.errors import Unsupported
 from golden.model.labels import Label
-from golden.model.records import Outcome, Tensor
+from golden.model.records import Outcome, Tensor, Value
 from golden.ops.allowlist import is_collective
 from golden.ops.dropout import draws_unseen
 from golden.ops.transfers import only_reads_type
@@ -115,9 +115,7 @@ class CallInProgress:
                 self._is_masked, args = True, (kept, *args[1:])
         encode = Encoder()
         values = tuple(map(encode, args))
-        named = {key: encode(value) for key, value in functions.without_defaults(call.op, self._kwargs).items()}
-        if type(named.get("device")) is int and call.is_torch_op:  # an index of the accelerator
-            named["device"] = encode(torch.device(self._kwargs["device"]))
+        named = self._keywords(encode) if self._kwargs else {}
         tensors, name = encode.tensors, device_name(encode.tensors, (*values, *named.values()))
         if name.startswith("meta") or (tensors and tensors[0].is_meta):
             return False
@@ -140,6 +138,12 @@ class CallInProgress:
         self._generators = generator_states(device)
         return True
 
+    def _keywords(self, encode: Encoder) -> dict[str, Value]:
+        given = functions.without_defaults(self._record.op, self._kwargs)
+        if type(given.get("device")) is int and self._record.is_torch_op:  # an index of the accelerator
+            given = given | {"device": torch.device(given["device"])}
+        return {key: encode(value) for key, value in given.items()}
+
     def _is_case(self, result: Any) -> bool:
         """Whether it involved a tensor that has values. Some of what reaches the mode turns out not to."""
         if self.skipped and any(isinstance(value, torch.TypedStorage) for value in self._args):
@@ -157,7 +161,8 @@ class CallInProgress:
             self.device = device_named(str(result.device))
             self.device.check_readable()
         self.device.synchronize()
-        unwritten.cover_result(call, result, tensors)
+        if leaves_unwritten := unwritten.may_leave_unwritten(call.op):
+            unwritten.cover_result(call, result, tensors)
         if self._is_masked:
             tensors[0] = cast(torch.Tensor, regions.masked(call, self._args))
             result = None if result is None else tensors[0]
@@ -167,8 +172,9 @@ class CallInProgress:
         self._needs_engine = drew or shares_casts or call.op in functions.REGISTERED
         if drew:
             return _UNFINISHED
-        outcome = unwritten.as_replayed(call, result, replace(seen, micros=micros))
-        return self.device.review(call, tensors, outcome)
+        if leaves_unwritten:
+            seen = unwritten.as_replayed(call, result, seen)
+        return self.device.review(call, tensors, replace(seen, micros=micros))
 
 
 def _geometry(tensors: list[torch.Tensor]) -> tuple[Tensor, ...]:

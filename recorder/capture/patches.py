@@ -18,7 +18,7 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from enum import Flag, auto
 from importlib import import_module
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any, NoReturn
 
 import torch
@@ -183,26 +183,27 @@ def _cover(capture: Capture, cover: Function, allocated: Any) -> None:
         capture.guard(cover, allocated)
 
 
-def _sized_tensor(capture: Capture, original: Function) -> Function:
-    """An `__init__` that covers the memory of `torch.Tensor(rows, columns)`, which no mode sees being made."""
+class _SizedTensors:
+    """A metaclass's `__call__` that covers the memory of `torch.Tensor(rows, columns)`, which no mode sees being made.
 
-    def initialise(self: torch.Tensor, *args: Any, **kwargs: Any) -> None:
-        if type(self).__new__ is torch.Tensor.__new__ and _are_sizes(args):
-            _cover(capture, unwritten.cover, self)
-        following = super(torch.Tensor, self).__init__  # a subclass may have other bases
-        if getattr(following, "__objclass__", None) is not object:
-            following(*args, **kwargs)
+    Whoever inspects the metaclass, as dynamo and `inspect.signature` do, still finds the original.
+    """
 
-    return initialise
+    def __init__(self, capture: Capture, original: Function) -> None:
+        self._capture, self._original = capture, original
 
+    def __get__(self, kind: type | None, metaclass: type | None = None) -> Function:
+        if kind is None:
+            return self._original
+        if isinstance(kind.__new__, FunctionType):  # such as a parameter's, whose arguments are no sizes
+            return self._original.__get__(kind)
+        return functools.partial(self._make, kind)
 
-@_wrapper
-def _sized_typed_tensor(capture: Capture, original: Function, kind: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """The same for `torch.FloatTensor(rows, columns)` and its kin."""
-    tensor = original(kind, *args, **kwargs)
-    if _are_sizes(args):
-        _cover(capture, unwritten.cover, tensor)
-    return tensor
+    def _make(self, kind: type, /, *args: Any, **kwargs: Any) -> Any:
+        tensor = self._original(kind, *args, **kwargs)
+        if _are_sizes(args):
+            _cover(self._capture, unwritten.cover, tensor)
+        return tensor
 
 
 @_wrapper
@@ -282,8 +283,8 @@ def _patches(capture: Capture, extent: Extent, run_worker: Function, stack: Exit
         Patch(torch.overrides, "__class__", _hidden_from_transformers),
         Patch(torch, "compile", patching_dynamo),
         # Memory that is allocated out of sight
-        Patch(torch.Tensor, "__init__", _sized_tensor),
-        Patch(type(torch.FloatTensor), "__call__", _sized_typed_tensor),
+        Patch(type(torch.Tensor), "__call__", _SizedTensors),
+        Patch(type(torch.FloatTensor), "__call__", _SizedTensors),
         Patch(torch.UntypedStorage, "__init__", _sized_storage),
         # What becomes a skipped case
         Patch(compat.optional("_C.ScriptFunction"), "__call__", _scripted),
@@ -299,7 +300,7 @@ def _apply(patch: Patch, capture: Capture, stack: ExitStack) -> None:
     replacement = patch.replace(capture, original)
 
     def undo() -> None:
-        if getattr(owner, name) is not replacement:  # a library has put its own patch over ours
+        if vars(owner).get(name, replacement) is not replacement:  # a library has put its own patch over ours
             return
         with _mutable(owner):
             if is_inherited:

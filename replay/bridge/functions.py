@@ -141,8 +141,7 @@ def _needless_defaults(name: str) -> dict[str, Any]:
 
 def without_defaults(name: str, kwargs: dict[str, Any]) -> dict[str, Any]:
     """Drop the keywords that torch filled in on the way to a mode. An older torch may not have them."""
-    if not kwargs or not (defaults := _needless_defaults(name)):
-        return kwargs
+    defaults = _needless_defaults(name)
     return {
         key: value
         for key, value in kwargs.items()

@@ -447,8 +447,7 @@ def test_torch_is_left_as_it_was(tmp_path):
     def state():
         return (
             torch.compile,
-            torch.Tensor.__init__,
-            type(torch.FloatTensor).__call__,
+            ["__call__" in vars(type(kind)) for kind in (torch.Tensor, torch.FloatTensor)],
             type(torch.overrides),
             threading.Thread._bootstrap_inner,
             torch._C._len_torch_function_stack(),

@@ -77,7 +77,7 @@ def test_compiled_scripted_and_loader_code_computes_the_same_and_is_reported(wri
             def __getitem__(self, index): return torch.randn(3, 8).erfinv().nan_to_num()
 
         def broken_graph(x):
-            y = x.sin()
+            y = x.sin() * nn.Parameter(torch.ones(1))
             torch._dynamo.graph_break()
             return y.cos().sum()
 
