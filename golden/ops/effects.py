@@ -6,15 +6,15 @@ from golden.model.geometry import is_dense
 from golden.model.labels import Label
 from golden.model.records import Call, Group, Ref, Symbol, Value, tensors_in
 from golden.model.values import GROUPS
-from golden.ops.lookup import argument, spec_of
+from golden.ops.lookup import argument, row_of, spec_of
 from golden.ops.retarget import host_indices
 from golden.ops.spec import Access
 from golden.ops.transfers import device_arguments
 
 
 def reaches_outside(call: Call) -> bool:
-    """Whether it may use the memory round its arguments."""
-    return spec_of(call).access in (Access.WHOLE_STORAGE, Access.GROWS_STORAGE)
+    """Whether it may use the memory round its arguments. Only its op is read, so its tensors need no records yet."""
+    return row_of(call.op).access in (Access.WHOLE_STORAGE, Access.GROWS_STORAGE)
 
 
 def viewed_tensor(call: Call) -> int | None:

@@ -115,3 +115,12 @@ def test_what_is_rebuilt_from_a_copy_raises_no_alarm(tmp_path):
         torch.as_tensor(array)
 
     assert golden.replay(tmp_path / "r.h5", policy="exact").counts["identical"] == 3
+
+
+def test_an_op_whose_row_depends_on_its_tensors_is_recorded(tmp_path):
+    layer, x = torch.nn.GRU(2, 2), torch.ones(3, 1, 2)
+    with golden.record(tmp_path / "r.h5", ops="gru"):
+        layer(x)
+
+    with golden.open(tmp_path / "r.h5") as recording:
+        assert [(case.call.name, case.outcome.skipped) for case in recording] == [("gru", None)]
