@@ -197,6 +197,10 @@ class Reference(Record, frozen=True):
 
     value: Tensor
     sensitivity: Tensor  # how far each value moves per unit of relative change in the inputs
+    slack: Tensor | None = None  # a further error of each value, which the roundings inside the op explain
+
+    def all_tensors(self) -> Iterator[Tensor]:
+        yield from filter(None, (self.value, self.sensitivity, self.slack))
 
 
 class Share(Record, frozen=True):
@@ -242,8 +246,7 @@ class Outcome(Record, frozen=True):
         yield from (tensor.sample or tensor for tensor in self.tensors.values())
         yield from self.expected.values()
         for reference in self.references.values():
-            yield reference.value
-            yield reference.sensitivity
+            yield from reference.all_tensors()
         for rerun in self.reruns:
             yield from rerun.all_tensors()
 

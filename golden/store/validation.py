@@ -79,11 +79,12 @@ def _check_outcome(outcome: Outcome, call: Call) -> None:
     _check_values((outcome.returned,), len(outcome.tensors))
     for label, reference in outcome.references.items():
         _check_label(label, len(call.tensors))
-        for tensor in (reference.value, reference.sensitivity):
+        value, *margins = reference.all_tensors()
+        for tensor in (value, *margins):
             _check_tensor(tensor)
-        if reference.value.shape != reference.sensitivity.shape or reference.sensitivity.dtype not in _SENSITIVITIES:
+        if any(margin.shape != value.shape or margin.dtype not in _SENSITIVITIES for margin in margins):
             raise Invalid("has a reference whose parts do not fit")
-        if reference.value.blank or reference.sensitivity.blank:
+        if any(tensor.blank for tensor in (value, *margins)):
             raise Invalid("has a reference without values")
     for label, share in (outcome.shares or {}).items():
         if label not in outcome.tensors or not 0 <= share.argument < len(call.tensors):
