@@ -5,6 +5,7 @@ from importlib import import_module
 TYPE_CHECKING = False  # importing `typing` would slow every pytest run and `golden --help`
 if TYPE_CHECKING:
     from golden.api.block import record
+    from golden.api.check import check
     from golden.api.control import op, pause, resume, step
     from golden.api.diff import diff
     from golden.api.edit import accept, merge, recover
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "golden.errors": ["GoldenError"],
     "golden.api.block": ["record"],
+    "golden.api.check": ["check"],
     "golden.api.control": ["op", "pause", "resume", "step"],
     "golden.api.diff": ["diff"],
     "golden.api.edit": ["accept", "merge", "recover"],

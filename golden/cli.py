@@ -87,10 +87,31 @@ _running = _options(
     click.option("--emulate-npu", is_flag=True, help="Provide a CPU-backed npu device and torch_npu."),
     click.option("--emulated-chip", metavar="NAME", help="The chip that it reports.  [default: Ascend910B3]"),
 )
+_capturing = _options(
+    click.option("--seed", type=click.IntRange(0, 2**63 - 1), metavar="N", help="Seed torch, NumPy and random first."),
+    click.option("--op", "ops", multiple=True, metavar="GLOB", help="Only these ops, such as 'linear' or '*norm'."),
+    click.option("--skip-op", "skip_ops", multiple=True, metavar="GLOB", help="Not these ops."),
+    click.option(
+        "--module", "modules", multiple=True, metavar="GLOB", help="Only inside these modules, such as 'h.0.attn'."
+    ),
+    click.option("--steps", callback=_steps, metavar="LIST", help="Only these optimizer steps, such as 0,5-7."),
+    click.option(
+        "--max-per-signature", type=click.IntRange(1), metavar="N", help="At most N calls of each op and shapes."
+    ),
+    click.option("--paused", is_flag=True, help="Wait for the program to call golden.resume()."),
+    click.option(
+        "--max-size", type=click.FloatRange(0, min_open=True), metavar="GB", help="Stop capture here.  [default: 20]"
+    ),
+)
 _judging = _options(
     _select,
     click.option("--exact", is_flag=True, help="Fail every equivalent case."),
     click.option("--tolerant", is_flag=True, help="Pass every equivalent case."),
+    click.option(
+        "--accuracy",
+        type=click.Choice(["L0", "L1", "L2"]),
+        help="Also fail errors against float64 beyond this level of Ascend's standard.",
+    ),
     _rules,
     click.option(
         "--budget",
@@ -114,6 +135,16 @@ def _setup(options: dict[str, Any]) -> dict[str, Any]:
     if options.pop("emulate_npu"):
         options["emulated_chip"] = options["emulated_chip"] or DEFAULT_CHIP
     return options
+
+
+def _take_filters(options: dict[str, Any]) -> dict[str, Any]:
+    """Take a program's filters out of the options, and return those that were given."""
+    from golden.options import Filters
+
+    filters = {name: value for name in Filters.__struct_fields__ if (value := options.pop(name, None))}
+    if "max_size" in filters:
+        filters["max_size"] *= 1e9
+    return filters
 
 
 def _policy(exact: bool, tolerant: bool) -> str:
@@ -158,6 +189,7 @@ class _Judging(click.Command):
             from golden.report.formats.files import FORMATS, ReportFiles
 
             lenient = click.Context(self, resilient_parsing=True, ignore_unknown_options=True)
+            lenient.allow_interspersed_args = ctx.allow_interspersed_args
             super().parse_args(lenient, args)
             ReportFiles(**{name: lenient.params.get(name) for name in FORMATS})
             raise
@@ -165,7 +197,7 @@ class _Judging(click.Command):
 
 class _Record(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        """End the options at `-m`. As with `python`, everything after the module's name is the module's own."""
+        """End the options at `-m`. As with `python`, everything after a program's name is the program's own."""
         takes_value = {
             name
             for param in self.params
@@ -175,41 +207,27 @@ class _Record(click.Command):
         index = 0
         while index < len(args) and args[index].startswith("-") and args[index] not in ("-m", "--"):
             index += 2 if args[index] in takes_value else 1
+        ctx.allow_interspersed_args = any(word.endswith(".h5") for word in args[index : index + 1])
         return super().parse_args(
             ctx, [*args[:index], "--", *args[index:]] if args[index : index + 1] == ["-m"] else args
         )
 
 
-@main.command(cls=_Record, context_settings={"allow_interspersed_args": False})
+@main.command(cls=_Record)
 @click.option("-o", "--output", required=True, metavar="FILE", help="The recording to write.")
 @_force
 @click.option("--suite", metavar="NAME|FILE.py", help="core, random, opinfo, large, soak, or a file of your own.")
 @_select
 @_running
 @_jobs
-@click.option("--seed", type=click.IntRange(0, 2**63 - 1), metavar="N", help="Seed torch, NumPy and random first.")
-@click.option("--op", "ops", multiple=True, metavar="GLOB", help="Only these ops, such as 'linear' or '*norm'.")
-@click.option("--skip-op", "skip_ops", multiple=True, metavar="GLOB", help="Not these ops.")
-@click.option(
-    "--module", "modules", multiple=True, metavar="GLOB", help="Only inside these modules, such as 'h.0.attn'."
-)
-@click.option("--steps", callback=_steps, metavar="LIST", help="Only these optimizer steps, such as 0,5-7.")
-@click.option("--max-per-signature", type=click.IntRange(1), metavar="N", help="At most N calls of each op and shapes.")
-@click.option("--paused", is_flag=True, help="Wait for the program to call golden.resume().")
-@click.option(
-    "--max-size", type=click.FloatRange(0, min_open=True), metavar="GB", help="Stop capture here.  [default: 20]"
-)
+@_capturing
 @click.argument("program", nargs=-1, metavar="[SCRIPT.py | -m MODULE | COMMAND] [ARGS]...")
 def record(
     output: str, force: bool, suite: str | None, select: str | None, program: tuple[str, ...], **options: Any
 ) -> None:
     """Record a suite, or any torch program unchanged."""
-    from golden.options import Filters
-
     options, status = _setup(options), PASSED
-    filters = {name: value for name in Filters.__struct_fields__ if (value := options.pop(name))}
-    if "max_size" in filters:
-        filters["max_size"] *= 1e9
+    filters = _take_filters(options)
     if bool(suite) == bool(program) or program == ("-m",):
         raise GoldenError("Say what to record: either --suite NAME, or SCRIPT.py, or -m MODULE.")
     if suite:
@@ -243,6 +261,25 @@ def _summarize(path: Path, jobs: int = 1, *, err: bool = False) -> bool:
 def replay(file: str, exact: bool, tolerant: bool, **options: Any) -> None:
     """Run a recording's calls again, and judge the results."""
     _conclude(golden.replay(file, policy=_policy(exact, tolerant), **_setup(options)))
+
+
+class _Check(_Record, _Judging):
+    pass
+
+
+@main.command(cls=_Check)
+@click.option("--suite", metavar="NAME|FILE.py", help="A built-in suite, such as edges, or a file of your own.")
+@click.option("-o", "--output", metavar="FILE", help="Keep the failures here.  [default: NAME.failures.h5]")
+@_force
+@_running
+@click.option("--shard", callback=_shard, metavar="I/N", help="Only the Ith of N parts, from 1.")
+@_judging
+@_capturing
+@click.argument("subject", nargs=-1, metavar="[FILE.h5 | SCRIPT.py | -m MODULE | COMMAND] [ARGS]...")
+def check(subject: tuple[str, ...], exact: bool, tolerant: bool, **options: Any) -> None:
+    """Judge a device against float64, with no golden."""
+    filters = _take_filters(options)
+    _conclude(golden.check(subject, policy=_policy(exact, tolerant), **_setup(options), **filters))
 
 
 @main.command(cls=_Judging)

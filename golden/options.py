@@ -29,6 +29,7 @@ class Filters(Record, frozen=True):
     max_per_signature: int | None = None
     paused: bool = False  # until the program calls `golden.resume`
     max_size: float = DEFAULT_MAX_SIZE
+    for_check: bool = False  # whether few sizes of each call are enough, and a repeat that makes a NaN or inf is wanted
 
 
 class Setup(Record, frozen=True):

@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 
 import torch
 import torch.utils._device
+import torch.utils._python_dispatch
 
 from golden.errors import GoldenError
 
@@ -85,6 +86,7 @@ def base_of(view: torch.Tensor) -> torch.Tensor | None:
 
 # Modes
 DisableTorchFunction = required("_C.DisableTorchFunction")
+TorchDispatchMode: Any = torch.utils._python_dispatch.TorchDispatchMode
 DisableTorchDispatch = required("_C._DisableTorchDispatch")
 DisableAutocast = required("_C._DisableAutocast")
 is_any_autocast_enabled = required("_C._is_any_autocast_enabled")

@@ -83,7 +83,7 @@ def test_the_commands_of_a_page_run(page, tmp_path):
             assert not shown or shows(shown, printed), f"{command}\n{printed}"
 
 
-@pages_with(r"```(sh|yaml)\n[^`]*golden (record|replay|diff|merge)")
+@pages_with(r"```(sh|yaml)\n[^`]*golden (record|replay|diff|check|merge)")
 def test_other_commands_have_options_that_exist(page):
     text = "".join(text for language, text in blocks(page) if language in ("sh", "yaml")).replace("\\\n", "")
     commands = re.findall(rf"golden ({'|'.join(main.commands)}) (.*)", text)

@@ -16,6 +16,7 @@ def diff(
     *,
     select: str | None = None,
     policy: str = "default",
+    accuracy: str | None = None,
     rules: StrPath | None = None,
     budget: float = FALSE_ALARM_BUDGET,
     jobs: int = 1,
@@ -27,10 +28,13 @@ def diff(
     """Judge one recording against another. It needs no torch.
 
     `select` is a `-k` expression, `policy` is "default", "exact" or "tolerant", and `rules` names a file of rules.
-    `budget` is the chance of any false alarm from random cases. The last four are paths to write the report to.
+    `accuracy` is "L0", "L1" or "L2", and `budget` is the chance of any false alarm from random cases.
+    The last four are paths to write the report to.
     """
     files = ReportFiles(json=json, junit=junit, markdown=markdown, html=html)
-    judging = judging_from(select=select, policy=policy, rules=rules, budget=budget, jobs=jobs, pictures=bool(html))
+    judging = judging_from(
+        select=select, policy=policy, accuracy=accuracy, rules=rules, budget=budget, jobs=jobs, pictures=bool(html)
+    )
     recorded = golden_for(recorded, replayed)
     with RecordingSet(recorded) as ours, RecordingSet(replayed) as theirs:
         if unpaired := ours.keys() ^ theirs.keys():

@@ -1,13 +1,15 @@
 """The steps before and after judging, which every command that gives a report shares."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from golden.api import StrPath
 from golden.api.paths import PLACEHOLDER, for_chip
 from golden.errors import GoldenError
+from golden.judge.levels import Level
 from golden.judge.policy import Policy
 from golden.judge.recordings import FALSE_ALARM_BUDGET, Judging
+from golden.judge.result import Result
 from golden.judge.rules.load import find_rules
 from golden.model.records import Verdict
 from golden.report.model import Report
@@ -20,6 +22,7 @@ def judging_from(
     *,
     select: str | None = None,
     policy: str = "default",
+    accuracy: str | None = None,
     rules: StrPath | None = None,
     budget: float = FALSE_ALARM_BUDGET,
     jobs: int = 1,
@@ -29,7 +32,8 @@ def judging_from(
     if not 0 < budget < 1 or jobs < 1:
         raise GoldenError("The budget is a probability between 0 and 1, and jobs a count from 1. Correct that option.")
     matcher(select)  # refuse a bad expression before the work
-    return Judging(select, Policy.named(policy), find_rules(Path(rules) if rules else None), budget, jobs, pictures)
+    found, level = find_rules(Path(rules) if rules else None), Level.named(accuracy) if accuracy else None
+    return Judging(select, Policy.named(policy), found, budget, jobs, pictures, level)
 
 
 def golden_for(path: StrPath, results: StrPath) -> Path:
@@ -45,9 +49,14 @@ def golden_for(path: StrPath, results: StrPath) -> Path:
 
 def check_compared(reports: Mapping[str, Report], goldens: RecordingSet, select: str | None) -> None:
     """Refuse a run that compared no case, since its lack of failures would read as a pass."""
-    if any(result.verdict is not Verdict.SKIPPED for report in reports.values() for result in report.results):
-        return
-    reasons = [report.results[0].reason for report in reports.values() if report.results]
-    if not reasons:
+    results = [result for report in reports.values() for result in report.results]
+    if not results:
         raise nothing_matches(select, goldens.ids, goldens.main.name)
-    raise GoldenError(f"No case was compared: every one was skipped ({reasons[0]}). Record or select others.")
+    refuse_if_all_skipped(results)
+
+
+def refuse_if_all_skipped(results: Sequence[Result]) -> None:
+    if all(result.verdict is Verdict.SKIPPED for result in results):
+        raise GoldenError(
+            f"No case was compared: every one was skipped ({results[0].reason}). Record or select others."
+        )

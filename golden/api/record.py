@@ -55,7 +55,12 @@ def record_program(
         jobs=jobs,
         timeout=timeout,
     )
-    words = [str(word) for word in program]
+    return capture_program(path, [str(word) for word in program], filters, setup, force=force)
+
+
+def capture_program(
+    path: StrPath, words: list[str], filters: Filters, setup: Setup, *, force: bool
+) -> tuple[Path, int]:
     if words in ([], ["-m"]):
         raise GoldenError("There is no program to record. Name a script, or -m and a module.")
     title = words[1] if words[0] == "-m" else words[0]

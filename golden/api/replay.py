@@ -49,6 +49,7 @@ def replay(
     timeout: float = DEFAULT_TIMEOUT,
     select: str | None = None,
     policy: str = "default",
+    accuracy: str | None = None,
     rules: StrPath | None = None,
     budget: float = FALSE_ALARM_BUDGET,
     jobs: int = 1,
@@ -62,7 +63,9 @@ def replay(
     The results go to `output`. Without one, those of a failing replay go beside the recording, if `keep` is set.
     """
     files = ReportFiles(json=json, junit=junit, markdown=markdown, html=html)
-    judging = judging_from(select=select, policy=policy, rules=rules, budget=budget, jobs=jobs, pictures=bool(html))
+    judging = judging_from(
+        select=select, policy=policy, accuracy=accuracy, rules=rules, budget=budget, jobs=jobs, pictures=bool(html)
+    )
     setup = checked_options(
         Setup,
         device=device,
@@ -78,7 +81,7 @@ def replay(
     destination = for_this_chip(output, setup) if output else None
     with RecordingSet(path) as goldens, ExitStack() as stack:
         require_torch()
-        positions = _choose(goldens, select, shard)
+        positions = choose(goldens, select, shard)
         stagings, reports = {}, {}
         for member in goldens:
             if destination:
@@ -147,13 +150,18 @@ def scratch_staging() -> Iterator[Staging]:
         yield staging
 
 
-def _choose(goldens: RecordingSet, select: str | None, shard: Shard | None) -> dict[str, list[int]]:
-    """The positions of the cases to run in each member."""
+def checked_shard(shard: Shard | None) -> Shard:
     if shard and not (len(shard) == 2 and all(isinstance(number, int) for number in shard)):
         raise GoldenError(f"{shard!r} is not a shard. Give its number and their count, such as (2, 4).")
     number, count = shard or (1, 1)
     if not 1 <= number <= count:
         raise GoldenError(f"There is no shard {number}/{count}. They count from 1.")
+    return number, count
+
+
+def choose(goldens: RecordingSet, select: str | None, shard: Shard | None) -> dict[str, list[int]]:
+    """The positions of the cases to run in each member."""
+    number, count = checked_shard(shard)
     matches = matcher(select)
     chosen = {
         member: [position for position, case_id in enumerate(golden.ids) if matches(case_id)]

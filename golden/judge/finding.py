@@ -1,10 +1,11 @@
+from golden.judge.numerics.errors import Ratios
 from golden.judge.symptom import Symptom
 from golden.model.labels import Label
 from golden.model.records import Record, Verdict
 
 
 class Bias(Record, frozen=True):
-    """How one tensor moved as a whole. Every figure but `size` is a mean, in units of its mean magnitude."""
+    """How one tensor moved as a whole. From `bias` to `errors`, each is a mean in units of its mean magnitude."""
 
     label: Label
     size: int
@@ -12,6 +13,8 @@ class Bias(Record, frozen=True):
     growth: float  # the change away from zero
     noise: float  # how large those two would be if the changes had random signs
     errors: tuple[float, float] | None = None  # each side's distance from float64
+    steps: float = 0  # the largest error, in steps of its dtype
+    ratios: Ratios | None = None
 
 
 class Finding(Record, frozen=True):
@@ -24,7 +27,7 @@ class Finding(Record, frozen=True):
     symptom: Symptom = Symptom.NONE
     label: Label | None = None  # the tensor that it is about
     largest: float | None = None  # the largest absolute difference
-    biases: tuple[Bias, ...] = ()  # of every tensor of the case that changed within its tolerance
+    biases: tuple[Bias, ...] = ()  # of every tensor of the case that changed
 
 
 IDENTICAL = Finding(Verdict.IDENTICAL)

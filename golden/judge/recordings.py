@@ -7,6 +7,7 @@ from functools import partial
 from golden.judge.accuracy import off_its_reference
 from golden.judge.case import badness, inputs_differ, judge
 from golden.judge.finding import Finding
+from golden.judge.levels import Level
 from golden.judge.policy import Policy
 from golden.judge.random import broken_rules
 from golden.judge.result import Result
@@ -33,6 +34,7 @@ class Judging:
     budget: float = FALSE_ALARM_BUDGET
     jobs: int = 1
     pictures: bool = False
+    accuracy: Level | None = None
 
 
 @dataclass
@@ -44,7 +46,7 @@ class Judgement:
 
 
 @dataclass
-class _Batch:
+class Batch:
     """The results for a run of pairs, with what they add to the report as a whole."""
 
     results: list[Result] = field(default_factory=list)
@@ -56,12 +58,22 @@ class _Batch:
         first, before = self.notes.get(text, (case_id, 0))
         self.notes[text] = first, before + count
 
-    def absorb(self, other: "_Batch") -> None:
+    def absorb(self, other: "Batch") -> None:
         self.results += other.results
         self.covered |= other.covered
         self.needed |= other.needed
         for text, (case_id, count) in other.notes.items():
             self.note(text, case_id, count)
+
+    def judgement(self, judging: Judging, replayed: Header, *, is_whole: bool) -> Judgement:
+        """Once it holds all the results. `is_whole` says that no shard left a case out."""
+        remarks = [
+            f"{text} ({first} and {count - 1:,} more)" if count > 1 else f"{text} ({first})"
+            for text, (first, count) in self.notes.items()
+        ]
+        stale = [str(rule) for rule in judging.rules.known if rule in self.covered - self.needed]
+        unmatched = _unmatched(judging.rules, self.covered, replayed) if is_whole and not judging.selection else []
+        return Judgement(self.results, remarks, stale, unmatched)
 
 
 def _pairs(ours: Sequence[str], theirs: Sequence[str]) -> Iterator[Pairing]:
@@ -82,7 +94,7 @@ def judge_recordings(
     recorded: Recording, replayed: IndexedSource, judging: Judging, among: Sequence[int] | None = None
 ) -> Judgement:
     """Judge each selected case. `among` are the positions that a replay ran, where it left others out."""
-    matches, whole = matcher(judging.selection), _Batch()
+    matches, whole = matcher(judging.selection), Batch()
     if among is None:
         pairs = (pair for pair in _pairs(recorded.ids, replayed.ids) if matches(pair[0]))
     else:
@@ -93,14 +105,7 @@ def judge_recordings(
         for batch in in_chunks(partial(_judge_pairs, judging), [recorded, replayed], pairs, total, judging.jobs):
             whole.absorb(batch)
             advance(len(batch.results))
-    remarks = [
-        f"{text} ({first} and {count - 1:,} more)" if count > 1 else f"{text} ({first})"
-        for text, (first, count) in whole.notes.items()
-    ]
-    stale = [str(rule) for rule in judging.rules.known if rule in whole.covered - whole.needed]
-    is_whole = not judging.selection and total == len(recorded)
-    unmatched = _unmatched(judging.rules, whole.covered, replayed.header) if is_whole else []
-    return Judgement(whole.results, remarks, stale, unmatched)
+    return whole.judgement(judging, replayed.header, is_whole=total == len(recorded))
 
 
 def _unmatched(rules: Rules, covered: set[Rule], replayed: Header) -> list[str]:
@@ -117,7 +122,7 @@ class PairJudge:
     def __init__(self, judging: Judging, recorded: Recording, replayed: IndexedSource) -> None:
         # Shared among all of the golden's random cases, so that no selection changes a verdict.
         self._alpha = judging.budget / max(recorded.header.random_cases, 1)
-        self._policy, self._header = judging.policy, recorded.header
+        self._policy, self._accuracy, self._header = judging.policy, judging.accuracy, recorded.header
         self._is_replay = is_replay_of(recorded, replayed)
         self.rules = RuleBook(judging.rules, self._alpha)
 
@@ -125,6 +130,8 @@ class PairJudge:
         same = (before.outcome.tensors, before.outcome.returned) == (after.outcome.tensors, after.outcome.returned)
         drifted = not self._is_replay and not same and inputs_differ(before.call, after.call)
         finding = judge(before, after, alpha=self._alpha, drifted=drifted)
+        if self._accuracy:
+            finding = self._accuracy.applied(finding, after)
         if off := off_its_reference(after):
             finding = min(off, finding, key=badness)
         failed, excuse = self._policy.fails(finding, before, after, self._header), ""
@@ -134,9 +141,9 @@ class PairJudge:
         return Result.of(case_id, before.call, finding, failed=failed, drifted=drifted, excuse=excuse)
 
 
-def _judge_pairs(judging: Judging, recorded: Recording, replayed: IndexedSource, pairs: list[Pairing]) -> _Batch:
+def _judge_pairs(judging: Judging, recorded: Recording, replayed: IndexedSource, pairs: list[Pairing]) -> Batch:
     pair_judge = PairJudge(judging, recorded, replayed)
-    batch = _Batch(covered=pair_judge.rules.covered, needed=pair_judge.rules.needed)
+    batch = Batch(covered=pair_judge.rules.covered, needed=pair_judge.rules.needed)
     for case_id, ours, theirs in pairs:
         if ours is None or theirs is None:
             holder, position = (replayed, theirs) if ours is None else (recorded, ours)

@@ -6,8 +6,9 @@ from typing import NamedTuple
 from golden.judge.finding import Finding
 from golden.judge.symptom import Symptom
 from golden.model.records import Call, Record, Verdict
-from golden.model.text import call_text
+from golden.model.text import call_text, main_dtype
 from golden.support.wording import one_line
+from golden.trials import Oracle
 
 
 class FailureKey(NamedTuple):
@@ -32,14 +33,16 @@ class Result(Record, frozen=True):
     code: str = ""
     excuse: str = ""  # the reason of the rule that let a failing verdict pass
     member: str = ""  # the process, in a combined report
+    dtype: str = ""  # the main one of its call
+    oracle: Oracle = Oracle.NONE  # that judged it, under `check`
 
     @classmethod
     def of(
         cls, case_id: str, call: Call, finding: Finding, *, failed: bool, drifted: bool = False, excuse: str = ""
     ) -> "Result":
         text, source, code = (call_text(call), call.source, call.code) if failed or excuse else ("", "", "")
-        op, module = sys.intern(call.op), sys.intern(call.module)
-        return cls(case_id, op, finding, failed, drifted, module, text, source, code, excuse)
+        op, module, dtype = sys.intern(call.op), sys.intern(call.module), sys.intern(main_dtype(call))
+        return cls(case_id, op, finding, failed, drifted, module, text, source, code, excuse, dtype=dtype)
 
     @property
     def title(self) -> str:

@@ -10,6 +10,7 @@ class Symptom(str, Enum):
     VALUES = "values", "values changed"
     NONFINITE = "nonfinite", "NaN or inf changed"
     ROUNDING = "rounding", "other bits within rounding"
+    ACCURACY = "accuracy", "less accurate than the trusted side"
     SHAPE = "shape", "shape changed"
     DTYPE = "dtype", "dtype changed"
     SIDE_EFFECT = "side-effect", "side effect changed"

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from golden.judge.finding import IDENTICAL, Bias, Finding
 from golden.judge.numerics import wording
 from golden.judge.numerics.blocks import StoredTensor, TensorPair
+from golden.judge.numerics.errors import step_at
 from golden.judge.numerics.precision import SHORTENED, as_asked, shortened
 from golden.judge.numerics.tolerance import Tolerance
 from golden.judge.numerics.totals import Totals, compare
@@ -82,12 +83,14 @@ def tolerance_of(recorded: Side, replayed: Side, label: Label, drifted: bool = F
         rounds_often=spec.recurrent or adds_in_place,
         approximate=split_products or (accelerated and spec.iterative),
         shares_errors=gradient and spec.saves_results,
-        capped=_is_capped(call, label, tensor, SHORTENED[mode] if mode else eps),
+        capped=_is_capped(recorded, label, tensor, SHORTENED[mode] if mode else eps),
         unbiased=spec.basic
         and eps <= _FLOAT32_EPS
         and not gradient
         and not drifted
         and not DTYPES[tensor.dtype].is_complex,
+        against_oracle=recorded.environment.is_oracle,
+        rounds_inputs=bool(mode or call.modes.autocast) or eps > DTYPES[tensor.dtype].eps,
         terms=arithmetic.terms(call, label, tensor.size),
         exponentials=arithmetic.exponentials(call),
         logarithms=arithmetic.logarithms(call, label),
@@ -95,18 +98,19 @@ def tolerance_of(recorded: Side, replayed: Side, label: Label, drifted: bool = F
     )
 
 
-def _is_capped(call: Call, label: Label, tensor: Tensor, eps: float) -> bool:
+def _is_capped(recorded: Side, label: Label, tensor: Tensor, eps: float) -> bool:
     """Whether a side that is close to float64 throughout is so by merit, which any correct kernel must match.
 
     It may be so by luck where there are few elements or they share one error. A fused multiply-add is exact where
-    another correct kernel cancels, and a narrow type may hold partial results.
+    another correct kernel cancels, and a narrow type may hold partial results. An oracle shows nothing of kernels.
     """
+    call = recorded.call
     if eps < _FLOAT32_EPS or (label.is_gradient and spec_of(call).saves_results):
         return False
     if arithmetic.is_accurate_everywhere(call):
         return True
     may_fuse = arithmetic.is_elementwise(call) or spec_of(call).basic
-    return eps == _FLOAT32_EPS and tensor.size >= _ENOUGH_ELEMENTS and not may_fuse
+    return eps == _FLOAT32_EPS and tensor.size >= _ENOUGH_ELEMENTS and not (may_fuse or recorded.environment.is_oracle)
 
 
 def pair_of(recorded: Side, replayed: Side, label: Label, drifted: bool = False) -> TensorPair:
@@ -170,6 +174,9 @@ def judge_tensor(recorded: Side, replayed: Side, label: Label, drifted: bool) ->
         return _finding(found, pair, what, label, recorded, replayed)
     if not before.sample:
         return IDENTICAL
+    if recorded.environment.is_oracle:
+        reason = f"{what} has the expected bits in {wording.sample(pair)}"
+        return Finding(Verdict.EQUIVALENT, reason, symptom=Symptom.ROUNDING, label=label)
     if _walk(before) == _walk(after):  # rounding would show in the sample too, so this may be a local fault
         return Finding(Verdict.SKIPPED, f"{what} has other bits, but only outside {wording.sample(pair)}", label=label)
     reason = f"{what} has another layout, and the same bits in {wording.sample(pair)}"
@@ -178,9 +185,6 @@ def judge_tensor(recorded: Side, replayed: Side, label: Label, drifted: bool) ->
 
 def _finding(found: Totals, pair: TensorPair, what: str, label: Label, recorded: Side, replayed: Side) -> Finding:
     different = found.is_different
-    scale = found.magnitude if 0 < found.magnitude < math.inf else math.inf
-    errors = (found.recorded_error / scale, found.replayed_error / scale) if wording.has_wider(pair) else None
-    bias = Bias(label, found.size, found.shift / scale, found.growth / scale, math.sqrt(found.squares) / scale, errors)
     return Finding(
         Verdict.DIFFERENT if different else Verdict.EQUIVALENT,
         wording.reason(found, pair, what),
@@ -189,8 +193,23 @@ def _finding(found: Totals, pair: TensorPair, what: str, label: Label, recorded:
         Symptom.NONFINITE if found.nonfinite else Symptom.VALUES if different else Symptom.ROUNDING,
         label,
         found.largest,
-        (bias,) if not different and math.isfinite(scale + bias.noise) else (),
+        _biases(found, pair, label),
     )
+
+
+def _biases(found: Totals, pair: TensorPair, label: Label) -> tuple[Bias, ...]:
+    """One, unless the tensor has no scale to measure by."""
+    scale, noise, dtype = found.magnitude, math.sqrt(found.squares), pair.tolerance.dtype
+    if not 0 < scale + noise < math.inf or not scale:
+        return ()
+    means = found.shift / scale, found.growth / scale, noise / scale
+    if wording.has_wider(pair):
+        errors = found.recorded_error / scale, found.replayed_error / scale
+        return (Bias(label, found.size, *means, errors, found.errors.steps, found.errors.ratios(dtype)),)
+    steps, typical = 0.0, scale / found.size if pair.tolerance.cancels else 0
+    if found.worst and math.isfinite(found.worst.distance):
+        steps = found.worst.distance / float(step_at(abs(found.worst.recorded), typical, dtype))
+    return (Bias(label, found.size, *means, steps=steps),)
 
 
 def _details(found: Totals, pair: TensorPair, label: Label, recorded: Side, replayed: Side) -> tuple[str, ...]:

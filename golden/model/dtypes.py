@@ -21,6 +21,11 @@ class DType:
     def is_complex(self) -> bool:
         return self.name.startswith("complex")
 
+    @property
+    def is_below_float64(self) -> bool:
+        """Whether it is a floating type that float64 is wider than."""
+        return self.eps > 1e-10
+
     @cached_property
     def numpy(self) -> np.dtype:
         if self.name == self.native or not self.eps or self.is_complex:
@@ -43,6 +48,8 @@ class DType:
 
     def rounded(self, numbers: np.ndarray) -> np.ndarray:
         """The bytes of the nearest values of this type."""
+        if self.name == "complex32":
+            return numbers.astype(np.complex64).view(np.float32).astype(np.float16).view(np.uint8)
         if self.name == "bfloat16" and numbers.dtype == np.float32 and not np.isnan(numbers).any():
             bits = numbers.view(np.uint32)
             return ((bits + 0x7FFF + (bits >> 16 & 1)) >> 16).astype(np.uint16).view(np.uint8)

@@ -14,6 +14,7 @@ from golden.model.labels import Label
 FORMAT_VERSION = 2
 _TORCH_LIBRARIES = ("aten", "prims", "npu")
 INTERRUPTED = "it was interrupted"  # starts `Header.incomplete`
+ORACLES = "the oracles of golden check"  # the hardware of an expected side that no kernel made
 IN_BACKWARD = "in backward: "  # starts the message of an exception or error from a backward pass
 
 
@@ -269,6 +270,11 @@ class Environment(Record, frozen=True):
     device: str  # the kind: cpu, cuda, npu
     hardware: str  # equal where bits should hold: the chip model, or a CPU's model and vector level
     facts: dict[str, str] = {}  # versions, threads and flags
+
+    @property
+    def is_oracle(self) -> bool:
+        """Whether its outcomes are what a device should give, and not what one gave."""
+        return self.hardware == ORACLES
 
 
 class Origin(Record, frozen=True):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Sequence
 
+from golden.model.dtypes import DTYPES
 from golden.model.geometry import contiguous_strides, extent, stored_layout, strides_of
 from golden.model.labels import Label
 from golden.model.records import Call, Group, Ref, Symbol, Tensor, Value
@@ -62,6 +63,17 @@ def argument_texts(call: Call, show: Callable[[Tensor], str] = tensor_text) -> l
 
 def call_text(call: Call) -> str:
     return f"{call.op}({', '.join(argument_texts(call))})"
+
+
+def main_dtype(call: Call) -> str:
+    """That of its first floating input, or else of its first input, or else the one that it asks for."""
+    out, asked, first = call.kwargs.get("out"), call.kwargs.get("dtype"), ""
+    for index, tensor in enumerate(call.tensors):
+        if out is None or out != Ref(index):
+            if DTYPES[tensor.dtype].eps:
+                return tensor.dtype
+            first = first or tensor.dtype
+    return first or (asked.name if isinstance(asked, Symbol) else "")
 
 
 def label_text(label: Label, labels: Collection[Label] = ()) -> str:

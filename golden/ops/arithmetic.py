@@ -2,11 +2,13 @@
 
 import math
 
+from msgspec.structs import replace
+
 from golden.model.dtypes import DTYPES
 from golden.model.labels import Label
 from golden.model.records import Call, Group, Outcome, Ref, Value
 from golden.ops.lookup import argument, spec_of
-from golden.ops.spec import Normalised, Rounding, Sum, Unordered
+from golden.ops.spec import Arguments, Normalised, Rounding, Sum, Unordered
 
 _LOST_TERMS = 16  # in a long sum that one term dominates, about one in so many terms costs a whole `eps`
 
@@ -51,6 +53,26 @@ def _is_tensors(value: Value) -> bool:
 def sums_in_any_order(call: Call, label: Label) -> bool:
     unordered = spec_of(call).unordered
     return unordered is Unordered.RESULTS or (unordered is Unordered.GRADIENTS and label.is_gradient)
+
+
+def sums_narrowly(call: Call, label: Label) -> bool:
+    """Whether torch's own 16-bit kernels add each term to the result where it lies, and so round at every term."""
+    spec = spec_of(call)
+    if spec.sums_gradients_narrowly and label.is_gradient and label.number > 0:
+        return True
+    return sums_in_any_order(call, label) and not (spec.product or spec.sums)
+
+
+def with_its_own_eps(call: Call) -> Call:
+    """The call with a default that follows its dtype written out, so that it holds in float64 too."""
+    spec = spec_of(call)
+    name = spec.eps_parameter
+    if not name or not call.tensors or argument(call, name) is not None:
+        return call
+    eps = min(DTYPES[call.tensors[0].dtype].eps, DTYPES["float32"].eps)
+    if (position := Arguments(call, spec).position(name)) is None:
+        return replace(call, kwargs={**call.kwargs, name: eps})
+    return replace(call, args=(*call.args[:position], eps, *call.args[position + 1 :]))
 
 
 def terms(call: Call, label: Label, size: int) -> int:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from golden.model.records import Group, Ref, Value
+from golden.model.records import Group, Ref, Symbol, Value
 from golden.ops.spec import Arguments
 
 Condition = Callable[[Arguments], bool]
@@ -23,6 +23,10 @@ def is_one_of(name: str, *choices: str) -> Condition:
 def any_flag_is_on(arguments: Arguments) -> bool:
     """For an op whose overloads have one flag, each in another place."""
     return any(value is True for value in arguments.call.values())
+
+
+def names_a_dtype(arguments: Arguments) -> bool:
+    return any(isinstance(value, Symbol) and value.kind == "dtype" for value in arguments.call.values())
 
 
 def has_one_long_dimension(arguments: Arguments) -> bool:

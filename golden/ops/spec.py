@@ -146,6 +146,11 @@ class OpSpec:
     cancels_input: bool = False  # Its formula cancels among numbers as large as its input, however small the result.
     basic: bool = False  # It takes a few additions, products and quotients, which no correct kernel biases by much.
     compares_targets: bool = False  # It tests targets of 1 and -1 for equality.
+    sums_gradients_narrowly: bool = False  # torch's 16-bit kernels add up a weight's gradient in their own dtype.
+    rounds_then_chooses: bool = False  # It takes a whole number or a bin from a value that it has rounded.
+    follows_dtype: bool = False  # Its answer rests on its dtype's bits or limits, so float64 answers another question.
+    eps_parameter: str = ""  # It defaults to the step of the dtype that the op computes in.
+    defines_gradient: bool = False  # Its gradient is by design not the derivative in each element alone.
 
     # Answers
     ambiguity: Ambiguity | None = None

@@ -31,12 +31,14 @@ attention = partial(
     OpSpec, product=Product.MATMUL, saves_results=True, splits_products=True, attends=True, unordered=GRADIENTS
 )
 softmax = partial(OpSpec, parameters="input dim", sums=Sum.DIMENSION, rows=Rows.ALONG_DIM, saves_results=True)
+row_norm = partial(OpSpec, sums=Sum.DIMENSION, saves_results=True, sums_gradients_narrowly=True)
 normalisation = partial(OpSpec, sums=Sum.CHANNEL, saves_results=True)
 
 MOVING = [
+    exact("view", when=When(conditions.names_a_dtype, follows_dtype=True), view=View.ALWAYS),
     exact(
         """
-        view view_as transpose|swapaxes|swapdims t T mT permute movedim|moveaxis unsqueeze squeeze unflatten detach
+        view_as transpose|swapaxes|swapdims t T mT permute movedim|moveaxis unsqueeze squeeze unflatten detach
         select narrow expand expand_as broadcast_to diagonal unfold split split_with_sizes chunk unbind
         """,
         view=View.ALWAYS,
@@ -44,7 +46,7 @@ MOVING = [
     exact(
         """
         reshape reshape_as flatten ravel type type_as as_tensor asarray cuda npu npu_format_cast
-        bfloat16 half float double chalf cfloat cdouble positive conj_physical resolve_conj resolve_neg
+        double cdouble positive conj_physical resolve_conj resolve_neg
         atleast_1d atleast_2d atleast_3d broadcast_tensors unsafe_chunk unsafe_split meshgrid cartesian_prod
         """,
         view=View.MAYBE,
@@ -62,6 +64,7 @@ MOVING = [
         view=View.MAYBE,
     ),
     exact("to", when=When(is_true("copy"), view=View.NEVER), view=View.MAYBE),
+    exact("bfloat16 half float chalf cfloat", view=View.MAYBE, defines_gradient=True),
     exact("cpu", view=View.MAYBE, host_outputs=(0,)),
     exact("contiguous", view=View.MAYBE, fixes_layout=True),
     exact(
@@ -85,12 +88,14 @@ MOVING = [
         diagonal_scatter select_scatter slice_scatter functional.unfold eye full ones zeros
         """
     ),
-    exact("gather index_select take take_along_dim repeat_interleave embedding", unordered=GRADIENTS),
+    exact("gather index_select take take_along_dim repeat_interleave", unordered=GRADIENTS),
+    exact("embedding", unordered=GRADIENTS, defines_gradient=True),
     exact(
         "functional.embedding",
         "input weight padding_idx max_norm",
         When(is_given("max_norm"), rounding=Rounding.GENERAL, writes="weight"),
         unordered=GRADIENTS,
+        defines_gradient=True,
     ),
     exact("pad", "input pad mode", When(is_one_of("mode", "reflect", "replicate"), unordered=GRADIENTS)),
     OpSpec("reflection_pad?d replication_pad?d", unordered=GRADIENTS),
@@ -132,12 +137,20 @@ INDEXING = [
     OpSpec("put", "input index source accumulate", When(is_true("accumulate"), unordered=RESULTS)),
     OpSpec("scatter", when=When(is_given("reduce"), unordered=RESULTS), access=Access.WRITES_BY_SCATTER),
     OpSpec("scatter_add", access=Access.WRITES_BY_SCATTER, unordered=RESULTS),
-    OpSpec("index_reduce scatter_reduce *index_put_accumulate bincount histc", unordered=RESULTS),
+    OpSpec("index_reduce scatter_reduce *index_put_accumulate bincount", unordered=RESULTS),
+    OpSpec("histc", unordered=RESULTS, rounds_then_chooses=True),
 ]
 
 SELECTING = [
     exact("amax amin aminmax _foreach_max fmax fmin maximum minimum"),
-    exact("ceil floor trunc|fix copysign frexp heaviside nan_to_num neg|negative nextafter relu relu6 sign"),
+    exact("ceil floor trunc|fix copysign frexp heaviside neg|negative relu relu6 sign"),
+    exact("nan_to_num nextafter", follows_dtype=True),
+    exact(
+        """
+        eq ne|not_equal lt|less le|less_equal gt|greater ge|greater_equal isnan isinf isposinf isneginf isfinite signbit
+        logical_not logical_and logical_or logical_xor all any count_nonzero nonzero argwhere isin
+        """
+    ),
     exact("max min median nanmedian mode", "input dim", ambiguity=Ambiguity((1,), "picks")),
     exact("kthvalue", "input k dim", ambiguity=Ambiguity((1,), "picks")),
     # Unsorted, its values may come in any order.
@@ -161,6 +174,7 @@ ELEMENTWISE = [
     ),
     OpSpec(
         "add|iadd sub|subtract|isub rsub mul|multiply|imul div|divide|true_divide|truediv|idiv|itruediv",
+        when=When(is_given("rounding_mode"), rounds_then_chooses=True),
         rounding=Rounding.ONCE,
         basic=True,
     ),
@@ -179,6 +193,10 @@ ELEMENTWISE = [
     OpSpec("tanhshrink", rows=Rows.ELEMENTS, saves_results=True, cancels_input=True),
     OpSpec("gelu mish", rows=Rows.ELEMENTS, cancels_input=True),
     OpSpec("silu softplus log_sigmoid|logsigmoid hardswish hardsigmoid hardtanh erfinv logit", rows=Rows.ELEMENTS),
+    OpSpec(
+        "floor_divide|floordiv|ifloordiv rfloordiv fmod remainder|mod|imod rmod round digamma polygamma histogram",
+        rounds_then_chooses=True,
+    ),
     OpSpec("__rand__"),  # the reflected `&`, which is no sampler
     OpSpec("fused_ada* fused_sgd", writes="*", basic=True),
 ]
@@ -193,14 +211,10 @@ SUMS = [
     OpSpec("cumprod", rounding=Rounding.RELATIVE, sums=Sum.DIMENSION),
     softmax("softmax safe_softmax softmin", rounding=Rounding.RELATIVE, normalised=Normalised.PROBABILITIES),
     softmax("log_softmax", normalised=Normalised.LOGARITHMS),
-    OpSpec(
-        "layer_norm rms_norm",
-        "input normalized_shape",
-        sums=Sum.DIMENSION,
-        rows=Rows.NORMALIZED_SHAPE,
-        saves_results=True,
-    ),
-    OpSpec("logcumsumexp *softmax* *layer_norm* *rms_norm*", sums=Sum.DIMENSION, saves_results=True),
+    row_norm("layer_norm", "input normalized_shape", rows=Rows.NORMALIZED_SHAPE),
+    row_norm("rms_norm", "input normalized_shape weight eps", rows=Rows.NORMALIZED_SHAPE, eps_parameter="eps"),
+    OpSpec("logcumsumexp *softmax*", sums=Sum.DIMENSION, saves_results=True),
+    row_norm("*layer_norm* *rms_norm*"),
     OpSpec("normalize fft ifft rfft irfft hfft ihfft *fft2 *fftn", sums=Sum.DIMENSION),
     OpSpec("stft", unordered=GRADIENTS),
     OpSpec("cosine_similarity", saves_results=True),
@@ -308,8 +322,10 @@ RESAMPLING = [
         )
         for rank in (1, 2, 3)
     ),
-    OpSpec("*_pool3d* adaptive_*pool* fractional_*pool* interpolate upsample* grid_sample*", unordered=GRADIENTS),
-    OpSpec("embedding_bag", ambiguity=Ambiguity((1, 2, 3)), unordered=GRADIENTS),
+    OpSpec("*_pool3d* adaptive_*pool* fractional_*pool* interpolate upsample*", unordered=GRADIENTS),
+    OpSpec("grid_sample*", unordered=GRADIENTS, rounds_then_chooses=True),
+    OpSpec("max_unpool?d", defines_gradient=True),
+    OpSpec("embedding_bag", ambiguity=Ambiguity((1, 2, 3)), unordered=GRADIENTS, defines_gradient=True),
     OpSpec("embedding_bag_forward_only", ambiguity=Ambiguity((1, 2, 3))),
     OpSpec("log_sigmoid_forward", ambiguity=Ambiguity((1,))),
 ]
@@ -326,15 +342,18 @@ LOSSES = [
     ),
     OpSpec("*_cross_entropy", saves_results=True),
     OpSpec("nll_loss*", when=_OVER_AN_IMAGE),
-    OpSpec("ctc_loss", saves_results=True, unordered=GRADIENTS),
-    OpSpec("_ctc_loss", saves_results=True, unordered=GRADIENTS, ambiguity=Ambiguity((1,))),
+    OpSpec("ctc_loss", saves_results=True, unordered=GRADIENTS, defines_gradient=True),
+    OpSpec("_ctc_loss", saves_results=True, unordered=GRADIENTS, defines_gradient=True, ambiguity=Ambiguity((1,))),
     OpSpec("*_loss", compares_targets=True),
 ]
 
 FACTORISATIONS = [
     OpSpec("linalg_svd", iterative=True, ambiguity=Ambiguity((0, 2), "svd", signed={0: -1, 2: -2})),
     OpSpec("svd", iterative=True, ambiguity=Ambiguity((0, 2), "old svd", signed={0: -1, 2: -1})),
-    OpSpec("svdvals pinv pinverse", iterative=True),
+    OpSpec("svdvals", iterative=True),
+    OpSpec("pinv pinverse", when=When(is_true("hermitian"), defines_gradient=True), iterative=True),
+    # These read one triangle, and give the gradient for a symmetric matrix.
+    OpSpec("cholesky cholesky_ex cholesky_inverse cholesky_solve eigvalsh", defines_gradient=True),
     OpSpec("linalg_eigh", "input UPLO", ambiguity=Ambiguity((1,), "eigh", signed={1: -1})),
     OpSpec("linalg_eig", ambiguity=Ambiguity((0, 1), "eig")),
     OpSpec("linalg_eigvals", ambiguity=Ambiguity((0,), "eigenvalues")),

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from msgspec.structs import replace
 
 from golden.errors import GoldenError
+from golden.judge.checked import CheckedCases, ExpectedCases
 from golden.judge.recordings import Judging, is_replay_of, judge_recordings
 from golden.judge.result import FailureKey
 from golden.report.analysis.divergence import first_divergence
@@ -42,6 +43,7 @@ def compare(
         judgement.remarks,
         judgement.stale_rules,
         judgement.unmatched_rules,
+        accuracy=judging.accuracy,
     )
     # Each analysis has a fixed budget, however many cases fail.
     if recorded.header.kind == "program":
@@ -53,6 +55,34 @@ def compare(
         report.accept_refusal = _accept_refusal(recorded, replayed)
     if report.failures and judging.pictures:
         report.pictures = pictures_of(report, recorded, replayed)
+    return report
+
+
+def report_on_check(
+    expected: ExpectedCases, found: CheckedCases, judging: Judging, program: Recording | None, *, is_whole: bool
+) -> Report:
+    """The report on cases that workers have judged. `program` is what was captured, where that is under test."""
+    judgement = found.judgement(judging, is_whole=is_whole)
+    report = PrintableReport(
+        ComparedFile(found.name, found.header),
+        ComparedFile("the oracles", found.header),
+        judgement.results,
+        judging.policy,
+        judging.selection,
+        remarks=judgement.remarks,
+        stale_rules=judgement.stale_rules,
+        unmatched_rules=judgement.unmatched_rules,
+        accuracy=judging.accuracy,
+        is_check=True,
+    )
+    if program:
+        report.first_nonfinite = [
+            replace(each, where="the program") for each in first_nonfinite(report, program, program)
+        ]
+    if report.failures:
+        report.apart.update(what_sets_apart(report, expected, found))
+    if report.failures and judging.pictures:
+        report.pictures = pictures_of(report, expected, found)
     return report
 
 
@@ -85,6 +115,8 @@ def combine(reports: Mapping[str, Report]) -> Report:
         stale_rules=_stale_in_all(parts),
         unmatched_rules=[rule for rule in first.unmatched_rules if all(rule in part.unmatched_rules for part in parts)],
         members=members,
+        accuracy=first.accuracy,
+        is_check=first.is_check,
         first_divergence=next(divergences, None),
         apart=_shared_traits(members),
         first_nonfinite=[

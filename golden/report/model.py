@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from golden.judge.case import badness
+from golden.judge.levels import Level
 from golden.judge.policy import Policy
 from golden.judge.result import FailureKey, Result
 from golden.model.records import Environment, Header, Record, Verdict
@@ -64,6 +65,10 @@ class Report:
     results_path: str | None = None  # where the second recording is kept
     accept_refusal: str = ""  # why `golden accept` would refuse those results, if it would
     members: dict[str, "Report"] = field(default_factory=dict)  # of a combined report
+    accuracy: Level | None = None
+    is_check: bool = False  # whether the cases were judged against the oracles, and not against a recording
+    failures_path: str | None = None  # where a check keeps its failures
+    failed_run: str = ""  # how a checked program failed, if it did
     # `golden.report.build` fills these in while the recordings are open.
     apart: dict[FailureKey, tuple[str, ...]] = field(default_factory=dict)
     first_divergence: Result | None = None  # where two independent recordings of a program first part
@@ -116,7 +121,7 @@ class Report:
         incomplete = [f"{name} is incomplete: {reason}." for reason, name in reasons.items() if reason]
         before, after = self.recorded.header.status, self.replayed.header.status
         if incomplete or before == after:
-            return incomplete
+            return incomplete or list(filter(None, [self.failed_run]))
         return [f"The program ended with status {before} in {self.recorded.name}, and {after} in {self.replayed_name}."]
 
     @property
@@ -136,7 +141,15 @@ class Report:
 
     @property
     def policy_text(self) -> str:
-        return self.policy.explain(self.recorded.environment.hardware == self.replayed.environment.hardware)
+        text = self.policy.explain(self.recorded.environment.hardware == self.replayed.environment.hardware)
+        if self.is_check and self.policy is Policy.DEFAULT:
+            text = "against the oracles, so equivalent cases pass"
+        return f"{text}; their errors must stay within {self.accuracy.name} (--accuracy)" if self.accuracy else text
+
+    @property
+    def own_kernel_only(self) -> int:
+        """How many cases of a check passed with no oracle but their own kernel, in another layout or form."""
+        return sum(result.oracle.is_own_kernel and not result.failed for result in self.results)
 
     @property
     def environment_changes(self) -> dict[str, tuple[str, str]]:

@@ -24,6 +24,7 @@ class Frame(IntEnum):
     ANNEXED = 10  # the digest, offset and length of a blob in the journal's annex
     REPEATS = 11  # how many calls were left out because others have their signature
     RERUN = 12  # the cases that whoever takes the journal over must complete
+    ATTACHED = 13  # bytes that belong to a case, and are no part of a recording
 
 
 def _checksum(kind: int, number: int, length: int, payload: bytes) -> int:

@@ -108,6 +108,9 @@ class Journal:
     def add_backward(self, number: int, backward: Backward, gradients: dict[int, Tensor]) -> None:
         self._frame(Frame.BACKWARD, number, (backward, gradients))
 
+    def attach(self, number: int, attachment: bytes) -> None:
+        self._frame(Frame.ATTACHED, number, attachment, flush=False)
+
     def drop(self, number: int) -> None:
         self._frame(Frame.DROP, number, None)
 
@@ -212,6 +215,7 @@ class Journals(Source):
         self._files: dict[int, BufferedReader] = {}
         self._calls, self._outcomes = array("q"), array("q")  # places by case number, -1 for none
         self._backward: defaultdict[int, list[int]] = defaultdict(list)
+        self._attached: dict[int, int] = {}
         found = bytearray()
         for index in range(len(paths)):
             self._scan(index, found)
@@ -254,6 +258,8 @@ class Journals(Source):
             self.running[number] = msgspec.json.decode(payload, type=str)
         elif kind == Frame.BACKWARD:
             self._backward[number].append(place)
+        elif kind == Frame.ATTACHED:
+            self._attached[number] = place
         elif kind == Frame.DROP:
             self._calls[number] = -1
         elif kind == Frame.ENVIRONMENT:
@@ -313,6 +319,9 @@ class Journals(Source):
             outcome.tensors.update({Label.gradient(index, slot): gradient for slot, gradient in gradients.items()})
         return Case(case_id, call, outcome)
 
+    def attached(self, number: int) -> bytes | None:
+        return self._decode(self._attached[number], _ATTACHMENT) if number in self._attached else None
+
     def _fetch(self, place: int, length: int, start: int, into: np.ndarray) -> None:
         file = self._file(place >> _FILE_SHIFT)
         file.seek((place & _OFFSET_MASK) + start)
@@ -330,6 +339,7 @@ _UNDECODABLE = (ValueError, msgspec.DecodeError, RecursionError)
 _CALL = decoder(Call)
 _PLACE = Annotated[int, msgspec.Meta(ge=0, le=_OFFSET_MASK)]
 _ANNEXED = msgspec.json.Decoder(tuple[str, _PLACE, _PLACE])
+_ATTACHMENT = msgspec.json.Decoder(bytes)
 _ENDING = msgspec.json.Decoder(str | None)
 _OUTCOME = decoder(tuple[str, Outcome])
 _BACKWARD = decoder(tuple[Backward, dict[int, Tensor]])

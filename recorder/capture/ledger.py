@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from golden.model.records import Call, Case, Environment, Outcome
 from golden.options import Filters
 from golden.store.journal import Journal, Journals
+from golden_recorder.capture.sample import Sample
 from golden_recorder.capture.signatures import signature_of
 from golden_recorder.capture.sites import THREAD_SCOPE
 from golden_replay.bridge.modes import flags_of
@@ -26,7 +27,8 @@ class Ledger:
         self.threaded: list[int] = []  # cases whose order can change from run to run
         self.repeats = 0  # calls left out because others have their signature
         self.owed = 0  # bytes that gradients of recorded calls will take
-        self._per_signature = filters.max_per_signature
+        self.sample = Sample(filters.max_per_signature or 1) if filters.for_check else None
+        self._per_signature = None if self.sample else filters.max_per_signature
         self._signatures: Counter[bytes] = Counter()
         self._is_nearly_full = False
         self._numbers = itertools.count()

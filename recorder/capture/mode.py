@@ -97,8 +97,28 @@ class Capture(TorchFunctionMode):
 
     def record(self, op: str, func: Any, args: Args, kwargs: Kwargs, frame: FrameType) -> Any:
         """Make one call, and record it. The mode must be off the stack, as it is inside `__torch_function__`."""
+        if self._is_repeat(op, args, kwargs):
+            result = self._make(None, op, func, args, kwargs, self.sites.caller(frame))
+            self.guard(self._watch_repeat, frame, op, args, kwargs, result)
+            return result
         call = self.guard(self._start_at, frame, op, args, kwargs) if self.wants(op) else None
         return self._make(call, op, func, args, kwargs, self.sites.caller(frame))
+
+    def _is_repeat(self, op: str, args: Args, kwargs: Kwargs) -> bool:
+        """Whether this is a check, which has enough calls like this one."""
+        sample = self.ledger.sample
+        return bool(sample and self.wants(op) and not is_traced() and self.guard(sample.has_enough, op, args, kwargs))
+
+    def _watch_repeat(self, frame: FrameType, op: str, args: Args, kwargs: Kwargs, result: Any) -> None:
+        """Record a repeat after all, where it has made a NaN or inf."""
+        assert self.ledger.sample
+        is_wanted = self.ledger.sample.is_first_to_make_nonfinite(op, args, kwargs, result)
+        if is_wanted and (site := self.admitted_site(frame)):
+            call = CallInProgress(op, site, args, kwargs, self.ledger)
+            if call.start():
+                call.go_without_tap()
+                return call.returned(result, 0, self.guard)
+        self.ledger.repeats += 1
 
     def record_kernel(self, func: Any, args: Args, kwargs: Kwargs, frame: FrameType) -> Any:
         """Make and record a call that has reached the dispatcher, and so has left autograd behind."""
@@ -149,6 +169,11 @@ class Capture(TorchFunctionMode):
         return self._start(site, op, args, kwargs) if site else None
 
     def _start(self, site: Site, op: str, args: Args, kwargs: Kwargs) -> CallInProgress | None:
+        if sample := self.ledger.sample:
+            if sample.has_enough(op, args, kwargs):  # for the calls that `record` does not see
+                self.ledger.repeats += 1
+                return None
+            sample.take(op, args, kwargs)
         call = CallInProgress(op, site, args, kwargs, self.ledger)
         return call if call.start() else None
 

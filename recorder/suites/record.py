@@ -1,5 +1,6 @@
 """Records a suite, from the side that has no torch. Its cases run from the moment that they are planned."""
 
+import dataclasses
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -30,10 +31,18 @@ def suite_setup(suite: str, setup: Setup) -> Setup:
 
 def record_suite(suite: str, staging: Staging, selection: str | None, setup: Setup) -> Path:
     """Run the selected cases of a suite, and publish their recording."""
-    job, plan = Job(Action.RECORD, setup, suite=Suite(suite, _PLANNER, staging.plan)), JournalTail(staging.plan)
+    run_suite(suite, Job(Action.RECORD, setup), staging, selection, matcher(selection))
+    with Journals([staging.plan]) as inputs, Journals(staging.journal_paths()) as journals:
+        return staging.publish(staging.header(journals), journals, [journals, inputs])
+
+
+def run_suite(suite: str, job: Job, staging: Staging, selection: str | None, chooses: Matcher) -> None:
+    """Leave the plan and the outcomes in the staging folder. `chooses` is asked once about each id, in their order."""
+    job = dataclasses.replace(job, suite=Suite(suite, _PLANNER, staging.plan))
+    plan = JournalTail(staging.plan)
     try:
-        with Pool(job, staging.folder) as pool, progress("Recording", None) as advance:
-            _run_as_planned(pool, plan, matcher(selection), advance)
+        with Pool(job, staging.folder) as pool, progress("Checking" if job.check else "Recording", None) as advance:
+            _run_as_planned(pool, plan, chooses, advance)
     except GoldenError as error:
         plan.read()
         if not plan.has_ended and not isinstance(error, RunStopped):
@@ -42,8 +51,6 @@ def record_suite(suite: str, staging: Staging, selection: str | None, setup: Set
     if not plan.ids:
         raise GoldenError(f"{suite} yields no calls. Yield `golden.suite.call(op, ...)` from `cases`.")
     select(plan.ids, selection, suite)  # refuses a selection that matched nothing
-    with Journals([staging.plan]) as inputs, Journals(staging.journal_paths()) as journals:
-        return staging.publish(staging.header(journals), journals, [journals, inputs])
 
 
 def _run_as_planned(pool: Pool, plan: JournalTail, matches: Matcher, advance: Callable[[int, int], None]) -> None:

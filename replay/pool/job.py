@@ -5,6 +5,7 @@ from enum import Enum, auto
 from pathlib import Path
 
 from golden.options import Setup
+from golden.trials import Check
 
 
 class Action(Enum):
@@ -12,6 +13,7 @@ class Action(Enum):
 
     RECORD = auto()  # give a bare call its outcome and references
     REPLAY = auto()  # run a call that already has an outcome
+    CHECK = auto()  # run a call, and hold it against the oracles
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,7 @@ class Job:
     setup: Setup
     recorded_on: str = "cpu"  # the kind of device that the cases were made for
     suite: Suite | None = None
+    check: Check | None = None
 
 
 @dataclass(frozen=True)

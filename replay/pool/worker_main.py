@@ -7,6 +7,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Protocol
@@ -21,6 +22,7 @@ from golden.store.reader import Recording
 from golden.support.privacy import scrub
 from golden_replay.bridge.observe import failure
 from golden_replay.bridge.prepare import prepare
+from golden_replay.check.checker import Checker
 from golden_replay.devices import device_named, environment_of, open_device
 from golden_replay.engine import Engine
 from golden_replay.execute.runner import Runner
@@ -84,16 +86,20 @@ def _serve(connection: Connection, assignment: Assignment) -> None:
     runner = Runner(MemoryStore(), journal, Target(device))
     replays_suite = recording is not None and recording.header.kind == "suite"
     engine = Engine(runner, job.recorded_on, job.setup.draws, replays_suite=replays_suite)
-    run = {Action.RECORD: engine.record, Action.REPLAY: engine.replay}[job.action]
+    checker = job.check and Checker(job.check, device, job.recorded_on, job.setup.draws, journal)
+    run = engine.record if job.action is Action.RECORD else engine.replay
     for number in _requests(connection):
         runner.source = journal.known = cases.source(number)
         given = cases.case(number)
         journal.announce(number, given.id)
         if planner:
             planner.register(given.call.op)
-        case = _attempt(run, runner, given)
-        environment = environments["cpu" if given.outcome.environment in stays_on_cpu else device.kind]
-        journal.add(number, replace(case, outcome=replace(case.outcome, environment=environment)))
+        kind = "cpu" if given.outcome.environment in stays_on_cpu else device.kind
+        if checker:
+            case = _attempt(partial(checker.check, number, kind, runner.source), runner, given)
+        else:
+            case = _attempt(lambda case: against_reference(runner, run(case)), runner, given)
+        journal.add(number, replace(case, outcome=replace(case.outcome, environment=environments[kind])))
         if case.outcome.error_kind in _SPOILING and not given.outcome.skipped:
             break
     journal.end()
@@ -109,7 +115,7 @@ def _requests(connection: Connection) -> Iterator[int]:
 def _attempt(run: Callable[[Case], Case], runner: Runner, given: Case) -> Case:
     """Run a case. A well-formed call that makes no sense gets an error, so that the other cases still run."""
     try:
-        return against_reference(runner, run(given))
+        return run(given)
     except GoldenError:
         raise
     except Exception as error:

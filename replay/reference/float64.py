@@ -1,18 +1,19 @@
 """What a call gives in float64 on the CPU, and how far that moves when its inputs are rounded."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 
 import numpy as np
 import torch
 from msgspec.structs import replace
 
-from golden.errors import GoldenError
+from golden.errors import GoldenError, Unsupported
 from golden.model.dtypes import DTYPES
 from golden.model.labels import FIRST_OUTPUT, Label
 from golden.model.recipes import sample_positions
 from golden.model.records import Call, Outcome, Reference, Symbol, Tensor, Value
-from golden.ops.arithmetic import dtype_eps, is_exact
+from golden.ops.arithmetic import dtype_eps, is_exact, with_its_own_eps
 from golden.ops.lookup import spec_of
 from golden.ops.named_dims import by_position
 from golden.ops.retarget import retarget
@@ -21,6 +22,8 @@ from golden.store.source import Sink, Source
 from golden_replay.bridge.snapshot import describe
 from golden_replay.reference.sensitivity import Arrays, WideCall
 from golden_replay.reference.slices import SLICE, slices
+
+Measure = Callable[[WideCall, Arrays], Arrays]  # from a call and its values to a figure for each value
 
 _SMALLEST_NUDGE = 2.0**-36  # well clear of float64's own rounding
 _MOST_AT_ONCE = 1 << 27  # elements of a call that cannot be split; each costs about 40 bytes
@@ -51,56 +54,85 @@ def references(
             for label, tensor in rounded.items()
             if label in known and known[label].value.shape == (tensor.sample or tensor).shape
         }
-    # float64 copies lack the memory around the elements.
-    if not rounded or spec_of(call).access is Access.WHOLE_STORAGE:
+    if not rounded:
         return {}
-    step = max(_SMALLEST_NUDGE, *(dtype_eps(call, outcome, label, tensor.dtype) for label, tensor in rounded.items()))
     try:
-        with np.errstate(all="ignore"):
-            wide = _widened(by_position(retarget(call, kind, "cpu")))
-            values, sensitivities = _compute(wide, rounded, source, None if known else step, vectors)
-    except GoldenError:
-        raise
-    except Exception:  # the op has no float64 form on the CPU, so the judge uses a plain bound
+        measure = None if known else partial(WideCall.sensitivities, step=step_of(call, outcome, rounded))
+        values, sensitivities = in_float64(call, rounded, source, kind, vectors, measure)
+    except Unsupported:  # the judge then uses a plain bound
         return {}
     return {
-        label: Reference(
-            _stored(value, sink), known[label].sensitivity if known else _stored(sensitivities[label], sink)
-        )
+        label: Reference(stored(value, sink), known[label].sensitivity if known else stored(sensitivities[label], sink))
         for label, value in values.items()
     }
 
 
-def _stored(values: np.ndarray, sink: Sink) -> Tensor:
+def step_of(call: Call, outcome: Outcome, results: Mapping[Label, Tensor]) -> float:
+    """One rounding of the coarsest arithmetic on the way to these results."""
+    return max(_SMALLEST_NUDGE, *(dtype_eps(call, outcome, label, tensor.dtype) for label, tensor in results.items()))
+
+
+def stored(values: np.ndarray, sink: Sink) -> Tensor:
     return describe(torch.from_numpy(np.asarray(values, order="C")), sink)
 
 
-def _compute(
-    call: Call, rounded: dict[Label, Tensor], source: Source, step: float | None, vectors: np.ndarray | None
+def in_float64(
+    call: Call,
+    results: dict[Label, Tensor],
+    source: Source,
+    kind: str,
+    vectors: np.ndarray | None,
+    measure: Measure | None = None,
 ) -> tuple[Arrays, Arrays]:
-    """The values, and given a step their sensitivities, in the shape of each result or of its sample."""
-    records = list(call.all_tensors())
-    size = sum(record.size for record in (*records, *rounded.values()))
+    """The values of some results, and what `measure` finds for them, in the shape of each result or of its sample.
+
+    `kind` is that of the call's device. Raises Unsupported, with the reason, where float64 cannot make the call.
+    """
+    if spec_of(call).access is Access.WHOLE_STORAGE:
+        raise Unsupported("it reads the memory round its elements, which a float64 copy lacks")
+    try:
+        with np.errstate(all="ignore"):
+            return _compute(widened_call(call, kind), results, source, measure, vectors)
+    except (GoldenError, Unsupported):
+        raise
+    except Exception as error:
+        raise Unsupported(f"it does not run in float64 on the CPU ({type(error).__name__})") from None
+
+
+def operands(call: Call, source: Source) -> list[np.ndarray]:
+    """The values of its tensors, then of its cotangents. Zeros stand for those that do not matter."""
+    return [
+        np.broadcast_to(np.zeros((), DTYPES[record.dtype].numpy), record.shape)
+        if record.blank
+        else source.operands(record)
+        for record in call.all_tensors()
+    ]
+
+
+def _compute(
+    call: Call, rounded: dict[Label, Tensor], source: Source, measure: Measure | None, vectors: np.ndarray | None
+) -> tuple[Arrays, Arrays]:
+    size = sum(record.size for record in (*call.all_tensors(), *rounded.values()))
     is_large = size > 16 * SLICE or any(tensor.sample for tensor in rounded.values())
     # A call in place, or with `out=`, has its result under two labels, and a slice has it under the first.
     repeats = [label for label, tensor in rounded.items() if label.is_argument and tensor == rounded.get(FIRST_OUTPUT)]
     distinct = {label: tensor for label, tensor in rounded.items() if label not in repeats}
     if is_large and not any(label.is_argument for label in distinct) and (parts := slices(call, distinct, source)):
-        whole = _joined((_measure(WideCall(*part, list(distinct)), distinct, step) for part in parts), distinct)
+        whole = _joined((_measured(WideCall(*part, list(distinct)), distinct, measure) for part in parts), distinct)
         for arrays in filter(None, whole):
             arrays.update(dict.fromkeys(repeats, arrays[FIRST_OUTPUT]))
         return whole
     if size > _MOST_AT_ONCE:
-        return {}, {}
-    found = _measure(WideCall(call, list(map(source.operands, records)), list(rounded), vectors), rounded, step)
+        raise Unsupported("it is too large for float64, and cannot be split")
+    found = _measured(WideCall(call, operands(call, source), list(rounded), vectors), rounded, measure)
     return _fitting(found[0], rounded), _fitting(found[1], rounded)
 
 
-def _measure(wide: WideCall, rounded: dict[Label, Tensor], step: float | None) -> tuple[Arrays, Arrays]:
+def _measured(wide: WideCall, rounded: dict[Label, Tensor], measure: Measure | None) -> tuple[Arrays, Arrays]:
     values = wide.values()
     return values, {
-        label: moved.astype(np.float64 if DTYPES[rounded[label].dtype].eps < 1e-10 else np.float32)
-        for label, moved in (wide.sensitivities(values, step) if step else {}).items()
+        label: moved.astype(np.float32 if DTYPES[rounded[label].dtype].is_below_float64 else np.float64)
+        for label, moved in (measure(wide, values) if measure else {}).items()
     }
 
 
@@ -136,11 +168,14 @@ def _fitting(arrays: Arrays, rounded: dict[Label, Tensor]) -> Arrays:
     return fitting
 
 
-def _widened(call: Call) -> Call:
+def widened_call(call: Call, kind: str) -> Call:
+    """The call on the CPU, asking for float64 wherever it asks for a floating dtype."""
+
     def widen(value: Value) -> Value:
         if isinstance(value, Symbol) and value.kind == "dtype" and DTYPES[value.name].eps:
             return Symbol("dtype", "complex128" if DTYPES[value.name].is_complex else "float64")
         return value
 
+    call = with_its_own_eps(by_position(retarget(call, kind, "cpu")))
     kwargs = {key: widen(value) for key, value in call.kwargs.items()}
     return replace(call, args=tuple(map(widen, call.args)), kwargs=kwargs)

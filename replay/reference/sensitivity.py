@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 import torch
 
 from golden.errors import GoldenError
 from golden.model.labels import Label
-from golden.model.records import Call, Modes
+from golden.model.records import Call, Modes, tensors_in
 from golden.ops.lookup import spec_of
 from golden_replay.bridge.functions import resolve
 from golden_replay.bridge.modes import applied
@@ -66,6 +67,14 @@ class WideCall:
                 np.fmax(moved, np.sqrt(np.mean(moved**2, axis=-2, keepdims=True)), out=moved)  # that of all positions
         return largest
 
+    def largest_moves(self, exact: Arrays, step: float) -> Arrays:
+        """How far each result moves in any direction, jumps included."""
+        largest = {label: np.zeros(value.shape) for label, value in exact.items()}
+        for number, signed in product(directions(self.call), (step, -step)):
+            for label, move in self._moves(exact, Nudge(self.call, number, signed)).items():
+                np.fmax(largest[label], move, out=largest[label])
+        return largest
+
     def _both_ways(self, exact: Arrays, number: int, step: float) -> Arrays:
         """The smaller move of two opposite ones, so that a corner such as that of relu at 0 widens nothing."""
         moves = self._moves(exact, Nudge(self.call, number, step))
@@ -85,7 +94,10 @@ class WideCall:
     def _run(self, nudge: Nudge | None) -> Arrays:
         call = self.call
         inputs = nudge.inputs(self.arrays) if nudge else map(widened, self.arrays)
-        live = LiveCall(resolve(call.op), call, [torch.from_numpy(next(inputs)) for _ in call.tensors])
+        tensors = [torch.from_numpy(next(inputs)) for _ in call.tensors]
+        for index in tensors_in(call.kwargs.get("out")):
+            tensors[index] = tensors[index].clone()  # NumPy's memory cannot be resized
+        live = LiveCall(resolve(call.op), call, tensors)
         encode = Encoder()
         with applied(Modes(grad=call.modes.grad, threads=torch.get_num_threads(), default_dtype="float64"), "cpu"):
             with nudge.saved_tensors(live.tensors) if nudge else nullcontext():

@@ -37,6 +37,7 @@ class Block(NamedTuple):
     change: np.ndarray  # replayed less recorded; like `size`, zero where either is not finite
     size: np.ndarray  # the recorded magnitudes
     largest: float  # of `distance`
+    slack: np.ndarray | None = None  # the part of `allowed` that the roundings inside the op explain
 
 
 class TensorPair:
@@ -80,16 +81,18 @@ class TensorPair:
     def blocks(self) -> Iterator[Block]:
         exacts: Iterator[np.ndarray | None] = repeat(None)
         swings: Iterator[np.ndarray | None] = repeat(None)
+        slacks: Iterator[np.ndarray | None] = repeat(None)
         if self.reference:
             source, reference = self.reference
             exacts, swings = self._elements(source, reference.value), self._elements(source, reference.sensitivity)
+            slacks = self._elements(source, reference.slack) if reference.slack else slacks
         operands = self._elements(*self._operand) if self._operand else repeat(None)
         sides = self._elements(*self.recorded), self._elements(*self.replayed)
-        streams = zip(*sides, exacts, swings, operands, strict=False)
-        for number, (recorded, replayed, exact, swing, operand) in enumerate(streams):
+        streams = zip(*sides, exacts, swings, slacks, operands, strict=False)
+        for number, (recorded, replayed, exact, swing, slack, operand) in enumerate(streams):
             with np.errstate(all="ignore"):
                 if self.tolerance.dtype.eps:
-                    block = self._floats(number * _BLOCK, recorded, replayed, exact, swing, operand)
+                    block = self._floats(number * _BLOCK, recorded, replayed, exact, swing, slack, operand)
                 else:
                     block = _integers(number * _BLOCK, recorded, replayed)
             yield block
@@ -101,12 +104,15 @@ class TensorPair:
         replayed: np.ndarray,
         exact: np.ndarray | None,
         swing: np.ndarray | None,
+        slack: np.ndarray | None,
         operand: np.ndarray | None,
     ) -> Block:
         dtype = self.tolerance.dtype
         double = exact is not None or dtype.eps < 1e-10
         wide = np.result_type(np.complex64 if dtype.is_complex else np.float32, np.float64 if double else np.float32)
         recorded, replayed = recorded.astype(wide, copy=False), replayed.astype(wide, copy=False)
+        if slack is not None:  # where it has no bound, any value is as good as the recorded one
+            replayed, slack = np.where(np.isinf(slack), recorded, replayed), _finite(slack)
         change, size = replayed - recorded, np.abs(recorded)
         distance = np.abs(change)
         largest = float(distance.max())
@@ -119,6 +125,8 @@ class TensorPair:
             smaller = np.fmin(np.abs(exact), np.fmax(size, np.abs(replayed)))
             best = min(self._worst_error(side, exact) for side in (recorded, replayed)) if self.tolerance.capped else 0
             allowed = self.tolerance.referenced(smaller, swing, best)
+        if slack is not None:
+            allowed += slack
         if operand is not None:
             allowed += self.tolerance.inside(operand.astype(wide, copy=False))
         if at_the_edges or exact is not None or dtype.is_complex:
@@ -131,7 +139,7 @@ class TensorPair:
                 distance = np.where(near, clipped.clip(min=allowed / 2), distance)
             both = np.isfinite(change)
             change, size, largest = np.where(both, change, 0), np.where(both, size, 0), float(distance.max())
-        return Block(start, recorded, replayed, exact, swing, distance, allowed, change, size, largest)
+        return Block(start, recorded, replayed, exact, swing, distance, allowed, change, size, largest, slack)
 
     def _worst_error(self, values: np.ndarray, exact: np.ndarray) -> float:
         """Beyond the last rounding, which says nothing of a kernel and is huge for a mask."""

@@ -63,6 +63,8 @@ class Tolerance:
     shares_errors: bool = False  # whether many elements inherit one rounding, so that their errors do not average out
     capped: bool = False  # whether one side that is close to float64 throughout shows what a correct kernel can do
     unbiased: bool = False  # whether a correct kernel's errors stay under a few steps on average, with their signs
+    against_oracle: bool = False  # whether the first side is no kernel's result, and has no error but its last rounding
+    rounds_inputs: bool = False  # whether `eps` is that of a cast inside the call, as under autocast or TF32
     terms: int = 1
     exponentials: int = 0  # in each sum of the softmax family
     logarithms: int = 0  # of those sums, in each element

@@ -1,11 +1,12 @@
 """What one walk over a pair of tensors adds up to."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from golden.judge.numerics.blocks import Block, TensorPair, distance_from
+from golden.judge.numerics.errors import Errors
 from golden.judge.numerics.tolerance import TAIL_SHARE, mean_limit, sum_of_products, tail_limit
 
 Number = bool | int | float | complex
@@ -47,6 +48,7 @@ class Totals:
     replayed_error: float = 0.0
     nonzero: int = 0
     overuse: float = 0.0  # the shares of their tolerance that elements use, beyond what all may use at once
+    errors: Errors = field(default_factory=Errors)
 
     @property
     def mean_ratio(self) -> float:
@@ -83,6 +85,7 @@ class Totals:
         if pair.tolerance.unbiased:
             swing = block.size if block.sensitivity is None else np.nan_to_num(block.sensitivity, posinf=0)
             self.room_for_bias += _STEADY_STEPS * pair.tolerance.eps * (_total(block.size) + _total(swing))
+            self.room_for_bias += 0 if block.slack is None else _total(block.slack)
         elif block.sensitivity is None and pair.tolerance.bounds_the_mean:
             # The plain bound is wide in a narrow type, and a stack must gain nothing from having no float64 kernel.
             self.room_for_bias += 2 * pair.tolerance.steps * pair.tolerance.eps * _total(block.size)
@@ -130,10 +133,14 @@ class Totals:
         finite = np.isfinite(before + after)
         self.recorded_error += float(before.sum(where=finite))
         self.replayed_error += float(after.sum(where=finite))
+        swing = np.zeros(len(exact)) if block.sensitivity is None else block.sensitivity
+        kept = slice(None) if finite.all() else finite
+        self.errors.add(before[kept], after[kept], exact[kept], swing[kept], pair.tolerance)
         if not pair.tolerance.bounds_the_mean:
             return
         counted = finite & (exact != 0) & (block.allowed > 0)
         free = pair.tolerance.everywhere(np.fmax(block.size, np.abs(block.replayed)))
+        free = free if block.slack is None else free + block.slack
         self.nonzero += int(np.count_nonzero(counted))
         self.overuse += float(((block.distance - free) / block.allowed).clip(0, 1).sum(where=counted))
 

@@ -13,7 +13,7 @@ PLAIN_BOUND = "There is no float64 result for this call, so the bound comes from
 
 def has_wider(pair: TensorPair) -> bool:
     """The reference of a float64 result is only one more result, so it cannot say which side is closer."""
-    return pair.reference is not None and pair.tolerance.dtype.eps > 1e-10
+    return pair.reference is not None and pair.tolerance.dtype.is_below_float64
 
 
 def _is_plain(pair: TensorPair) -> bool:
@@ -52,7 +52,7 @@ def details(found: Totals, pair: TensorPair, devices: tuple[str, str], suspects:
     assert worst
     yield f"worst at {list(pair.index(worst.position))}: off by {worst.distance:.4g}, allowed {worst.allowed:.3g}"
     yield from ("", *_table(worst, pair, *devices), "")
-    if has_wider(pair):
+    if has_wider(pair) and not pair.tolerance.against_oracle:
         yield from _closer_side(found, suspects)
     if _is_plain(pair):
         yield PLAIN_BOUND
@@ -84,10 +84,11 @@ def _table(worst: Worst, pair: TensorPair, recorded_on: str, replayed_on: str) -
         with np.errstate(all="ignore"):
             return name, text, f"{distance_from(np.array(value), np.array(exact), dtype.largest):.3g}"
 
+    against_oracle = pair.tolerance.against_oracle
     rows = [
         ("", "value", "" if exact is None else "distance from float64"),
-        row(f"recorded ({recorded_on})", worst.recorded),
-        row(f"replayed ({replayed_on})", worst.replayed),
+        row("expected" if against_oracle else f"recorded ({recorded_on})", worst.recorded),
+        row(f"{'found' if against_oracle else 'replayed'} ({replayed_on})", worst.replayed),
         *([] if exact is None else [row("float64", exact)]),
     ]
     widths = [max(len(cells[column]) for cells in rows) for column in (0, 1)]

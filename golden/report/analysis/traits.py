@@ -2,14 +2,14 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import cache, partial
 from typing import NamedTuple
 
 from golden.judge.result import FailureKey, Result
 from golden.model.geometry import stored_count
-from golden.model.records import Call, Ref, Symbol, Tensor, Verdict
-from golden.model.text import layout_of, value_text
+from golden.model.records import Call, Ref, Verdict
+from golden.model.text import layout_of, main_dtype, value_text
 from golden.report.analysis.nonfinite import NonfiniteFinder
 from golden.report.model import FailureGroup, Report
 from golden.store.source import IndexedSource
@@ -82,7 +82,7 @@ def _by_label(group: FailureGroup) -> list[str]:
 def _facets(call: Call, in_program: bool) -> Iterator[tuple[str, str]]:
     out = call.kwargs.get("out")
     inputs = [tensor for index, tensor in enumerate(call.tensors) if out != Ref(index)]
-    yield "dtype", _dtype(call, inputs)
+    yield "dtype", main_dtype(call)
     yield from (("autocast", f"under {dtype} autocast") for dtype in call.modes.autocast.values())
     layouts = {layout_of(tensor) for tensor in inputs} - {""}
     if layouts - {"unaligned"}:
@@ -114,12 +114,6 @@ def _facets(call: Call, in_program: bool) -> Iterator[tuple[str, str]]:
     if in_program:
         yield "source", call.source and f"at {call.source}"
         yield "module", call.module and f"in {call.module}"
-
-
-def _dtype(call: Call, inputs: Sequence[Tensor]) -> str:
-    asked = call.kwargs.get("dtype")
-    floating = [tensor for tensor in inputs if "float" in tensor.dtype or "complex" in tensor.dtype]
-    return (floating or inputs)[0].dtype if inputs else asked.name if isinstance(asked, Symbol) else ""
 
 
 def _candidates(ours: list[Traits], theirs: list[Traits]) -> Iterator[Candidate]:

@@ -33,6 +33,9 @@ def _acceptable(part: Report, result: Result) -> bool:
 def commands(report: Report, result: Result) -> dict[str, str]:
     """The commands that apply to this case, by their keys in `CAPTIONS`."""
     part, found = report.part(result), {}
+    if result.failed and part.failures_path and result.verdict in _REPRODUCIBLE:
+        case = f"-- {quoted(result.id)}" if result.id.startswith("-") else quoted(result.id)
+        return {"repro": f"golden repro {_path(part.failures_path)} {case}"}
     if not (result.failed and part.results_path):
         return {}
     golden, results, case = _path(part.recorded.name), _path(part.results_path), quoted(result.id)
@@ -53,4 +56,11 @@ def accept_all(report: Report) -> list[str]:
         f"golden accept {_path(part.recorded.name)} {_path(part.results_path)}{selection}"
         for part in report.parts
         if part.results_path and any(_acceptable(part, result) for result in part.failures)
+    ]
+
+
+def replay_failures(report: Report) -> list[str]:
+    """One command for each file in which a check kept failures."""
+    return [
+        f"golden replay {_path(part.failures_path)}" for part in report.parts if part.failures_path and part.failures
     ]

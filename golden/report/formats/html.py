@@ -14,6 +14,7 @@ from pathlib import Path
 from golden.judge.result import Result
 from golden.model.records import Verdict
 from golden.report.analysis.pictures import is_drawn
+from golden.report.analysis.support import SupportTable, columns
 from golden.report.formats import sections
 from golden.report.formats.commands import CAPTIONS, commands
 from golden.report.model import Report
@@ -96,6 +97,7 @@ def render(report: Report) -> Iterator[str]:
     )
     environment.filters |= {"line": one_line, "counted": counted, "number": "{:,}".format}
     rows, style, script = _rows(report), _asset("report.css"), "\n".join(map(_asset, _SCRIPTS))
+    support = SupportTable(report.results)
     chunks, further = _chunks(report, rows)
     changes, before, after = report.environment_changes, report.recorded.facts, report.replayed.facts
     return environment.from_string(_asset("report.html.jinja")).generate(
@@ -106,6 +108,9 @@ def render(report: Report) -> Iterator[str]:
         leads=list(sections.leads(report)),
         remarks=list(sections.remarks(report)),
         next_steps=list(sections.next_steps(report)),
+        support=support.rows,
+        support_title=sections.SUPPORT_TITLE,
+        dtypes=columns(support.rows.values()),
         changes=changes,
         unchanged={name: value for name, value in before.items() if name in after and name not in changes},
         unlisted=len(report.results) - len(rows),

@@ -6,7 +6,9 @@ from collections.abc import Iterator
 
 import msgspec
 
+from golden.judge.finding import Bias
 from golden.judge.result import Result
+from golden.report.analysis.support import SupportTable
 from golden.report.formats.commands import accept_all, commands
 from golden.report.model import Report
 
@@ -15,6 +17,20 @@ _encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False).encode
 
 def _finite(number: float | None) -> float | None:
     return float(number) if number is not None and math.isfinite(number) else None
+
+
+def _errors(bias: Bias) -> dict[str, object]:
+    figures = {"steps": bias.steps, "bias": bias.bias, "growth": bias.growth}
+    ratios = bias.ratios and {name: _finite(ratio) for name, ratio in bias.ratios._asdict().items()}
+    return {name: _finite(figure) for name, figure in figures.items()} | {"ratios": ratios}
+
+
+def _support(report: Report) -> list[dict[str, object]]:
+    return [
+        {"op": op, "dtype": dtype, "status": cell.status, **vars(cell), "steps": _finite(cell.steps)}
+        for op, row in SupportTable(report.results).rows.items()
+        for dtype, cell in row.items()
+    ]
 
 
 def _case(report: Report, result: Result) -> dict[str, object]:
@@ -28,6 +44,10 @@ def _case(report: Report, result: Result) -> dict[str, object]:
     }
     if result.member:
         case["member"] = result.member
+    if result.oracle.value:
+        case["oracle"] = result.oracle.name.lower()
+    if finding.biases:
+        case["errors"] = {bias.label: _errors(bias) for bias in finding.biases}
     if result.excuse:
         case["excuse"] = result.excuse
     if result.failed or result.excuse:
@@ -53,6 +73,7 @@ def render(report: Report) -> Iterator[str]:
         "counts": report.counts,
         "failed": len(report.failures),
         "not_judged": report.not_judged,
+        "own_kernel_only": report.own_kernel_only,
         "repeats": report.repeats,
         "recorded": report.recorded.name,
         "replayed": report.replayed_name,
@@ -69,6 +90,7 @@ def render(report: Report) -> Iterator[str]:
             for group in report.groups
         ],
         "accept_all": accept_all(report),
+        "support": _support(report),
     }
     yield _encode(summary)[:-1] + ', "cases": ['
     for index, result in enumerate(report.results):

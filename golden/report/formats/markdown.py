@@ -54,7 +54,9 @@ def _paragraphs(report: Report) -> Iterator[str]:
     outcome = "passed" if report.ok else "failed"
     if report.failures:
         outcome = f"{len(report.failures):,} of {counted(len(report.results), 'case')} failed"
-    yield "### golden: " + ", ".join(filter(None, [outcome, sections.not_judged(report)]))
+    yield "### golden: " + ", ".join(
+        filter(None, [outcome, sections.own_kernel_only(report), sections.not_judged(report)])
+    )
     yield f"{_code(report.recorded.name)} against {_code(report.replayed_name)}. {tally(report.counts)}."
     yield f"Policy: {report.policy_text}."
     if report.problems:
@@ -64,7 +66,8 @@ def _paragraphs(report: Report) -> Iterator[str]:
         yield "\n".join([*head, *map(_row, groups[:_ROWS])])
     if rest := groups[_ROWS:]:
         yield f"And {counted(sum(len(g.results) for g in rest), 'more failure')} in {counted(len(rest), 'group')}."
-    yield from (f"**{section.title}**\n\n{_block(section.lines)}" for section in sections.sections(report))
+    shown = [*([] if report.is_check else sections.support(report)), *sections.sections(report)]
+    yield from (f"**{section.title}**\n\n{_block(section.lines)}" for section in shown)
     for number, group in enumerate(groups[:_IN_FULL], 1):
         title = f"<summary>The worst case of row {number}</summary>"
         body = _block(case_lines(group.results[0], report))

@@ -9,11 +9,13 @@ from golden.judge.rules.suggest import PASTE_TITLE, rules_for_skips
 from golden.judge.symptom import Symptom
 from golden.model.records import Verdict
 from golden.report.analysis.bias import bias_rankings
-from golden.report.formats.commands import accept_all
+from golden.report.analysis.support import SupportTable, columns
+from golden.report.formats.commands import accept_all, replay_failures
 from golden.report.model import FailureGroup, Report
 from golden.support.wording import at_most, counted, one_line, repeats_text, tally
 
 _MOST_LINES = 20
+SUPPORT_TITLE = "Support, with the largest error in steps of the dtype"
 
 
 class Section(NamedTuple):
@@ -32,7 +34,7 @@ def symptom_text(group: FailureGroup) -> str:
 
 def ending(report: Report) -> str:
     outcome = "passed" if report.ok else f"failed ({len(report.failures):,})" if report.failures else "failed"
-    return "; ".join(filter(None, [tally(report.counts), not_judged(report), outcome]))
+    return "; ".join(filter(None, [tally(report.counts), own_kernel_only(report), not_judged(report), outcome]))
 
 
 def headline(report: Report) -> str:
@@ -43,7 +45,12 @@ def headline(report: Report) -> str:
         outcome = "The run failed"
     else:
         outcome = f"{counted(len(report.results) - report.counts[Verdict.SKIPPED.value], 'case')} passed"
-    return ", ".join(filter(None, [outcome, not_judged(report)]))
+    return ", ".join(filter(None, [outcome, own_kernel_only(report), not_judged(report)]))
+
+
+def own_kernel_only(report: Report) -> str:
+    count = report.own_kernel_only if report.is_check else 0
+    return f"{count:,} held only to their own kernel" if count else ""
 
 
 def not_judged(report: Report) -> str:
@@ -70,7 +77,13 @@ def remarks(report: Report) -> Iterator[Section]:
     excuses = Counter(result.excuse for result in report.results if result.excuse)
     skips = Counter(result.reason for result in report.results if result.finding.verdict is Verdict.SKIPPED)
     lacking = Counter(result.op for result in report.failures if result.finding.symptom is Symptom.UNIMPLEMENTED)
+    imprecise = Counter(
+        f"{result.op} in {result.dtype}"
+        for result in report.results
+        if result.finding.symptom is Symptom.ACCURACY and result.verdict is Verdict.EQUIVALENT
+    )
     sections = {
+        "Imprecise, but no more than the roundings inside torch's op explain": _tallied(imprecise),
         "Not implemented here": _tallied(lacking),
         "Known differences": _tallied(excuses),
         "Known differences that now pass; remove their rules": report.stale_rules,
@@ -80,8 +93,22 @@ def remarks(report: Report) -> Iterator[Section]:
         "Notes": report.notes,
     }
     yield from (Section(title, _few(lines)) for title, lines in sections.items() if lines)
-    if report.counts[Verdict.EQUIVALENT.value]:
+    if report.counts[Verdict.EQUIVALENT.value] and not report.is_check:
         yield from (Section(title, _few(lines)) for title, lines in bias_rankings(report).items())
+
+
+def support(report: Report) -> Iterator[Section]:
+    """The rows of the table of support in which something differs or is missing."""
+    if not (rows := SupportTable(report.results).lacking()):
+        return
+    dtypes = columns(list(rows.values())[:_MOST_LINES])
+    table = [
+        ["", *dtypes],
+        *([op, *(row[dtype].text if dtype in row else "" for dtype in dtypes)] for op, row in rows.items()),
+    ]
+    widths = [max(len(cells[column]) for cells in table[: _MOST_LINES + 1]) for column in range(len(dtypes) + 1)]
+    head, *lines = ("  ".join(map(str.ljust, cells, widths)).rstrip() for cells in table)
+    yield Section(SUPPORT_TITLE, [head, *_few(lines)])
 
 
 def environment(report: Report) -> Iterator[Section]:
@@ -93,6 +120,8 @@ def environment(report: Report) -> Iterator[Section]:
 def next_steps(report: Report) -> Iterator[Section]:
     if lines := accept_all(report):
         yield Section("If all changes are intended", lines, is_commands=True)
+    if lines := replay_failures(report):
+        yield Section("The failures are kept with their expected results. To run only those", lines, is_commands=True)
     if lines := rules_to_paste(report.failures):
         yield Section(PASTE_TITLE, [one_line(line) for line in lines], is_commands=True)
     refusals = dict.fromkeys(part.accept_refusal for part in report.parts if part.accept_refusal and part.failures)
@@ -105,7 +134,8 @@ def rules_to_paste(failures: Iterable[Result]) -> list[str]:
 
 
 def sections(report: Report) -> list[Section]:
-    return [*leads(report), *remarks(report), *environment(report), *next_steps(report)]
+    table = support(report) if report.is_check else ()
+    return [*leads(report), *table, *remarks(report), *environment(report), *next_steps(report)]
 
 
 def _tallied(counts: Counter[str]) -> list[str]:

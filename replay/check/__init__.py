@@ -1,0 +1,1 @@
+"""Asks the oracles of `check` what a call should give."""

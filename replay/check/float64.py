@@ -1,0 +1,126 @@
+"""What float64 on the CPU expects of a call, with references that are made only as far as they are needed."""
+
+from collections.abc import Iterator
+from functools import cached_property, partial
+
+import numpy as np
+from msgspec.structs import replace
+
+from golden.errors import Unsupported
+from golden.model.dtypes import DTYPES
+from golden.model.labels import Label
+from golden.model.records import Call, Outcome, Reference, Tensor
+from golden.ops.lookup import written_tensors
+from golden.ops.oracles import has_derivative, has_float64_twin, rounds
+from golden.store.memory import MemoryStore
+from golden.trials import References
+from golden_replay.check.arrange import rounded_like
+from golden_replay.reference.derivative import Differences
+from golden_replay.reference.float64 import Measure, in_float64, operands, step_of, stored, widened_call
+from golden_replay.reference.sensitivity import Arrays, WideCall
+from golden_replay.reference.slack import inner_roundings, narrow_sums
+
+_MOST_DIFFERENTIATED = 1 << 23  # elements of a call
+
+
+class Float64:
+    """Iterating gives its references: the values alone, then with their sensitivities, then with slack too."""
+
+    def __init__(self, call: Call, like: Outcome, store: MemoryStore, kind: str, vectors: np.ndarray | None) -> None:
+        """`like` gives the results' dtypes and layouts, and the values of those that float64 cannot speak for."""
+        self._call, self._like, self._store, self._kind, self._vectors = call, like, store, kind, vectors
+        # An argument that the call should have written counts too. A copy does not change with one that overlaps it.
+        written = {Label.argument(index): _as_result(call.tensors[index]) for index in written_tensors(call)}
+        self._results = {
+            label: tensor
+            for label, tensor in (written | like.tensors).items()
+            if has_float64_twin(call, label, tensor)
+            and not (label.is_argument and call.tensors[label.number].storage is not None)
+        }
+        self.values: Arrays = {}
+        self.gap: str | None = None  # why a result that rounds has no value here
+        try:
+            self.values = self._computed(None)[0] if self._results else {}
+        except Unsupported as error:
+            self.gap = str(error)
+        lacking = (label for label in self._results.keys() & like.tensors.keys() if label not in self.values)
+        if any(rounds(call, label, self._results[label]) for label in lacking):
+            self.gap = self.gap or "float64 gives a result of another shape"
+        else:
+            self.gap = None
+        self._rounded = {
+            label: self._results[label] for label in self.values if rounds(call, label, self._results[label])
+        }
+
+    @cached_property
+    def expected(self) -> Outcome:
+        return self.rounded(self.values, replace(self._like, reruns=(), stray_writes=()))
+
+    def rounded(self, values: Arrays, outcome: Outcome) -> Outcome:
+        """The outcome with these values in place of its own."""
+        tensors = {label: rounded_like(array, self._results[label], self._store) for label, array in values.items()}
+        return replace(outcome, tensors=outcome.tensors | tensors)
+
+    def __iter__(self) -> Iterator[References]:
+        yield self._plain
+        if self._rounded:
+            yield self._sensitive
+            if self._slack != self._sensitive:
+                yield self._slack
+
+    def corrected_gradients(self) -> Arrays:
+        """Those that central differences contradict, with what these give."""
+        call = self._call
+        gradients = {label: self.values[label] for label in self._rounded if label.is_gradient}
+        is_affordable = sum(tensor.size for tensor in call.all_tensors()) <= _MOST_DIFFERENTIATED
+        if not (gradients and is_affordable and has_derivative(call, self._like)):
+            return {}
+        with np.errstate(all="ignore"):
+            return Differences(widened_call(call, self._kind), operands(call, self._store), gradients).corrections()
+
+    def _computed(self, measure: Measure | None) -> tuple[Arrays, Arrays]:
+        results = self._results if measure is None else self._rounded
+        return in_float64(self._call, results, self._store, self._kind, self._vectors, measure)
+
+    @cached_property
+    def _step(self) -> float:
+        return step_of(self._call, self._like, self._rounded)
+
+    @cached_property
+    def _plain(self) -> References:
+        values = {label: stored(self.values[label], self._store) for label in self._rounded}
+        return {
+            label: Reference(value, Tensor("float32", value.shape, fill="00" * 4)) for label, value in values.items()
+        }
+
+    @cached_property
+    def _sensitivities(self) -> Arrays:
+        return self._computed(partial(WideCall.sensitivities, step=self._step))[1]
+
+    @cached_property
+    def _sensitive(self) -> References:
+        return {
+            label: replace(reference, sensitivity=stored(self._sensitivities[label], self._store))
+            for label, reference in self._plain.items()
+        }
+
+    @cached_property
+    def _slack(self) -> References:
+        found = dict(self._sensitive)
+        narrowest = min((DTYPES[tensor.dtype] for tensor in self._rounded.values()), key=lambda dtype: dtype.largest)
+        if not narrowest.is_below_float64:
+            return found
+        for label, inner in self._computed(partial(inner_roundings, eps=self._step, dtype=narrowest))[1].items():
+            with np.errstate(all="ignore"):
+                sums = narrow_sums(
+                    self._call, label, self._rounded[label], self.values[label], self._sensitivities[label]
+                )
+            if (slack := inner + sums).any():
+                found[label] = replace(found[label], slack=stored(slack, self._store))
+        return found
+
+
+def _as_result(argument: Tensor) -> Tensor:
+    return Tensor(
+        argument.dtype, argument.shape, argument.digest, argument.fill, argument.strides, device=argument.device
+    )

@@ -1,0 +1,174 @@
+"""Each oracle finds its kind of fault, and passes torch's own kernels."""
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+
+from golden.judge.symptom import Symptom
+from golden.model.records import Verdict
+from golden.suite import bell, call, uniform, values
+from golden.trials import Oracle
+from golden_replay.check import lists
+
+INTEGERS = np.arange(-17, 18).reshape(5, 7)
+library = torch.library.Library("golden_check", "DEF")
+
+
+def define(name, forward, backward=None):
+    """An op that float64 runs too, so that its fault is shared."""
+    library.define(f"{name}(Tensor x) -> Tensor")
+    library.impl(name, forward, "CPU")
+    if backward:
+        torch.library.register_autograd(
+            f"golden_check::{name}",
+            lambda ctx, cotangent: backward(ctx.saved_tensors[0], cotangent),
+            setup_context=lambda ctx, inputs, output: ctx.save_for_backward(*inputs),
+            lib=library,
+        )
+    return getattr(torch.ops.golden_check, name)
+
+
+def only_float32(x):
+    if x.dtype != torch.float32:
+        raise RuntimeError("expected float32")
+    return x.exp()
+
+
+HEALTHY = {
+    "a sum that cancels": call(torch.matmul, bell((64, 300), grad=True), bell((300, 64), grad=True)),
+    "an ill-conditioned solve": call(
+        torch.linalg.solve, values(np.vander(np.linspace(1, 2, 6)), "float32"), bell((6, 6))
+    ),
+    "ties": call(torch.topk, values(INTEGERS % 3, "bfloat16", grad=True), 3),
+    "a median among ties": call(torch.median, values(np.ones(5), "float32", grad=True)),
+    "corners": call(torch.relu, values([-1.0, 0, 0, 2], "float32", grad=True)),
+    "signs of singular vectors": call(torch.linalg.svd, bell((5, 5), grad=True)),
+    "a symmetric gradient": call(torch.linalg.cholesky, values(np.eye(4) + 0.1, "float32", grad=True)),
+    "an eps that follows the dtype": call(F.rms_norm, bell((4, 32), std=1e-4), [32]),
+    "a limit that follows the dtype": call(torch.nan_to_num, values([np.inf, 1], "float16")),
+    "a scalar that the dtype cannot hold": call(torch.gt, values([0.1, 0.3], "bfloat16"), 0.1),
+    "a resized out=": call(torch.exp, bell(9), out=torch.empty(0)),
+    "an overflow": call(torch.exp, values([12, 100], "float16")),
+    "complex numbers": call(torch.sin, bell(9, "complex64", grad=True)),
+}
+
+
+@pytest.mark.parametrize("name", HEALTHY)
+def test_correct_kernels_pass(check, name):
+    result = check(HEALTHY[name])
+    assert result.verdict in (Verdict.IDENTICAL, Verdict.EQUIVALENT), result.reason
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
+def test_one_wrong_element_fails_against_float64(check, dtype):
+    result = check(call(torch.tanh, bell(1000, dtype)), lambda op, x, **_: op(x).index_fill(0, torch.tensor([7]), 2))
+    assert result.failed and result.oracle is Oracle.FLOAT64
+    assert result.reason == "against float64, 1 of 1,000 elements of the output is off"
+
+
+def test_an_early_overflow_fails(check):
+    def squares_in_float16(op, x, shape):
+        return x * torch.rsqrt((x * x).mean(-1, keepdim=True))
+
+    result = check(call(F.rms_norm, values(np.full(4, 300), "float16"), [4]), squares_in_float16)
+    assert result.failed and result.verdict is Verdict.DIFFERENT
+
+
+def test_a_buffer_that_is_left_unwritten_fails(check):
+    planned = call(torch.mean, bell((2, 3), "bfloat16"), 0, out=uniform(3, "bfloat16"))
+    assert check(planned, lambda op, x, dim, out: op(x, dim)).failed
+
+
+def test_a_selection_is_held_to_float64_too(check):
+    result = check(call(torch.isnan, values([1, np.nan], "float16")), lambda op, x: torch.zeros(2, dtype=torch.bool))
+    assert result.failed and result.oracle is Oracle.FLOAT64
+
+
+def test_integers_are_held_to_other_layouts_and_counted_apart(check):
+    def ignores_strides(op, x, *args, **kwargs):
+        return op(x.as_strided(x.shape, (7, 1)), *args, **kwargs)
+
+    planned = call(torch.mul, values(INTEGERS, layout="transposed"), 3)
+    assert check(planned).oracle.is_own_kernel and not check(planned).failed
+    result = check(planned, ignores_strides)
+    assert result.failed and result.oracle is Oracle.LAYOUT
+
+
+def test_dense_integers_are_tried_at_an_offset(check):
+    result = check(
+        call(torch.Tensor.flip, values(INTEGERS), 0), lambda op, x, dim: op(x.as_strided(x.shape, x.stride(), 0), dim)
+    )
+    assert result.failed and result.oracle is Oracle.LAYOUT
+
+
+def test_a_form_with_out_that_adds_to_its_buffer_fails(check):
+    def accumulates(op, *args, out=None):
+        return op(*args) if out is None else out.add_(op(*args))
+
+    result = check(call(torch.exp, bell(9)), accumulates)
+    assert result.failed and result.oracle is Oracle.OUT and "out=" in result.call
+
+
+def test_a_wrong_form_in_place_fails_a_suite_and_not_a_program_that_never_uses_it(check):
+    def skips_the_last(op, x, **kwargs):
+        return op(x, **kwargs) if op is not torch.Tensor.exp_ else (x[:-1].exp_(), x)[1]
+
+    assert check(call(torch.exp, bell(9)), skips_the_last).oracle is Oracle.IN_PLACE
+    assert not check(call(torch.exp, bell(9)), skips_the_last, in_suite=False).failed
+
+
+def test_a_wrong_derivative_fails_though_float64_shares_it(check):
+    right = define("right_cube", lambda x: x**3, lambda x, cotangent: 3 * x**2 * cotangent)
+    wrong = define("wrong_cube", lambda x: x**3, lambda x, cotangent: 3 * x * x.abs() * cotangent)
+    assert not check(call(right, bell(40, grad=True))).failed
+    result = check(call(wrong, bell(40, grad=True)))
+    assert result.failed and result.oracle is Oracle.DIFFERENCES
+
+
+def test_what_no_oracle_covers_is_skipped_and_fails_a_program(check):
+    planned = call(define("only_float32", only_float32), bell(9))
+    result = check(planned)
+    assert (result.verdict, result.failed) == (Verdict.SKIPPED, False) and "does not run in float64" in result.reason
+    assert check(planned, in_suite=False).failed
+
+
+def test_exceptions_are_held_to_what_the_suite_says(check):
+    planned = call(torch.sum, bell(3), dim=4)
+    assert not check(planned.raises()).failed
+    assert check(planned).verdict is Verdict.ERROR
+    assert check(planned.raises(None)).verdict is Verdict.SKIPPED
+    assert check(planned.raises(), lambda op, x, dim: x.sum()).verdict is Verdict.DIFFERENT
+
+
+def test_a_gradient_that_is_summed_in_16_bits_is_listed_and_fails_only_a_level(check):
+    planned = call(F.embedding, values(np.zeros(4000, int)), bell((3, 16), "bfloat16", grad=True))
+    result = check(planned)
+    assert (result.verdict, result.finding.symptom, result.failed) == (Verdict.EQUIVALENT, Symptom.ACCURACY, False)
+    assert check(planned, accuracy="L0").failed
+    assert check(planned, lambda op, index, weight: op(index, weight.detach() + 0 * weight)).failed
+
+
+def test_a_large_list_is_judged_tensor_by_tensor(check, monkeypatch):
+    def spoils_the_last(op, tensors, scalar):
+        op(tensors, scalar)
+        tensors[-1][3] = 0
+
+    monkeypatch.setattr(lists, "_LARGE", 100)
+    planned = call(torch._foreach_mul_, [bell(70), bell(80), bell(90)], 0.3)
+    assert not check(planned).failed
+    result = check(planned, spoils_the_last)
+    assert result.failed and result.call == "torch._foreach_mul_([float32[90]], 0.3)"
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_sampler_is_held_to_its_textbook_distribution(check, dtype):
+    planned = call(torch.Tensor.exponential_, uniform(4096, dtype), 2.0)
+    assert check(planned).oracle is Oracle.TEXTBOOK and not check(planned).failed
+    result = check(planned, lambda op, x, rate: op(x, rate * 1.15))
+    assert result.failed and "scipy.stats.expon" in result.reason
+
+
+def test_a_sampler_is_held_to_its_exact_rules(check):
+    result = check(call(torch.rand, 4096), lambda op, *size, **_: op(*size).index_fill_(0, torch.tensor([0]), 1.5))
+    assert result.failed and result.finding.symptom is Symptom.DISTRIBUTION
