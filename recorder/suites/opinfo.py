@@ -15,8 +15,8 @@ from torch.utils._pytree import tree_leaves
 from golden.errors import GoldenError, Unsupported
 from golden.model.recipes import seed_of
 from golden.suite import Planned, call
-from golden_recorder.capture.call import device_kind
 from golden_replay.bridge import functions
+from golden_replay.bridge.placement import device_kind
 from golden_replay.bridge.values import Encoder
 
 FLOATS = (torch.float32, torch.float16, torch.bfloat16)
