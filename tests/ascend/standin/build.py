@@ -18,6 +18,7 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 FOLDER = Path(sys.prefix) / "cann"
 SITE, LIB, HOME = FOLDER / "site", FOLDER / "lib", FOLDER / "home"
+LIBRARY = SITE / "torch_npu" / "lib" / "libtorch_npu.so"
 ENVIRONMENT = {
     "LD_LIBRARY_PATH": str(LIB),
     "PYTHONPATH": f"{SITE}:{HERE.parent}",
@@ -42,9 +43,20 @@ def install(release: str) -> None:
     if subprocess.run([*pip, f"torch_npu=={release}", "pyyaml"]).returncode:
         sys.exit(NO_WHEEL)
     if not version("torch").endswith("+cpu"):
-        # torch_npu turns down a CUDA build of torch, even with no GPU, and PyPI has no other for x86-64.
-        start = SITE / "torch_npu" / "__init__.py"
-        start.write_text(start.read_text().replace("torch._C._get_accelerator()", 'torch.device("cpu")'))
+        allow_cuda_build()
+
+
+def allow_cuda_build() -> None:
+    """Let this copy of torch_npu load beside a CUDA build of torch, the only kind that PyPI has for x86-64.
+
+    It checks for one, and in later releases gives two options of its allocator names that CUDA's has taken.
+    """
+    start = SITE / "torch_npu" / "__init__.py"
+    start.write_text(start.read_text().replace("torch._C._get_accelerator()", 'torch.device("cpu")'))
+    binary = LIBRARY.read_bytes()
+    for option in (b"pinned_reserve_segment_size_mb\0", b"per_process_memory_fraction\0"):
+        binary = binary.replace(b"\0" + option, b"\0" + option.upper())
+    LIBRARY.write_bytes(binary)
 
 
 def symbols() -> str:
@@ -53,7 +65,7 @@ def symbols() -> str:
     listing = subprocess.run(["nm", "-D", "--undefined-only", *libraries], check=True, capture_output=True, text=True)
     linked = re.findall(r" ((?:acl|rt[A-Z]|Hccl|Msprof|_ZNK?2ge)\w+)", listing.stdout)
     defined = re.findall(r"\bacl\w+", (HERE / "runtime.c").read_text())
-    binary = (SITE / "torch_npu/lib/libtorch_npu.so").read_bytes()
+    binary = LIBRARY.read_bytes()
     kernels = {name.decode() for name in re.findall(rb"aclnn(\w+)GetWorkspaceSize\0", binary)}
     # Without these, torch_npu works out the sizes of its storage formats itself, as it does on a 910B.
     kernels -= {"NpuFormatCast"}
