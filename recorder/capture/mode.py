@@ -1,7 +1,6 @@
 """Records each call that reaches torch's Python API, without changing what the program computes."""
 
 import sys
-import threading
 import time
 from collections.abc import Callable
 from types import FrameType
@@ -15,7 +14,7 @@ from golden.model.records import Call
 from golden.options import Filters
 from golden.store.journal import Journal, JournalFull
 from golden.support.privacy import scrub
-from golden_recorder.capture import transforms, unwritten
+from golden_recorder.capture import threads, transforms, unwritten
 from golden_recorder.capture.call import CallInProgress
 from golden_recorder.capture.filters import CallFilter
 from golden_recorder.capture.ledger import Ledger
@@ -28,11 +27,6 @@ Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
 
 RUNNING: "list[Capture]" = []  # at most one
-
-# Cleared while the engine completes a recording, since a draw on another thread would pass for one of its own.
-THREADS_MAY_RUN = threading.Event()
-THREADS_MAY_RUN.set()
-_LONGEST_HOLD = 60  # seconds, in case the engine needs a lock that the thread holds
 
 
 def current_capture() -> "Capture | None":
@@ -90,7 +84,7 @@ class Capture(TorchFunctionMode):
     def _pass_by(self, op: str) -> None:
         if self.is_abandoned and self.filter.is_open() and self.filter.admits_op(op):
             self.on_lost_call()
-        THREADS_MAY_RUN.wait(_LONGEST_HOLD)
+        threads.wait_while_held()
 
     def wants(self, op: str) -> bool:
         return self.active and self.filter.is_open() and self.filter.admits_op(op)

@@ -12,8 +12,9 @@ from msgspec.structs import replace
 from golden.model.records import Backward, Call, Case
 from golden.ops.dropout import WITHOUT_DROPOUT, without_dropout
 from golden.store.journal import Journal, Journals
+from golden_recorder.capture import threads
 from golden_recorder.capture.ledger import Ledger
-from golden_recorder.capture.mode import THREADS_MAY_RUN
+from golden_recorder.capture.mode import Capture
 from golden_recorder.capture.mode_stack import only_modes
 from golden_replay.bridge.modes import neutral
 from golden_replay.bridge.placement import device_name
@@ -23,14 +24,16 @@ from golden_replay.execute.runner import Runner
 from golden_replay.execute.target import Target
 from golden_replay.reference.user_function import against_reference
 
+_IN_A_CALL = Capture.__torch_function__.__code__
+
 
 def complete(ledger: Ledger, draws: int | None) -> None:
     """Add fingerprints, the same calls without dropout, and the gradients that hooks could not see."""
     journal = ledger.journal
     with Journals([journal.path]) as captured, warnings.catch_warnings(), only_modes([]), ExitStack() as stack:
         warnings.simplefilter("ignore")
-        stack.callback(THREADS_MAY_RUN.set)
-        THREADS_MAY_RUN.clear()
+        stack.callback(threads.release)
+        threads.hold(_IN_A_CALL)
         renamed = _order_threads(captured, ledger.threaded, journal)
         main_kind = [environment.device for environment in captured.environments.values()][-1]
         finished = set(captured.numbers.tolist())
@@ -60,11 +63,11 @@ def complete(ledger: Ledger, draws: int | None) -> None:
 @contextmanager
 def _threads_running() -> Iterator[None]:
     """Let the program's threads go on for a while, since a user's op may hand its work to them."""
-    THREADS_MAY_RUN.set()
+    threads.release()
     try:
         yield
     finally:
-        THREADS_MAY_RUN.clear()
+        threads.hold(_IN_A_CALL)
 
 
 def _with_seeded_backward(runner: Runner, call: Call) -> Call:
