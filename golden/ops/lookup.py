@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from functools import lru_cache
 
 from golden.model.records import Call, Value, tensors_in
-from golden.ops.spec import ARITHMETIC, Arguments, OpSpec
+from golden.ops.spec import ARITHMETIC, Arguments, OpSpec, Rounding, Sum
 from golden.ops.table import ROWS
 
 UNKNOWN = OpSpec()
@@ -91,3 +91,10 @@ def overwritten_tensors(call: Call) -> set[int]:
     values = list(call.values())
     destination = values.pop(position)
     return set(tensors_in(destination)) - {index for value in values for index in tensors_in(value)}
+
+
+@lru_cache(maxsize=8192)
+def may_draw(op: str) -> bool:
+    """False for an op whose row says how it gets each result from its arguments."""
+    row = row_of(op)
+    return bool(row.sampling or row.dropout) or (row.rounding is Rounding.GENERAL and row.sums is not Sum.REDUCED)

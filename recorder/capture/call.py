@@ -10,6 +10,7 @@ from golden.model.labels import Label
 from golden.model.records import Outcome, Tensor, Value
 from golden.ops.allowlist import is_collective
 from golden.ops.dropout import draws_unseen
+from golden.ops.lookup import may_draw
 from golden.ops.transfers import only_reads_type
 from golden.store.journal import JournalFull
 from golden.support.privacy import scrub
@@ -135,7 +136,7 @@ class CallInProgress:
         self._record = replace(call, tensors=records)
         if call.modes.grad and any(record.grad for record in records):
             self._tap = GradientTap(self._tensors)
-        self._generators = generator_states(device)
+        self._generators = generator_states(device) if may_draw(call.op) else None
         return True
 
     def _keywords(self, encode: Encoder) -> dict[str, Value]:
@@ -156,7 +157,9 @@ class CallInProgress:
 
     def _outcome(self, result: Any, micros: int) -> Outcome:
         call, tensors = self._record, self._tensors
-        drew = call.random or draws_unseen(call) or generator_states(self.device) != self._generators
+        drew = call.random
+        if self._generators is not None:
+            drew = drew or draws_unseen(call) or generator_states(self.device) != self._generators
         if isinstance(result, torch.Tensor) and not result.is_cpu:
             self.device = device_named(str(result.device))
             self.device.check_readable()

@@ -12,7 +12,7 @@ from golden.judge.answers.check import CHECKS
 from golden.model.labels import Label
 from golden.model.records import Call, Group, Ref, Tensor
 from golden.ops import arithmetic
-from golden.ops.lookup import UNKNOWN, row_of, spec_of, written_tensors
+from golden.ops.lookup import UNKNOWN, may_draw, row_of, spec_of, written_tensors
 from golden.ops.retarget import retarget
 from golden.ops.spec import ARITHMETIC, SPELLINGS, Product, Rounding, View
 from golden.ops.table import ROWS
@@ -174,3 +174,14 @@ def test_an_argument_can_change_how_an_op_rounds():
 )
 def test_what_a_call_is_meant_to_write(call, written):
     assert written_tensors(call) == written
+
+
+def test_every_op_that_torch_tags_as_seeded_may_draw(ops):
+    packets = {op: functions.resolve(op) for op in ops if op.startswith("torch.ops.aten.")}
+    seeded = [
+        op
+        for op, packet in packets.items()
+        if any(torch.Tag.nondeterministic_seeded in getattr(packet, name).tags for name in packet.overloads())
+    ]
+
+    assert len(seeded) > 30 and all(map(may_draw, seeded)) and not may_draw("torch.exp")
