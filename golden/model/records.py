@@ -68,10 +68,12 @@ def tensors_in(value: Value) -> Iterator[int]:
 class Recipe(Record, frozen=True):
     """Seeded values that every version and platform generates alike. See `golden.model.recipes`."""
 
-    kind: Literal["uniform", "bell"]
+    kind: Literal["uniform", "bell", "distinct", "rising"]
     seed: int
     low: float
     high: float
+    specials: tuple[str, ...] = ()  # numbers as text, since JSON lacks NaN. They take the place of some values:
+    every: int = 1  # one in so many, counted back from the last
 
 
 class Tensor(Record, frozen=True):
@@ -132,6 +134,7 @@ class Backward(Record, frozen=True):
     wanted: tuple[int, ...] = ()  # indices into `Call.tensors`
     modes: Modes | None = None  # None where they are the call's
     lag: int = 0  # how many later cases of its program had begun when the pass reached the call
+    layout: str = ""  # that a suite asks for, until the cotangents are filled in
 
 
 class Call(Record, frozen=True):
@@ -146,6 +149,8 @@ class Call(Record, frozen=True):
     raises: bool | None = None  # what a suite expects; None is either
     draws: int | None = None  # set where a random case states its own number
     sampled: bool = False  # whether a huge output is stored as its digest and a sample
+    sample_size: int | None = None  # set where such a case states its own
+    referenced: bool = True  # False where a suite leaves float64 to a replay that finds other bits
     source: str = ""  # file:line
     code: str = ""
     module: str = ""
@@ -222,6 +227,7 @@ class Outcome(Record, frozen=True):
     stable: bool | None = None  # whether it agrees with itself; None where it ran once
     reruns: "tuple[Outcome, ...]" = ()  # further runs that gave other bits
     references: dict[Label, Reference] = {}
+    furthest: dict[Label, float] = {}  # see `golden_replay.reference.whole`
     expected: dict[Label, Tensor] = {}  # what a user's reference function gives, rounded to each result's dtype
     fingerprint: str | None = None  # the digest of a blob
     broken: tuple[str, ...] = ()  # exact rules that this run of a random call broke

@@ -8,8 +8,11 @@ import re
 from collections.abc import Iterable
 from functools import lru_cache
 
+import numpy as np
+
 from golden.model.dtypes import DTYPES
 from golden.model.geometry import Shape, contiguous_strides, extent, stored_layout
+from golden.model.recipes import special_bytes
 from golden.model.records import Call, Case, Group, Header, Modes, Outcome, Recipe, Ref, Symbol, Tensor, Value
 from golden.model.surroundings import PAGE
 from golden.model.values import DEVICE_KIND, GROUPS, SYMBOLS
@@ -63,6 +66,8 @@ def _check_call(call: Call) -> None:
             _check_modes(backward.modes)
     if call.draws is not None and not 0 < call.draws <= limits.MAX_DRAWS:
         raise Invalid(f"asks for a number of draws outside 1 to {limits.MAX_DRAWS:,}")
+    if call.sample_size is not None and call.sample_size < _LEAST_SAMPLE:
+        raise Invalid(f"asks for a sample of fewer than {_LEAST_SAMPLE} elements")
     if call.stand_in:
         if call.stand_in.stand_in:
             raise Invalid("has a stand-in for its stand-in")
@@ -91,6 +96,8 @@ def _check_outcome(outcome: Outcome, call: Call) -> None:
             raise Invalid("shares memory with a tensor that it lacks")
     if outcome.stray_writes and not all(0 <= index < len(call.tensors) for index in outcome.stray_writes):
         raise Invalid("writes beside a tensor that it lacks")
+    for label in outcome.furthest:
+        _check_label(label, len(call.tensors))
     for rerun in outcome.reruns:
         if rerun.reruns:
             raise Invalid("has reruns of a rerun")
@@ -186,6 +193,19 @@ def _check_label(label: str, arguments: int) -> None:
 def _check_recipe(recipe: Recipe, dtype: str) -> None:
     if not 0 <= recipe.seed < 1 << 64 or not math.isfinite(recipe.high - recipe.low):
         raise Invalid(f"has a seeded {dtype} tensor with an impossible seed or range")
+    if not 0 < recipe.every < 1 << 58 or len(recipe.specials) > limits.MAX_SPECIALS:
+        raise Invalid(f"has a seeded {dtype} tensor with an impossible number of special values")
+    if recipe.specials:
+        _check_specials(recipe.specials, dtype)
+
+
+@lru_cache(maxsize=4096)
+def _check_specials(specials: tuple[str, ...], dtype: str) -> None:
+    try:
+        with np.errstate(all="ignore"):
+            special_bytes(specials, dtype)
+    except (ValueError, OverflowError):
+        raise Invalid(f"has a seeded {dtype} tensor with a special value that does not fit") from None
 
 
 def _check_dtype(dtype: str) -> None:
