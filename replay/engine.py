@@ -20,6 +20,7 @@ from golden_replay.execute.runner import Runner, runnable
 from golden_replay.execute.signs import deciding_output, signed_outputs
 from golden_replay.execute.target import Target
 from golden_replay.reference.float64 import references
+from golden_replay.reference.whole import furthest_errors
 from golden_replay.sampling.cases import RandomCalls
 
 _FURTHER_DRAWS = 1 << 18  # for a call that differs from an earlier one only in the values of its parameters
@@ -34,6 +35,11 @@ def same_bits(one: Outcome, other: Outcome) -> bool:
         and one.returned == other.returned
         and one.has_bits_of(other)
     )
+
+
+def _changed_outside_samples(before: Outcome, after: Outcome) -> list[Label]:
+    pairs = ((label, old, after.tensors.get(label)) for label, old in before.tensors.items() if old.sample)
+    return [label for label, old, new in pairs if new and old.sample == new.sample and old.digest != new.digest]
 
 
 class Engine:
@@ -51,7 +57,10 @@ class Engine:
             return Case(case.id, case.call, Outcome(skipped=str(error)))
 
     def record(self, planned: Case) -> Case:
-        """A suite's case runs more than once, and gets its reference or its fingerprint."""
+        """A suite's case runs more than once, and gets its reference or its fingerprint.
+
+        One that leaves its reference to the replay is run again only where threads could race.
+        """
         case = self._moved(planned)
         if case.outcome.skipped:
             return case
@@ -78,8 +87,11 @@ class Engine:
         else:
             del run
             is_large = sum(tensor.size for tensor in call.tensors) > _LARGE
-            times = 1 if self._runner.device.kind == "cpu" or is_large else _ACCELERATOR_RERUNS
-            outcome = self._referenced(call, self._repeated(call, outcome, times, vectors), vectors)
+            on_cpu = self._runner.device.kind == "cpu"
+            if call.referenced or not on_cpu or call.modes.threads > 1:
+                outcome = self._repeated(call, outcome, 1 if on_cpu or is_large else _ACCELERATOR_RERUNS, vectors)
+            if call.referenced:
+                outcome = self._referenced(call, outcome, vectors)
         return Case(case.id, call, outcome)
 
     def _returned_instead(self, planned: Case) -> Outcome:
@@ -105,6 +117,8 @@ class Engine:
         if outcome.tensors and not same_bits(outcome, golden.outcome):
             outcome = self._repeated(case.call, outcome, _RERUNS, vectors)
             outcome = self._referenced(case.call, outcome, vectors, golden.outcome.references)
+            hidden = _changed_outside_samples(golden.outcome, outcome)
+            outcome = replace(outcome, furthest=furthest_errors(self._runner, case.call, hidden))
         elif golden.outcome.stable is False:
             outcome = replace(outcome, stable=False)
         # The result stands alone: it can become a golden, or be compared with another result.

@@ -174,13 +174,40 @@ def judge_tensor(recorded: Side, replayed: Side, label: Label, drifted: bool) ->
         return _finding(found, pair, what, label, recorded, replayed)
     if not before.sample:
         return IDENTICAL
+    return _judge_outside_sample(recorded, replayed, pair, what, label)
+
+
+def _judge_outside_sample(recorded: Side, replayed: Side, pair: TensorPair, what: str, label: Label) -> Finding:
+    """For a result whose digest changed, while its sample has the same values."""
+    before, after = recorded.result(label).tensor, replayed.result(label).tensor
+    sample, tolerance = wording.sample(pair), pair.tolerance
+    error = replayed.outcome.furthest.get(label)
+    if error is not None and error > tolerance.gross:
+        reason = f"{what} is far from float64 in some element outside {sample}"
+        return Finding(Verdict.DIFFERENT, reason, severity=error / tolerance.gross, symptom=Symptom.VALUES, label=label)
     if recorded.environment.is_oracle:
-        reason = f"{what} has the expected bits in {wording.sample(pair)}"
-        return Finding(Verdict.EQUIVALENT, reason, symptom=Symptom.ROUNDING, label=label)
-    if _walk(before) == _walk(after):  # rounding would show in the sample too, so this may be a local fault
-        return Finding(Verdict.SKIPPED, f"{what} has other bits, but only outside {wording.sample(pair)}", label=label)
-    reason = f"{what} has another layout, and the same bits in {wording.sample(pair)}"
+        reason = f"{what} has the expected bits in {sample}"
+    elif error is not None:
+        reason = f"{what} has other bits only outside {sample}, and every element is close to float64"
+    elif before.sample != after.sample:
+        reason = f"{what} has the same values in {sample}, with other signs of zero or other NaNs"
+    elif _walk(before) != _walk(after):
+        reason = f"{what} has another layout, and the same bits in {sample}"
+    elif _must_keep_bits(recorded.call, before, label, tolerance):
+        reason = f"{what} has other values outside {sample}"
+        return Finding(Verdict.DIFFERENT, reason, severity=math.inf, symptom=Symptom.VALUES, label=label)
+    else:
+        return Finding(Verdict.SKIPPED, f"{what} has other bits, but only outside {sample}", label=label)
     return Finding(Verdict.EQUIVALENT, reason, symptom=Symptom.ROUNDING, label=label)
+
+
+def _must_keep_bits(call: Call, result: Tensor, label: Label, tolerance: Tolerance) -> bool:
+    """Whether nothing is rounded, no other answer is valid, and no NaN or zero can come out with other bits."""
+    ambiguity = spec_of(call).ambiguity
+    if ambiguity and label.number in ambiguity.outputs:
+        return False
+    is_ordinary = not any(tensor.recipe and tensor.recipe.specials for tensor in call.tensors)
+    return not DTYPES[result.dtype].eps or (tolerance.exact and is_ordinary)
 
 
 def _finding(found: Totals, pair: TensorPair, what: str, label: Label, recorded: Side, replayed: Side) -> Finding:

@@ -16,6 +16,7 @@ _WIDE_STEPS = 8
 _PLAIN_WIDENING = 4  # stands in for the sensitivity, where there is no float64 result
 TAIL_SHARE = 256  # at most one element in so many belongs to the tail
 _FAR = 256  # how many times further from float64 than the other side a correct kernel never is
+_GROSS = 4  # tolerances
 _ORDINARY = 8.0  # formulas such as gelu's cancel among numbers up to this size, however small their results are
 
 
@@ -95,6 +96,11 @@ class Tolerance:
     def _accumulation(self) -> float:
         """Long sums in another order. They are kept in float32 at least."""
         return min(self.eps, _FLOAT32_EPS) * math.sqrt(self.terms) / 4
+
+    @property
+    def gross(self) -> float:
+        """A relative error that no rounding explains, even in the worst of very many elements."""
+        return _GROSS * (self.steps * self.eps + self._accumulation) + lost_share(self.eps, self.exponentials)
 
     @property
     def has_tail(self) -> bool:

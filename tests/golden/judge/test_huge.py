@@ -15,7 +15,7 @@ from golden.ops.named_dims import by_position
 from golden.store.validation import check_case
 from golden.suite import bell, call, uniform
 from golden_replay.execute import runner
-from golden_replay.reference import float64, slices
+from golden_replay.reference import float64, slices, whole
 
 
 @pytest.fixture(autouse=True)
@@ -82,10 +82,36 @@ def test_repeated_elements_are_compared_once_and_all_counted(bench):
     assert finding.reason.startswith(f"{2**36:,} of {2**37:,} elements")
 
 
-def test_a_change_outside_the_sample_is_no_pass(bench):
-    outside = min(set(range(5000)) - set(sample_positions(5000, 256)))
+OUTSIDE = min(set(range(5000)) - set(sample_positions(5000, 256)))
 
-    assert bench.judge(call(torch.exp, uniform(5000)).sampled(), zeroed_at(outside)).verdict is Verdict.SKIPPED
+
+def changed_outside(op, change):
+    def kernel(x):
+        y = op(x)
+        y[OUTSIDE] = change(y[OUTSIDE])
+        return y
+
+    return kernel
+
+
+@pytest.mark.parametrize(
+    ("op", "change", "verdict"),
+    [
+        (torch.exp, lambda y: y * 1.001, Verdict.DIFFERENT),
+        (torch.exp, lambda y: y * torch.nan, Verdict.DIFFERENT),
+        (torch.exp, lambda y: y.nextafter(y * 2), Verdict.EQUIVALENT),
+        (torch.neg, lambda y: y.nextafter(y * 2), Verdict.DIFFERENT),
+        (torch.signbit, lambda y: ~y, Verdict.DIFFERENT),
+    ],
+)
+def test_a_change_outside_the_sample_is_judged_too(bench, op, change, verdict):
+    assert bench.judge(call(op, uniform(5000)).sampled(), changed_outside(op, change)).verdict is verdict
+
+
+def test_a_change_outside_the_sample_that_float64_cannot_judge_is_no_pass(bench, monkeypatch):
+    monkeypatch.setattr(whole, "_MOST_ELEMENTS", 100)
+
+    assert bench.judge(call(torch.exp, uniform(5000)).sampled(), zeroed_at(OUTSIDE)).verdict is Verdict.SKIPPED
 
 
 @pytest.mark.parametrize(
