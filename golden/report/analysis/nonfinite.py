@@ -31,7 +31,9 @@ class NonfiniteFinder:
 
     def nonfinite_in(self, tensor: Tensor) -> frozenset[str]:
         dtype, key = DTYPES[tensor.dtype], (tensor.dtype, tensor.digest, tensor.fill)
-        if not dtype.eps or tensor.recipe or not tensor.kept or not (tensor.digest or tensor.fill):
+        if dtype.eps and tensor.recipe:
+            return frozenset(_nonfinite_among(np.array(tensor.recipe.specials, np.float64)))
+        if not dtype.eps or not tensor.kept or not (tensor.digest or tensor.fill):
             return _NONE
         if key not in self._known:
             self.budget -= stored_count(tensor) * dtype.itemsize if tensor.digest else 0

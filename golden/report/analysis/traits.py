@@ -2,13 +2,13 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache, partial
 from typing import NamedTuple
 
 from golden.judge.result import FailureKey, Result
 from golden.model.geometry import stored_count
-from golden.model.records import Call, Ref, Verdict
+from golden.model.records import Call, Ref, Tensor, Verdict, tensors_in
 from golden.model.text import layout_of, main_dtype, value_text
 from golden.report.analysis.nonfinite import NonfiniteFinder
 from golden.report.model import FailureGroup, Report
@@ -20,6 +20,7 @@ MOST_GROUPS = 60
 MOST_TRAITS = 3
 _LARGE = 64  # elements, which is more than any vector register holds
 _SMALL = 1 << 14  # elements; the values of larger inputs are not searched for NaN
+_LONG_BITS = (23, 19, 16, 15, 10)  # lengths at which kernels change their way
 # Twenty or so facets are tried on each group, so one in twenty groups could still show a coincidence.
 _CHANCE = 0.0025
 
@@ -45,14 +46,18 @@ def what_sets_apart(
             passing[result.op].append(result)
     finder = NonfiniteFinder(recorded, budget=1 << 26)
 
+    def holds_nonfinite(tensor: Tensor) -> bool:
+        return bool((tensor.recipe or stored_count(tensor) <= _SMALL) and finder.nonfinite_in(tensor))
+
     @cache
     def traits(case_id: str) -> Traits:
         call = recorded[case_id].call
         facets = dict(_facets(call, recorded.header.kind == "program"))
         if "npu" not in (recorded.header.device, replayed.header.device):
             facets.pop("format", None)
-        if any(finder.nonfinite_in(tensor) for tensor in call.tensors if stored_count(tensor) <= _SMALL):
+        if any(map(holds_nonfinite, call.tensors)):
             facets["special"] = "inputs that hold NaN or inf"
+        facets.update(_by_argument(call, holds_nonfinite))
         return Traits(max((tensor.size for tensor in call.tensors), default=0), facets)
 
     for group in groups:
@@ -114,6 +119,32 @@ def _facets(call: Call, in_program: bool) -> Iterator[tuple[str, str]]:
     if in_program:
         yield "source", call.source and f"at {call.source}"
         yield "module", call.module and f"in {call.module}"
+
+
+def _by_argument(call: Call, holds_nonfinite: Callable[[Tensor], bool]) -> Iterator[tuple[str, str]]:
+    """What is unusual in each argument's tensors, and in the cotangents."""
+    values = {f"argument {at}": value for at, value in enumerate(call.args)} | call.kwargs
+    tensors = {name: [call.tensors[index] for index in tensors_in(value)] for name, value in values.items()}
+    tensors["a cotangent"] = [tensor for backward in call.backward for tensor in backward.cotangents.values()]
+    for name, found in tensors.items():
+        for tensor in found:
+            texts = [*_unusual(tensor), *(["holds NaN or inf"] if holds_nonfinite(tensor) else [])]
+            yield from ((f"{name} {text}", f"where {name} {text}") for text in texts)
+    if not call.backward:
+        yield "backward", "without a backward pass"
+
+
+def _unusual(tensor: Tensor) -> Iterator[str]:
+    if layout := layout_of(tensor):
+        yield from ["is unaligned"] if layout == "unaligned" else ["is non-contiguous", f"is {layout}"]
+    if tensor.lead:
+        yield "has a storage offset"
+    for bits in _LONG_BITS:
+        yield from (
+            f"is over 2^{bits} long in dimension {dim - len(tensor.shape)}"
+            for dim, size in enumerate(tensor.shape)
+            if size > 1 << bits
+        )
 
 
 def _candidates(ours: list[Traits], theirs: list[Traits]) -> Iterator[Candidate]:
