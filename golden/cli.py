@@ -216,7 +216,9 @@ class _Record(click.Command):
 @main.command(cls=_Record)
 @click.option("-o", "--output", required=True, metavar="FILE", help="The recording to write.")
 @_force
-@click.option("--suite", metavar="NAME|FILE.py", help="core, random, opinfo, large, soak, or a file of your own.")
+@click.option(
+    "--suite", metavar="NAME|FILE.py", help="core, random, opinfo, edges, large, soak, or a file of your own."
+)
 @_select
 @_running
 @_jobs

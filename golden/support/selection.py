@@ -1,18 +1,45 @@
 """`-k` expressions, as pytest reads them: substrings in any case, joined by `and`, `or`, `not` and parentheses."""
 
 import ast
+import itertools
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from fnmatch import fnmatchcase
+from functools import lru_cache
+from typing import Any
 
 from golden.errors import GoldenError
 
 Matcher = Callable[[str], bool]
+_Test = Callable[[Container[Any]], bool]
+
+_MOST_UNKNOWN = 8  # words, whose every combination is tried
 
 
 def matcher(expression: str | None) -> Matcher:
     if not expression or not expression.strip():
         return lambda case_id: True
+    _, matches = _parsed(expression)
+    return lambda case_id: matches(case_id.lower())
+
+
+def words_in(expression: str) -> set[str]:
+    return set(_parsed(expression)[0])
+
+
+def may_match(expression: str, known: dict[str, bool]) -> bool:
+    """Whether some id could match, given for a few of the expression's words whether that id holds them."""
+    words, matches = _parsed(expression)
+    present, unknown = {word for word, holds in known.items() if holds}, set(words) - known.keys()
+    if len(unknown) > _MOST_UNKNOWN:
+        return True
+    choices = (itertools.combinations(unknown, count) for count in range(len(unknown) + 1))
+    return any(matches(present.union(chosen)) for chosen in itertools.chain(*choices))
+
+
+@lru_cache(maxsize=16)
+def _parsed(expression: str) -> tuple[list[str], _Test]:
+    """Its words, and a test of whatever holds some of them: a text, or a set of words."""
     words: list[str] = []
 
     def placeholder(match: re.Match[str]) -> str:
@@ -21,7 +48,7 @@ def matcher(expression: str | None) -> Matcher:
         words.append(match[0].lower())
         return str(len(words) - 1)
 
-    def build(node: ast.expr) -> Matcher:
+    def build(node: ast.expr) -> _Test:
         match node:
             case ast.Constant(value=int(index)):
                 return lambda text: words[index] in text
@@ -40,7 +67,7 @@ def matcher(expression: str | None) -> Matcher:
             f"-k {expression!r} is not an expression. "
             "Join parts of case ids with and, or, not: -k 'exp and not float16'."
         ) from None
-    return lambda case_id: matches(case_id.lower())
+    return words, matches
 
 
 def op_matches(op: str, pattern: str) -> bool:

@@ -1,3 +1,3 @@
-"""The built-in suites. Each is a module here with a `cases` function."""
+"""The built-in suites. Each is a module or a package here with a `cases` function."""
 
-BUILT_IN = ("core", "random", "opinfo", "large", "soak")
+BUILT_IN = ("core", "random", "opinfo", "edges", "large", "soak")

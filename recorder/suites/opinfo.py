@@ -1,21 +1,15 @@
 """PyTorch's own OpInfo samples, forward and backward: a few for each op and dtype, spread over all that it has."""
 
-import random
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
 from typing import Any
-from unittest.mock import patch
 
-import numpy as np
 import torch
 import torch.fx.experimental.symbolic_shapes  # ops import it at first use; workers can while they await the plan
-from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
-from golden.errors import GoldenError, Unsupported
-from golden.model.recipes import seed_of
+from golden.errors import Unsupported
 from golden.suite import Planned, call
-from golden_replay.bridge import functions
+from golden_recorder.suites import database
 from golden_replay.bridge.placement import device_kind
 from golden_replay.bridge.values import Encoder
 
@@ -26,11 +20,9 @@ _MOST_ELEMENTS = 20_000
 _LIST_LENGTH = 6
 _DRAWS = 1 << 14  # the `random` suite is the one that looks closely
 
-RealCall = tuple[Callable[..., Any], Sequence[Any], dict[str, Any]]
-
 
 def cases(dtypes: Sequence[torch.dtype] = FLOATS) -> Iterator[Planned]:
-    plain_ops, foreach_ops = _database()
+    plain_ops, foreach_ops = database.tables()
     for info in plain_ops:
         # An op that takes none of the wanted dtypes gets the first other one that it does take.
         chosen = _supported(info, dtypes) or _supported(info, _OTHER_DTYPES)[:1]
@@ -43,35 +35,16 @@ def cases(dtypes: Sequence[torch.dtype] = FLOATS) -> Iterator[Planned]:
             yield from _cases_of(info, info.op, dtype, count=1, turn=turn)
 
 
-def _database() -> tuple[list[Any], list[Any]]:
-    """Import OpInfo's plain and foreach entries. That takes seconds and changes torch's settings, so it waits."""
-    try:
-        from torch.testing._internal import common_utils
-
-        # SciPy takes half a second to import, and serves only OpInfo's reference functions.
-        with patch.object(common_utils, "TEST_SCIPY", False):
-            from torch.testing._internal import common_methods_invocations as tables
-    except ModuleNotFoundError as error:
-        raise GoldenError(
-            f"The opinfo suite uses torch's test helpers, which need {error.name}. Run `pip install {error.name}`."
-        ) from None
-    kinds = ("unary", "binary", "pointwise", "reduce", "other")
-    return tables.op_db, [info for kind in kinds for info in getattr(tables, f"foreach_{kind}_op_db")]
-
-
 def _cases_of(info: Any, function: Any, dtype: torch.dtype, count: int, turn: int) -> Iterator[Planned]:
     # OpInfo does not say which in-place forms have a derivative.
     differentiable = function is info.op and info.supports_autograd and dtype in info.supported_backward_dtypes("cpu")
     lengths = {"num_input_tensors": [_LIST_LENGTH]} if info.name.startswith("_foreach_") else {}
-    seed = seed_of(f"{info.name} {info.variant_test_name} {dtype}")
-    torch.default_generator.manual_seed(seed)
-    random.seed(seed)
-    np.random.seed(seed % 2**32)
+    database.seed_for(info, dtype)
     # Not through `info.sample_inputs`, whose search of the stack for a running test costs more than the samples.
     samples = info.sample_inputs_func(info, "cpu", dtype, differentiable and dtype != torch.int64, **lengths)
     fitting = [sample for sample in samples if _fits(sample)]
     for sample in _spread(fitting, count, turn):
-        if found := _real_call(info.name, function, (sample.input, *sample.args), sample.kwargs):
+        if found := database.real_call(info.name, function, (sample.input, *sample.args), sample.kwargs):
             real, args, kwargs = found
             yield call(real, *args, **kwargs).named(info.variant_test_name).raises(None).draws(_DRAWS)
 
@@ -106,39 +79,3 @@ def _spread(samples: list[Any], count: int, turn: int) -> list[Any]:
     largest = samples.pop(sizes.index(max(sizes)))
     places = ((step + (turn % 3 + 0.5) / 3) / (count - 1) for step in range(count - 1))
     return [largest, *(samples[int(place * len(samples))] for place in places)]
-
-
-def _is_op(function: Callable[..., Any]) -> bool:
-    return functions.is_known(functions.name_of(function) or "")
-
-
-class _Found(BaseException):
-    pass
-
-
-class _Finder(TorchFunctionMode):
-    """Stops at the first call of the op with this name."""
-
-    def __init__(self, name: str) -> None:
-        super().__init__()
-        self.name = name
-        self.found: RealCall | None = None
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if _is_op(func) and str(functions.name_of(func)).rpartition(".")[2].startswith(self.name):
-            self.found = func, args, kwargs or {}
-            raise _Found
-        return func(*args, **(kwargs or {}))
-
-
-def _real_call(name: str, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> RealCall | None:
-    """Find the op and its arguments, even inside one of OpInfo's lambdas, which seed or reorder. None for no op."""
-    if _is_op(function):
-        return function, args, kwargs
-    if getattr(function, "__module__", None) == "torch.foreach":  # torch 2.16's wrappers of the `_foreach_` ops
-        function = function.__wrapped__
-    elif "<lambda>" not in getattr(function, "__name__", ""):
-        return None
-    with suppress(_Found, Exception), _Finder(name.rpartition(".")[2]) as finder:
-        function(*args, **kwargs)
-    return finder.found

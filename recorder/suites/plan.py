@@ -1,24 +1,24 @@
 """Turns the calls that a suite yields into stored calls, for the engine to run."""
 
+import inspect
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
-from typing import Any
 
 import torch
 from msgspec.structs import replace
 
 from golden.errors import GoldenError, Unsupported
 from golden.model.dtypes import DTYPES
-from golden.model.geometry import contiguous_strides, stored_layout
+from golden.model.geometry import stored_layout
 from golden.model.recipes import seed_of
-from golden.model.records import Backward, Call, Case, Modes, Outcome, Recipe, Tensor
+from golden.model.records import Backward, Call, Case, Modes, Outcome, Tensor
 from golden.model.text import argument_texts, traits
 from golden.store.source import Sink
-from golden.suite import STRIDES, Input, Planned
+from golden.suite import Input, Planned, laid_out
 from golden.support.privacy import source_line
 from golden_recorder.capture import regions
 from golden_recorder.capture.sites import Sites
@@ -26,7 +26,7 @@ from golden_recorder.suites import BUILT_IN
 from golden_replay.bridge import functions
 from golden_replay.bridge.prepare import load, users_code
 from golden_replay.bridge.seeded import seeded
-from golden_replay.bridge.snapshot import ALIGNMENT, check_storable, describe, describe_arguments
+from golden_replay.bridge.snapshot import DTYPE_NAMES, check_storable, describe, describe_arguments
 from golden_replay.bridge.values import Encoder
 
 _ID_LENGTH = 160
@@ -36,19 +36,23 @@ def load_suite(name: str) -> ModuleType:
     return import_module(f"golden_recorder.suites.{name}") if name in BUILT_IN else load(name)
 
 
-def plan(name: str, sink: Sink) -> Iterator[Case]:
-    """A case without an outcome for each call of a suite. The sink gets the bytes of their inputs."""
+def plan(name: str, sink: Sink, selection: str | None = None) -> Iterator[Case]:
+    """A case without an outcome for each call of a suite. The sink gets the bytes of their inputs.
+
+    The suite may leave out calls that the selection cannot match.
+    """
     suite, sites = load_suite(name), Sites()
     if not callable(getattr(suite, "cases", None)):
         raise GoldenError(f"{name} has no function `cases`. Define one that yields `golden.suite.call(...)`.")
     torch.manual_seed(0)  # for tensors that the suite draws itself
     stored_path = _folder_and_name if name in BUILT_IN else sites.relative
     with users_code(name):
-        yield from plan_calls(_yielded(suite, name), sink, stored_path)
+        yield from plan_calls(_yielded(suite, name, selection), sink, stored_path)
 
 
-def _yielded(suite: ModuleType, name: str) -> Iterator[Planned]:
-    for planned in suite.cases():
+def _yielded(suite: ModuleType, name: str, selection: str | None) -> Iterator[Planned]:
+    options = {"select": selection} if "select" in inspect.signature(suite.cases).parameters else {}
+    for planned in suite.cases(**options):
         if not isinstance(planned, Planned):
             raise GoldenError(f"{name} yielded a {type(planned).__name__}. Yield `golden.suite.call(op, ...)`.")
         yield planned
@@ -62,10 +66,12 @@ def plan_calls(calls: Iterable[Planned], sink: Sink, stored_path: Callable[[str]
     """A case for each call. `stored_path` gives the name under which a source file is stored."""
     repeats: Counter[str] = Counter()
     for planned in calls:
-        file, number = planned.line
         op = _op(planned)
-        code = source_line(file, number)
-        call = Call(op, source=f"{stored_path(file)}:{number}", code=code, rounds_like=functions.rounds_like(op))
+        call = Call(op, rounds_like=functions.rounds_like(op))
+        if planned.line:
+            file, number = planned.line
+            code = source_line(file, number)
+            call = replace(call, source=f"{stored_path(file)}:{number}", code=code)
         yield _case(planned, call, repeats, sink)
 
 
@@ -73,7 +79,7 @@ def _op(planned: Planned) -> str:
     op = functions.name_of(planned.function) or ""
     if not functions.is_known(op):
         raise GoldenError(
-            f"{planned.line[0]}:{planned.line[1]}: {planned.function!r} is not a torch op. "
+            f"{':'.join(map(str, planned.line or ()))}: {planned.function!r} is not a torch op. "
             "Pass one such as torch.exp or torch.Tensor.exp_, or mark a function of your own with @golden.op."
         )
     return op
@@ -102,8 +108,7 @@ def _case(planned: Planned, call: Call, repeats: Counter[str], sink: Sink) -> Ca
     tensors = list(call.tensors)
     for index, item in enumerate(encode.tensors):
         if isinstance(item, Input) and item.kind != "values":
-            recipe = Recipe(item.kind, seed_of(f"{case_id} {index}"), item.low, item.high)  # type: ignore[arg-type]
-            tensors[index] = seeded(tensors[index], recipe, sink)
+            tensors[index] = seeded(tensors[index], item.recipe(seed_of(f"{case_id} {index}")), sink)
     wanted = tuple(index for index, tensor in enumerate(tensors) if tensor.grad)
     # As inner nodes they may be changed in place, and the gradient is the one that flows on to their maker.
     tensors = [replace(tensor, grad="inner") if tensor.grad else tensor for tensor in tensors]
@@ -112,11 +117,13 @@ def _case(planned: Planned, call: Call, repeats: Counter[str], sink: Sink) -> Ca
         replace(
             call,
             tensors=tuple(tensors),
-            modes=Modes(threads=planned.thread_count),
-            backward=(Backward(wanted=wanted),) if wanted else (),
+            modes=Modes(threads=planned.thread_count, flags=planned.flags),
+            backward=(Backward(wanted=wanted, layout=planned.cotangent_layout),) if wanted else (),
             raises=planned.should_raise,
             draws=planned.draw_count,
             sampled=planned.is_sampled,
+            sample_size=planned.sample_size,
+            referenced=planned.is_referenced,
         ),
     )
 
@@ -126,31 +133,22 @@ def _input_record(item: Input, sink: Sink) -> Tensor:
     dtype = None if item.dtype is None else str(item.dtype).removeprefix("torch.")
     if dtype is not None and dtype not in DTYPES:
         raise GoldenError(f"{item.dtype!r} is not a dtype. Pass one such as torch.float16.")
-    data: Any = None
     if item.kind == "values":
-        data = torch.as_tensor(item.data, dtype=dtype and getattr(torch, dtype)).detach()  # type: ignore[arg-type]
-    shape = tuple(data.shape) if item.shape is None else item.shape
-    strides = STRIDES[item.layout](shape)
-    layout = None if strides == contiguous_strides(shape) else strides
-    if data is None:
-        record = Tensor(str(dtype), shape)
+        record = _given_record(item, dtype, sink)
     else:
-        order, sizes = stored_layout(shape, layout)
-        record = replace(
-            describe(data.permute(order)[tuple(map(slice, sizes))].contiguous().flatten(), sink), shape=shape
-        )
-    offset = DTYPES[record.dtype].itemsize if item.layout == "unaligned" else 0
-    margin = ALIGNMENT if item.layout in ("unaligned", "sliced") else 0  # these are cut from a larger tensor
-    return replace(
-        record,
-        strides=layout,
-        offset=offset,
-        lead=offset + margin,
-        trail=margin,
-        grad="inner" if item.grad else None,
-        npu_format=item.npu_format,
-        names=item.names,
-    )
+        record = laid_out(Tensor(str(dtype), item.shape or ()), item.layout)
+    return replace(record, grad="inner" if item.grad else None, npu_format=item.npu_format, names=item.names)
+
+
+def _given_record(item: Input, dtype: str | None, sink: Sink) -> Tensor:
+    data = torch.as_tensor(item.data, dtype=dtype and getattr(torch, dtype)).detach()  # type: ignore[arg-type]
+    check_storable(data)
+    record = laid_out(Tensor(DTYPE_NAMES[data.dtype], tuple(data.shape)), item.layout)
+    if record.strides:
+        order, sizes = stored_layout(record.shape, record.strides)
+        data = data.permute(order)[tuple(map(slice, sizes))]
+    stored = describe(data.contiguous().flatten(), sink)
+    return replace(record, digest=stored.digest, fill=stored.fill, device=stored.device)
 
 
 def _id_stem(call: Call, label: str) -> str:

@@ -14,15 +14,15 @@ from golden_replay.pool.child import lasting_imports
 
 
 class SuitePlanner:
-    def __init__(self, name: str) -> None:
-        self._name = name
+    def __init__(self, name: str, selection: str | None = None) -> None:
+        self._name, self._selection = name, selection
         with lasting_imports():
             self._suite = load_suite(name)  # it may register ops
 
     def write_plan(self, path: Path) -> None:
         """Write each of the suite's cases into a new journal as soon as it is yielded."""
         journal = Journal(path)
-        cases = plan(self._name, journal)
+        cases = plan(self._name, journal, self._selection)
         with lasting_imports():  # a suite may import much before its first case
             first = list(itertools.islice(cases, 1))
         for number, case in enumerate(_with_dropout_off_too(itertools.chain(first, cases))):

@@ -38,7 +38,7 @@ def record_suite(suite: str, staging: Staging, selection: str | None, setup: Set
 
 def run_suite(suite: str, job: Job, staging: Staging, selection: str | None, chooses: Matcher) -> None:
     """Leave the plan and the outcomes in the staging folder. `chooses` is asked once about each id, in their order."""
-    job = dataclasses.replace(job, suite=Suite(suite, _PLANNER, staging.plan))
+    job = dataclasses.replace(job, suite=Suite(suite, _PLANNER, staging.plan, selection))
     plan = JournalTail(staging.plan)
     try:
         with Pool(job, staging.folder) as pool, progress("Checking" if job.check else "Recording", None) as advance:

@@ -1,5 +1,7 @@
 """Gives a tensor's record seeded values."""
 
+from functools import lru_cache
+
 import numpy as np
 import xxhash
 from msgspec.structs import replace
@@ -18,12 +20,20 @@ def seeded(record: Tensor, recipe: Recipe, sink: Sink | None) -> Tensor:
     count, size = stored_count(record), DTYPES[record.dtype].itemsize
     if not count:
         return record
-    first, constant, running = generate(recipe, record.dtype, 1), True, xxhash.xxh3_128()
-    for piece in pieces(recipe, record.dtype, count):
-        running.update(piece.data)
-        constant = constant and bool(np.all(piece.reshape(-1, size) == first))
-    if constant:
-        return replace(record, fill=first.tobytes().hex())
+    digest, fill = _contents(recipe, record.dtype, count)
+    if fill:
+        return replace(record, fill=fill)
     if sink is not None and count * size < _RECIPE_BYTES:
         return replace(record, digest=sink.put(generate(recipe, record.dtype, count)))
-    return replace(record, digest=running.hexdigest(), recipe=recipe, kept=False)
+    return replace(record, digest=digest, recipe=recipe, kept=False)
+
+
+@lru_cache(maxsize=4096)
+def _contents(recipe: Recipe, dtype: str, count: int) -> tuple[str, str | None]:
+    """The digest of its values, and the bytes of one in hex if all are the same."""
+    size, first, constant, running = DTYPES[dtype].itemsize, None, True, xxhash.xxh3_128()
+    for piece in pieces(recipe, dtype, count):
+        running.update(piece.data)
+        first = piece[:size] if first is None else first
+        constant = constant and bool(np.all(piece.reshape(-1, size) == first))
+    return running.hexdigest(), first.tobytes().hex() if constant and first is not None else None

@@ -18,7 +18,7 @@ def as_array(tensor: torch.Tensor) -> np.ndarray:
     return tensor.detach().to_dense().to(torch.complex128 if tensor.is_complex() else torch.float64).numpy(force=True)
 
 
-class _Inner(torch.autograd.Function):
+class Inner(torch.autograd.Function):
     """Makes a tensor the result of a leaf, as the program's own was, without touching its memory."""
 
     @staticmethod
@@ -44,7 +44,7 @@ class LiveCall:
                 self.leaves[index] = tensors[index].requires_grad_()
             elif record.grad:
                 self.leaves[index] = tensors[index].detach().requires_grad_()
-                tensors[index] = _Inner.apply(tensors[index], self.leaves[index])
+                tensors[index] = Inner.apply(tensors[index], self.leaves[index])
         self.generators: list[torch.Generator] = []
         self.args = [decode(value, tensors, self.generators) for value in call.args]
         self.kwargs = {key: decode(value, tensors, self.generators) for key, value in call.kwargs.items()}

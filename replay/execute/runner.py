@@ -19,6 +19,7 @@ from golden.ops.effects import reaches_outside
 from golden.ops.named_dims import by_position
 from golden.ops.retarget import in_actual_formats
 from golden.store.source import Sink, Source
+from golden.suite import laid_out
 from golden_replay.bridge import functions
 from golden_replay.bridge.guards import Guard, changes_untouched
 from golden_replay.bridge.modes import applied
@@ -116,7 +117,10 @@ class Runner:
         records = dict(seen.tensors)
         problem = self._differentiate(run, records, sink) if call.backward else Outcome()
         if call.sampled:
-            records = {label: self._sampled(record, run.results[label], sink) for label, record in records.items()}
+            size = call.sample_size or SAMPLE
+            records = {
+                label: self._sampled(record, run.results[label], size, sink) for label, record in records.items()
+            }
         micros = int((time.perf_counter() - began) * 1e6)
         strays = () if problem.error else self._stray_writes(call, guards)
         outcome = replace(seen, tensors=records, raised=problem.raised, micros=micros, stray_writes=strays)
@@ -182,24 +186,24 @@ class Runner:
         run.call = replace(run.call, backward=tuple(passes))
         return list(turned.values())
 
-    def _sampled(self, record: Tensor, tensor: torch.Tensor, sink: Sink | None) -> Tensor:
+    def _sampled(self, record: Tensor, tensor: torch.Tensor, size: int, sink: Sink | None) -> Tensor:
         if record.blank:
             return record
-        if record.size <= SAMPLE:
+        if record.size <= size:
             return describe_gradient(tensor, sink)
         plain = self.device.fetch(tensor).detach().resolve_conj().resolve_neg()
         plain = plain.rename(None) if record.names else plain  # type: ignore[attr-defined]
         raw = plain.unsqueeze(-1).view(torch.uint8).numpy()  # NumPy picks, because indexing is under test too
-        picked = raw[np.unravel_index(sample_positions(record.size, SAMPLE), record.shape)]
+        picked = raw[np.unravel_index(sample_positions(record.size, size), record.shape)]
         sample = describe(torch.from_numpy(picked.reshape(-1)).view(TORCH_DTYPES[record.dtype]), sink)
         return replace(record, sample=sample, kept=False)
 
     def _planned_backward(self, run: Execution) -> tuple[Backward, ...]:
         """Seeded cotangents for every result that has a graph, now that their shapes are known."""
         results = {label: tensor for label, tensor in run.results.items() if label.is_output} or run.results
-        cotangents = {}
+        cotangents, layout = {}, run.call.backward[0].layout or "contiguous"
         for index, (label, tensor) in enumerate(results.items()):
             if tensor.requires_grad:
                 record = Tensor(DTYPE_NAMES[tensor.dtype], tuple(tensor.shape), device=tensor.device.type)
-                cotangents[label] = seeded(record, Recipe("uniform", index, -1, 1), None)
-        return (replace(run.call.backward[0], cotangents=cotangents),) if cotangents else ()
+                cotangents[label] = seeded(laid_out(record, layout), Recipe("uniform", index, -1, 1), None)
+        return (replace(run.call.backward[0], cotangents=cotangents, layout=""),) if cotangents else ()

@@ -23,6 +23,7 @@ class Suite:
     name: str
     planner: str  # "module:class" of a `worker_main.Planner`. A name, since the parent must not import torch.
     plan: Path
+    selection: str | None = None  # a `-k` expression, which may spare the planner some work
 
 
 @dataclass(frozen=True)

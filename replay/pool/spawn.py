@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+from collections.abc import Mapping
 from typing import Any
 
 from golden.options import Setup
@@ -11,7 +12,9 @@ from golden_replay.pool.backends import QUIETING, child_environment
 from golden_replay.pool.child import RECORDING_VARIABLE
 
 
-def start(module: str, args: list[str], setup: Setup, **options: Any) -> subprocess.Popen[bytes]:
+def start(
+    module: str, args: list[str], setup: Setup, variables: Mapping[str, str] = {}, **options: Any
+) -> subprocess.Popen[bytes]:
     """Run `module.main()`, with the current folder off the path so that no file in it can shadow an import."""
     code = (
         "import sys; sys.path[:] = filter(None, sys.path)\n"
@@ -21,6 +24,7 @@ def start(module: str, args: list[str], setup: Setup, **options: Any) -> subproc
     )
     # With one hash seed, a suite that walks a set of strings yields the same cases every time, as OpInfo's must.
     environment = {"PYTHONHASHSEED": "0"} | os.environ | child_environment(emulated=bool(setup.emulated_chip))
+    environment.update(variables)
     environment.pop(RECORDING_VARIABLE, None)  # where a recorded program starts a replay, its workers are not recorded
     for name in QUIETING:
         environment.pop(name, None)

@@ -36,7 +36,7 @@ _SPOILING = (ErrorKind.DEVICE, ErrorKind.OUT_OF_MEMORY)
 
 
 class Planner(Protocol):
-    """A suite, as a worker uses it. It is made from the suite's name."""
+    """A suite, as a worker uses it. It is made from the suite's name and the selection."""
 
     def write_plan(self, path: Path) -> None:
         """Write the suite's cases into a new journal, numbered from 0, and end it."""
@@ -73,7 +73,7 @@ def _serve(connection: Connection, assignment: Assignment) -> None:
     device = open_device(job.setup.device)
     planner: Planner | None = None
     if job.suite:
-        planner = pkgutil.resolve_name(job.suite.planner)(job.suite.name)
+        planner = pkgutil.resolve_name(job.suite.planner)(job.suite.name, job.suite.selection)
         if assignment.is_first:
             planner.write_plan(job.suite.plan)
     recording = Recording(assignment.recording) if assignment.recording else None

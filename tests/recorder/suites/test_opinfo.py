@@ -9,11 +9,11 @@ pytestmark = pytest.mark.slow
 
 # Recording all of OpInfo takes long, so this suite is the real one on a few of its entries.
 FEW = """
-from golden_recorder.suites import opinfo
+from golden_recorder.suites import database, opinfo
 
 NAMES = {"exp", "where", "bitwise_and", "T", "nn.functional.embedding", "linalg.svd", "_foreach_add"}
-everything = opinfo._database
-opinfo._database = lambda: [[info for info in table if info.name in NAMES] for table in everything()]
+everything = database.tables
+database.tables = lambda: [[info for info in table if info.name in NAMES] for table in everything()]
 cases = opinfo.cases
 """
 

@@ -1,0 +1,174 @@
+"""Calls that torch takes without a word and leaves undefined, where trying them would not show that, or not safely.
+
+One thread repeats its bits although others could race. A kernel that checks nothing may spoil the heap and go on.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from golden.model.dtypes import DTYPES
+from golden.model.geometry import extent
+from golden_recorder.suites.edges.sample import Sample
+from golden_replay.bridge.snapshot import DTYPE_NAMES
+
+Arguments = Sequence[Any]
+Keywords = dict[str, Any]
+
+
+def applies(sample: Sample, args: Arguments, kwargs: Keywords) -> bool:
+    name = sample.name.strip("_")
+    rule = _has_huge_degree if "_polynomial_" in name else _RULES.get(name)
+    return bool(rule and rule(args, kwargs)) or _leaves_integer_range(sample, args, kwargs)
+
+
+def _repeats(indices: np.ndarray, axis: int = 0) -> bool:
+    """Whether two writes go to one place, so that either may come last."""
+    return bool(indices.ndim and (np.diff(np.sort(indices, axis), axis=axis) == 0).any())
+
+
+def _wrapped(index: torch.Tensor, size: int) -> np.ndarray:
+    return index.numpy() % max(size, 1)
+
+
+def _scatters_twice(args: Arguments, kwargs: Keywords) -> bool:
+    _, dim, index, *source = args
+    return "reduce" not in kwargs and any(map(torch.is_tensor, source)) and _repeats(index.numpy(), dim)
+
+
+def _copies_twice(args: Arguments, kwargs: Keywords) -> bool:
+    return _repeats(args[2].numpy().ravel())
+
+
+def _puts_twice(args: Arguments, kwargs: Keywords) -> bool:
+    accumulates = kwargs.get("accumulate") or any(args[3:])
+    return not accumulates and _repeats(_wrapped(args[1], args[0].numel()).ravel())
+
+
+def _assigns_twice(args: Arguments, kwargs: Keywords) -> bool:
+    if kwargs.get("accumulate") or any(args[3:]) or not torch.is_tensor(args[2]):
+        return False
+    places = torch.arange(args[0].numel()).view(args[0].shape)
+    return _repeats(places[args[1]].numpy().ravel())
+
+
+def _unpools_twice(rank: int, args: Arguments, kwargs: Keywords) -> bool:
+    return _repeats(args[1].flatten(-rank).numpy(), -1)
+
+
+def _is_unsorted(values: torch.Tensor) -> bool:
+    values = values.detach().double()
+    return bool(values.isnan().any() or (values.ndim and (values[..., 1:] < values[..., :-1]).any()))
+
+
+def _searches_unsorted(args: Arguments, kwargs: Keywords) -> bool:
+    sorter = kwargs.get("sorter")
+    return _is_unsorted(args[0] if sorter is None else args[0].gather(-1, sorter))
+
+
+def _has_unsorted_bags(args: Arguments, kwargs: Keywords) -> bool:
+    offsets = kwargs.get("offsets", args[2] if len(args) > 2 else None)
+    if offsets is None:
+        return False
+    ends_early = kwargs.get("include_last_offset") and offsets[-1] != len(args[0])
+    return bool(ends_early) or _is_unsorted(offsets)
+
+
+def _overruns_segments(args: Arguments, kwargs: Keywords) -> bool:
+    """Its kernel trusts the lengths and offsets that it is given."""
+    data, axis, offsets = args[0], kwargs.get("axis", 0), kwargs.get("offsets")
+    ends = kwargs["lengths"].cumsum(-1) if offsets is None else offsets
+    fits = ends.shape[:-1] == data.shape[:axis] and ends.numel() and (ends[..., -1] == data.shape[axis]).all()
+    return not fits or _is_unsorted(ends) or bool((ends < 0).any())
+
+
+def _lacks_layers(args: Arguments, kwargs: Keywords) -> bool:
+    """torch.nn checks that a recurrent op's states and weights fit its options, and the op itself does not."""
+    steps, states, weights, has_biases, layers, _, _, is_bidirectional, batch_first = args
+    parts, batch = layers * (1 + is_bidirectional), steps.shape[0 if batch_first else 1]
+    has_states = all(state.shape[:2] == (parts, batch) for state in _tensors([states]))
+    return not has_states or len(weights) != parts * (4 if has_biases else 2)
+
+
+def _is_outside(indices: torch.Tensor, low: int, high: int) -> bool:
+    return bool(((indices < low) | (indices > high)).any())
+
+
+def _has_odd_pivots(args: Arguments, kwargs: Keywords) -> bool:
+    *batch, rows, columns = args[0].shape
+    return args[1].shape != (*batch, min(rows, columns)) or _is_outside(args[1], 1, rows)
+
+
+def _has_odd_statistics(args: Arguments, kwargs: Keywords) -> bool:
+    """Only the public batch norm checks that it has one of each for every channel."""
+    lacks_some = any(value is None for value in args[3:5]) and not any(value is True for value in args)
+    return lacks_some or any(tensor.shape != args[0].shape[1:2] for tensor in _tensors(args[1:]))
+
+
+def _counts_up_for_ever(args: Arguments, kwargs: Keywords) -> bool:
+    """Its series takes a step for each whole number between a negative argument and zero."""
+    values = _tensors(args)[0].detach().double()
+    return bool(((values < -1e6) & (values.frac() != 0) & values.isfinite()).any())
+
+
+def _has_huge_degree(args: Arguments, kwargs: Keywords) -> bool:
+    """Its recurrence takes that many steps, and a degree that is NaN or inf is no number of steps."""
+    return not (torch.as_tensor(args[1]).detach().double().abs() <= 1000).all()
+
+
+def _has_unlike_states(args: Arguments, kwargs: Keywords) -> bool:
+    """A fused optimizer walks the memory of a parameter, its gradient and its states side by side."""
+    *lists, last = (value for value in args if value)
+    for first, *others in zip(*lists, *([last] if last[0].ndim else []), strict=True):
+        form = first.shape, first.stride(), first.dtype
+        is_dense = extent(first.shape, first.stride()) == first.numel() and 0 not in first.stride()
+        if not is_dense or any((other.shape, other.stride(), other.dtype) != form for other in others):
+            return True
+    return False
+
+
+_RULES: dict[str, Callable[[Arguments, Keywords], bool]] = {
+    "scatter": _scatters_twice,
+    "index_copy": _copies_twice,
+    "put": _puts_twice,
+    "index_put": _assigns_twice,
+    "setitem": _assigns_twice,
+    **{f"max_unpool{rank}d": partial(_unpools_twice, rank) for rank in (1, 2, 3)},
+    "searchsorted": _searches_unsorted,
+    "bucketize": lambda args, kwargs: _is_unsorted(args[1]),
+    "segment_reduce": _overruns_segments,
+    **dict.fromkeys(("lstm", "gru", "rnn_tanh"), _lacks_layers),
+    "ldl_solve": lambda args, kwargs: _is_outside(args[1], 1, args[0].shape[-1]),
+    "lu_unpack": _has_odd_pivots,
+    **dict.fromkeys(("native_batch_norm", "native_batch_norm_legit", "batch_norm_with_update"), _has_odd_statistics),
+    "polygamma": _counts_up_for_ever,
+    **dict.fromkeys(("fused_adam", "fused_adamw", "fused_adagrad", "fused_sgd"), _has_unlike_states),
+    "eigvals": lambda args, kwargs: not args[0].isfinite().all(),
+    "ctc_loss": lambda args, kwargs: _is_outside(args[1], 0, args[0].shape[-1] - 1),
+    "embedding_bag": _has_unsorted_bags,
+}
+
+_CASTS = {"byte": torch.uint8, "char": torch.int8, "short": torch.int16, "int": torch.int32, "long": torch.int64}
+
+
+def _leaves_integer_range(sample: Sample, args: Arguments, kwargs: Keywords) -> bool:
+    """Whether it converts a float to an integer type that cannot hold it."""
+    values = [*args, *kwargs.values()]
+    targets = [value for value in (*values, _CASTS.get(sample.name)) if isinstance(value, torch.dtype)]
+    if sample.name in ("copy_", "_foreach_copy_", "__setitem__", "to", "type_as"):
+        targets += [tensor.dtype for tensor in _tensors(values)]
+    ranges = [torch.iinfo(dtype) for dtype in targets if "int" in DTYPE_NAMES[dtype]]
+    if not ranges:
+        return False
+    floats = [tensor.detach() for tensor in _tensors(values) if DTYPES[DTYPE_NAMES[tensor.dtype]].eps]
+    floats += [torch.tensor(value) for value in values if isinstance(value, float)]
+    reals = [(tensor.real if tensor.is_complex() else tensor).double() for tensor in floats]
+    return any(not ((limits.min <= real) & (real < limits.max)).all() for real in reals for limits in ranges)
+
+
+def _tensors(values: Arguments) -> list[torch.Tensor]:
+    items = (item for value in values for item in (value if isinstance(value, list | tuple) else [value]))
+    return [item for item in items if isinstance(item, torch.Tensor)]

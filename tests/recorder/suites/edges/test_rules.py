@@ -1,0 +1,122 @@
+"""The rules, on samples of their own. OpInfo stays out of this process, since importing it changes torch."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+
+from golden.suite import Input
+from golden_recorder.suites.edges.probe import Probe
+from golden_recorder.suites.edges.rules import sizes, values
+from golden_recorder.suites.edges.sample import Sample
+
+
+def data(*shape, dtype="float32"):
+    return Input(shape, dtype, "values", data=np.random.default_rng(0).uniform(-9, 9, shape))
+
+
+def indices(*numbers):
+    return Input((len(numbers),), "int64", "values", data=np.array(numbers))
+
+
+def sample(op, *args, **kwargs):
+    return Sample(op, {**dict(enumerate(args)), **kwargs}, "float32")
+
+
+def stretched_forms(call):
+    """Its arguments with each dimension in turn at 100, and with tensors as their shapes."""
+    return [
+        sizes.resized(call, {dimension: 100}).bound(lambda tensor: tensor.shape)[0]
+        for dimension in sizes.dimensions_of(call, Probe())
+    ]
+
+
+def test_sizes_that_are_equal_by_chance_are_stretched_apart():
+    assert stretched_forms(sample("torch.mm", data(5, 5), data(5, 5))) == [
+        [(100, 5), (5, 5)],
+        [(5, 100), (100, 5)],
+        [(5, 5), (5, 100)],
+    ]
+
+
+def test_a_size_is_stretched_among_the_arguments_too():
+    call = sample("torch.nn.functional.layer_norm", data(2, 4), [4], data(4))
+
+    assert stretched_forms(call) == [[(100, 4), [4], (4,)], [(2, 100), [100], (100,)]]
+
+
+def test_a_number_that_a_dimension_bounds_grows_with_it():
+    assert [(100,), 100] in stretched_forms(sample("torch.topk", data(5), 3))
+
+
+def test_indices_range_over_the_dimension_that_was_stretched():
+    call = sample("torch.index_select", data(5, 4), 0, indices(4, 0, 2))
+    longer = [sizes.resized(call, {dimension: 100}) for dimension in sizes.dimensions_of(call, Probe())]
+
+    assert [each.arguments[2].high for each in longer if each.arguments[0].shape == (100, 4)] == [100]
+    assert all(map(Probe().defined, longer))
+
+
+def test_a_dimension_is_not_stretched_beyond_what_its_results_allow():
+    call, probe = sample("torch.diag_embed", data(3)), Probe()
+    (dimension,) = sizes.dimensions_of(call, probe)
+
+    assert [length for length, _ in sizes.stretched(call, dimension, [], [90, 110], 10_000, probe)] == [90]
+
+
+def test_boundaries_stay_sorted_whatever_the_values_and_sizes():
+    call = sample("torch.bucketize", data(7), Input((5,), "float32", "values", data=np.arange(5.0)))
+    longer = [sizes.resized(call, {dimension: 100}) for dimension in sizes.dimensions_of(call, Probe())]
+
+    assert len(longer) == 2 and all(Probe().defined(values.with_values(each, "nan")) for each in longer)
+
+
+@pytest.mark.parametrize(
+    ("defined", "undefined"),
+    [
+        (sample("torch.zeros_like", data(9)), sample("torch.empty_like", data(9))),
+        (sample("torch.as_strided", data(9), [9], [1]), sample("torch.as_strided", data(9), [12], [1])),
+        (
+            sample("torch.index_add", data(3), 0, indices(1, 1), data(2)),
+            sample("torch.index_copy", data(3), 0, indices(1, 1), data(2)),
+        ),
+        (
+            sample("torch.index_put", data(3), (indices(2, -1),), data(2), accumulate=True),
+            sample("torch.index_put", data(3), (indices(2, -1),), data(2)),
+        ),
+        (sample("torch.Tensor.to", data(9), torch.int8), sample("torch.Tensor.to", data(9), torch.uint8)),
+        (sample("torch.searchsorted", indices(1, 2, 3), 2), sample("torch.searchsorted", indices(1, 3, 2), 2)),
+    ],
+    ids=["unwritten", "past the end", "one place twice", "one place by two names", "out of range", "unsorted"],
+)
+def test_what_torch_takes_and_leaves_undefined_is_left_out(defined, undefined):
+    assert Probe().defined(defined) and not Probe().defined(undefined)
+
+
+FRAGILE = """
+import io, os, pickle, tempfile
+import golden
+from golden.suite import Input
+from golden_recorder.suites.edges import process
+from golden_recorder.suites.edges.entries import Entry
+from golden_recorder.suites.edges.sample import Sample
+from golden_replay.bridge.functions import name_of
+
+@golden.op
+def fragile(x):
+    return os.abort() if not x.numel() else x + 1
+
+samples = lambda dtype: [Sample(name_of(fragile), {0: Input((3,), dtype, "uniform", 0, 9, seed=0)}, dtype)]
+with tempfile.TemporaryFile() as file:
+    process.plan([Entry("fragile", ["int32"], samples)], file)
+    file.seek(0)
+    print(*(word for sample in pickle.load(file) for word in sample.words))
+"""
+
+
+def test_a_call_that_crashes_is_left_out_and_the_others_are_planned():
+    words = subprocess.check_output([sys.executable, "-c", FRAGILE], text=True).split()
+
+    assert set(words) >= {"size-1", "size-67", "arg0-sliced", "limits"} and "size-0" not in words
