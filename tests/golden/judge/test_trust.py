@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from golden.judge.case import judge
 from golden.judge.policy import Policy
-from golden.model.records import Environment, Verdict
+from golden.model.records import Environment, Header, Verdict
 from golden.suite import bell, call, uniform
 from golden_replay.reference import sensitivity
 
@@ -62,7 +62,10 @@ def test_noise_excuses_other_bits_only_where_a_correct_kernel_may_race(bench, ca
     replayed = bench.replay(recorded, noisy(case.function, 2e-7))
     finding = judge(recorded, replayed)
 
-    assert (finding.verdict, Policy.DEFAULT.fails(finding, recorded, replayed)) == (Verdict.EQUIVALENT, fails)
+    assert (finding.verdict, Policy.DEFAULT.fails(finding, recorded, replayed, Header("program"))) == (
+        Verdict.EQUIVALENT,
+        fails,
+    )
 
 
 def test_a_precision_that_only_the_replay_switched_on_is_named(bench):

@@ -46,6 +46,7 @@ def test_no_name_has_two_rows():
     assert [name for name, count in Counter(name for name, _ in NAMES).items() if count > 1] == []
 
 
+@pytest.mark.skipif(torch.__version__ < "2.13", reason="the table also names ops that came with later releases")
 def test_every_name_reaches_an_op_of_torch(ops):
     reached = defaultdict(set)
     for op in ops:
