@@ -51,7 +51,7 @@ def is_refused(call):
     try:
         eval(call, globals() | tensors)
     except (RuntimeError, TypeError) as error:
-        return "The stand-in for CANN has no" not in str(error)  # by then torch_npu has accepted the call
+        return "not implemented for the stand-in" not in str(error)  # by then torch_npu has accepted the call
     return False
 
 

@@ -9,7 +9,7 @@ _C64 = ctypes.c_int64
 DTYPES = {
     0: torch.float32, 1: torch.float16, 2: torch.int8, 3: torch.int32, 4: torch.uint8, 6: torch.int16, 7: torch.uint16,
     8: torch.uint32, 9: torch.int64, 10: torch.uint64, 11: torch.float64, 12: torch.bool, 16: torch.complex64,
-    17: torch.complex128, 27: torch.bfloat16, 33: torch.complex32,
+    17: torch.complex128, 27: torch.bfloat16, 33: torch.complex32, 35: torch.float8_e5m2, 36: torch.float8_e4m3fn,
 }  # fmt: skip
 
 

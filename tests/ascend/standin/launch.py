@@ -87,7 +87,8 @@ def plan(name: str, integer_address: int, float_address: int) -> int:
     if code := _injected(name, "plan"):
         return code
     if name not in aclnn.KERNELS:
-        return _fail(NO_KERNEL, f"The stand-in for CANN has no kernel aclnn{name}. Add it to aclnn.py.")
+        # In the words that CANN has for a missing dtype, so that it spoils nothing.
+        return _fail(BAD_ARGUMENT, f"{_BAD}aclnn{name} is not implemented for the stand-in. Add it to aclnn.py.")
     kernel = aclnn.KERNELS[name]
     integers, floats = iter(handles.words(integer_address, 16)), iter(handles.words(float_address, 2))
     with _unseen():
@@ -107,7 +108,7 @@ def run(name: str, executor: int, _: int) -> int:
 
 def run_aclop(name: str, address: int, _: int) -> int:
     if name not in aclop.KERNELS:
-        return _fail(NO_KERNEL, f"The stand-in for CANN has no aclop {name}. Add it to aclop.py.")
+        return _fail(NO_KERNEL, f"The aclop {name} is not implemented for the stand-in. Add it to aclop.py.")
     *operands, attributes = handles.words(address, 7)
 
     def work() -> None:
