@@ -1,10 +1,12 @@
 """Counts false alarms on real models. It records a training step of each, and replays it on other correct kernels.
 
 usage: python benchmarks/models.py [--models NAME...] [--precisions NAME...] [--other-torch GOLDEN] [--keep FOLDER]
+       python benchmarks/models.py --check [--models NAME...] [--precisions NAME...]
 
 Replays are `--tolerant`, since another torch may change the last bits on the same hardware. Every failure then counts
 as a false alarm, and makes the exit status 1. The four architectures in SET_ASIDE are reported apart. Tune the judge
-with `--models tuning`, and look at the others only when it is settled.
+with `--models tuning`, and look at the others only when it is settled. With `--check`, each step runs under
+`golden check` instead, and nothing is recorded or replayed.
 
 To fit in about 12 CPU-minutes, batches are small, vocabulary embeddings are frozen, loading is not recorded
 (`--paused`), and only the first calls of each signature are (`--max-per-signature`). So the later layers of a
@@ -19,6 +21,7 @@ import os
 import sys
 import tempfile
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import product
 from pathlib import Path
@@ -54,16 +57,29 @@ def targets_of(options: argparse.Namespace) -> list[Target]:
     return targets
 
 
+def step_of(model: str, precision: str, options: argparse.Namespace) -> tuple[object, ...]:
+    """The filters and the program for one step."""
+    if model in ATTENTION:
+        architecture, limit = ATTENTION[model], ("--op", "scaled_dot_product_attention")
+    else:
+        architecture, limit = model, ("--max-per-signature", options.max_per_signature)
+    return "--paused", *limit, WORKLOADS / "training_step.py", architecture, precision, options.record_on
+
+
+def check(model: str, precision: str, folder: Path, options: argparse.Namespace) -> dict[str, Any]:
+    """Check one step, and return the JSON report."""
+    report = folder / f"{model}-{precision}.check.json"
+    every_layer = ("--max-per-signature", 64) if model in ATTENTION else ()
+    settings = "--json", report, "-o", report.with_suffix(".h5"), *every_layer
+    run(options.golden, "check", *settings, *step_of(model, precision, options), statuses=(0, 1))
+    return json.loads(report.read_text())
+
+
 def record(model: str, precision: str, folder: Path, options: argparse.Namespace) -> Path:
     """Record one step, unless the folder has it already."""
     recording = folder / f"{model}-{precision}.h5"
     if not recording.exists():
-        if model in ATTENTION:
-            architecture, limit = ATTENTION[model], ("--op", "scaled_dot_product_attention")
-        else:
-            architecture, limit = model, ("--max-per-signature", options.max_per_signature)
-        program = WORKLOADS / "training_step.py", architecture, precision, options.record_on
-        run(options.golden, "record", "-o", recording, "--paused", *limit, *program)
+        run(options.golden, "record", "-o", recording, *step_of(model, precision, options))
     return recording
 
 
@@ -88,20 +104,30 @@ def counts_of(report: dict[str, Any]) -> Counter[str]:
     return Counter(dict(zip(COLUMNS, counts, strict=True)))
 
 
+def reports_on(
+    model: str, precision: str, folder: Path, options: argparse.Namespace
+) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each JSON report on one step, with what the step was judged by."""
+    if options.check:
+        yield "check", check(model, precision, folder, options)
+        return
+    recording = record(model, precision, folder, options)
+    for target in targets_of(options):
+        yield target.name, replay(recording, target, options)
+    if not options.keep:
+        recording.unlink()
+
+
 def score(group: str, models: list[str], folder: Path, options: argparse.Namespace) -> int:
     """Print a group's table and its alarms, and return how many there are."""
-    heading(f"Model ({group})", "Precision", "Replayed on", *COLUMNS)
+    heading(f"Model ({group})", "Precision", "Judged by", *COLUMNS)
     total, alarms = Counter(), []
     for model, precision in product(models, options.precisions):
-        recording = record(model, precision, folder, options)
-        for target in targets_of(options):
-            report = replay(recording, target, options)
+        for target, report in reports_on(model, precision, folder, options):
             counts = counts_of(report)
-            row(model, precision, target.name, *(counts[column] for column in COLUMNS))
+            row(model, precision, target, *(counts[column] for column in COLUMNS))
             total += counts
-            alarms += [f"- {model}, {precision}, {target.name}: {alarm}" for alarm in alarms_of(report)]
-        if not options.keep:
-            recording.unlink()
+            alarms += [f"- {model}, {precision}, {target}: {alarm}" for alarm in alarms_of(report)]
     row("All", "", "", *(total[column] for column in COLUMNS))
     print("", *alarms, sep="\n")
     return len(alarms)
@@ -111,7 +137,14 @@ def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     add = parser.add_argument
     add("--models", nargs="+", choices=[*GROUPS, *TUNING, *ATTENTION, *SET_ASIDE], default=list(GROUPS))
-    add("--precisions", nargs="+", choices=PRECISIONS, default=PRECISIONS, help="bfloat16 runs under autocast")
+    add(
+        "--precisions",
+        nargs="+",
+        choices=[*PRECISIONS, "pure-bfloat16"],
+        default=PRECISIONS,
+        help="bfloat16 is autocast",
+    )
+    add("--check", action="store_true", help="judge each step with golden check")
     add("--golden", default=GOLDEN, help="the command to measure; by default, this environment's")
     add("--other-torch", metavar="GOLDEN", help="replay with this command too, from another torch's environment")
     add("--device", help="replay on this device too, such as cuda")

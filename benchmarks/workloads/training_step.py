@@ -1,6 +1,6 @@
 """One training step of one architecture: forward, backward and the optimizer.
 
-usage: training_step.py ARCHITECTURE float32|bfloat16 [DEVICE]
+usage: training_step.py ARCHITECTURE float32|bfloat16|pure-bfloat16 [DEVICE]
 
 It calls `golden.resume()` once the model and the batch are ready, so `golden record --paused` leaves loading out.
 """
@@ -150,6 +150,9 @@ def main(architecture: str, precision: str, device: str = "cpu") -> None:
     model, batch = ARCHITECTURES[architecture]()
     model.to(device).train()
     batch = {name: tensor.to(device) for name, tensor in batch.items()}
+    if precision == "pure-bfloat16":
+        model.bfloat16()
+        batch = {name: tensor.bfloat16() if tensor.is_floating_point() else tensor for name, tensor in batch.items()}
     weights = [weight for weight in model.parameters() if weight.requires_grad]
     optimizer = torch.optim.AdamW(weights, lr=1e-4, foreach=False)
 

@@ -58,7 +58,7 @@ def sums_in_any_order(call: Call, label: Label) -> bool:
 def sums_narrowly(call: Call, label: Label) -> bool:
     """Whether torch's own 16-bit kernels add each term to the result where it lies, and so round at every term."""
     spec = spec_of(call)
-    if spec.sums_gradients_narrowly and label.is_gradient and label.number > 0:
+    if label.is_gradient and label.number in spec.narrow_gradients:
         return True
     return sums_in_any_order(call, label) and not (spec.product or spec.sums)
 
@@ -89,6 +89,8 @@ def terms(call: Call, label: Label, size: int) -> int:
         count = max(count, min(math.sqrt(first.size * others[0].size / size), others[0].size))
     elif spec.sums is Sum.CHANNEL and len(first.shape) > 1:
         count = max(count, first.size / max(first.shape[1], 1))
+    elif spec.sums is Sum.SHARED and len(call.tensors) > 1:
+        count = max(count, call.tensors[0].size / max(call.tensors[1].size, 1))
     elif spec.sums is Sum.DIMENSION:
         count = max(count, max(first.shape, default=1))
     return max(1, round(count))

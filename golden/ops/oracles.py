@@ -9,7 +9,7 @@ from golden.model.labels import Label
 from golden.model.records import Call, Group, Outcome, Tensor, Value
 from golden.ops.arithmetic import is_exact
 from golden.ops.lookup import spec_of
-from golden.ops.spec import Access, Rounding
+from golden.ops.spec import Access, Rounding, Rows
 
 
 def rounds(call: Call, label: Label, result: Tensor) -> bool:
@@ -20,6 +20,14 @@ def rounds(call: Call, label: Label, result: Tensor) -> bool:
 def computes(call: Call) -> bool:
     """Whether it does more than move or select values."""
     return spec_of(call).rounding is not Rounding.EXACT
+
+
+def may_leave_range(call: Call, label: Label) -> bool:
+    """Whether a correct kernel's inner products and sums may overflow, though the result is within range."""
+    spec = spec_of(call)
+    is_plain = spec.rounding is Rounding.ONCE or (spec.rows is Rows.ELEMENTS and len(call.tensors) == 1)
+    takes_masks = spec.normalised is not None or spec.attends  # huge values are its daily input
+    return not takes_masks and (label.is_gradient or not is_plain)
 
 
 def _is_workspace(call: Call, label: Label) -> bool:
@@ -67,4 +75,6 @@ def has_derivative(call: Call, outcome: Outcome) -> bool:
     casts = not computes(call) and len(floats) > 1
     overlaps = any(tensor.storage is not None or tensor.blank for tensor in call.tensors)
     is_sampled = any(tensor.sample for tensor in outcome.tensors.values())
-    return not (spec.defines_gradient or has_free_factors or casts or overlaps or is_sampled)
+    return not (
+        spec.defines_gradient or spec.rounds_then_chooses or has_free_factors or casts or overlaps or is_sampled
+    )

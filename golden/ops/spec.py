@@ -31,6 +31,7 @@ class Sum(Enum):
     REDUCED = auto()  # the dimensions that `dim` names
     DIMENSION = auto()  # one whole dimension, which the result keeps
     CHANNEL = auto()  # a whole channel
+    SHARED = auto()  # the elements that share one of the second tensor's
 
 
 class Normalised(Enum):
@@ -146,7 +147,8 @@ class OpSpec:
     cancels_input: bool = False  # Its formula cancels among numbers as large as its input, however small the result.
     basic: bool = False  # It takes a few additions, products and quotients, which no correct kernel biases by much.
     compares_targets: bool = False  # It tests targets of 1 and -1 for equality.
-    sums_gradients_narrowly: bool = False  # torch's 16-bit kernels add up a weight's gradient in their own dtype.
+    narrow_gradients: tuple[int, ...] = ()  # the tensors whose gradients torch's 16-bit kernels sum in their own dtype
+    eliminates: bool = False  # It works through a matrix row by row, and each row adds to the error of the rest.
     rounds_then_chooses: bool = False  # It takes a whole number or a bin from a value that it has rounded.
     follows_dtype: bool = False  # Its answer rests on its dtype's bits or limits, so float64 answers another question.
     eps_parameter: str = ""  # It defaults to the step of the dtype that the op computes in.

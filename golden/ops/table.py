@@ -31,7 +31,8 @@ attention = partial(
     OpSpec, product=Product.MATMUL, saves_results=True, splits_products=True, attends=True, unordered=GRADIENTS
 )
 softmax = partial(OpSpec, parameters="input dim", sums=Sum.DIMENSION, rows=Rows.ALONG_DIM, saves_results=True)
-row_norm = partial(OpSpec, sums=Sum.DIMENSION, saves_results=True, sums_gradients_narrowly=True)
+factorisation = partial(OpSpec, eliminates=True)
+row_norm = partial(OpSpec, sums=Sum.DIMENSION, saves_results=True, narrow_gradients=(1, 2))
 normalisation = partial(OpSpec, sums=Sum.CHANNEL, saves_results=True)
 
 MOVING = [
@@ -216,6 +217,7 @@ SUMS = [
     OpSpec("logcumsumexp *softmax*", sums=Sum.DIMENSION, saves_results=True),
     row_norm("*layer_norm* *rms_norm*"),
     OpSpec("normalize fft ifft rfft irfft hfft ihfft *fft2 *fftn", sums=Sum.DIMENSION),
+    OpSpec("weight_norm weight_norm_interface", sums=Sum.SHARED, saves_results=True),
     OpSpec("stft", unordered=GRADIENTS),
     OpSpec("cosine_similarity", saves_results=True),
 ]
@@ -310,6 +312,7 @@ RESAMPLING = [
             ambiguity=Ambiguity((1,), "windows"),
             pooled_dims=rank,
             unordered=GRADIENTS if rank == 3 else None,
+            narrow_gradients=(0,),
         )
         for rank in (1, 2, 3)
     ),
@@ -323,6 +326,7 @@ RESAMPLING = [
         for rank in (1, 2, 3)
     ),
     OpSpec("*_pool3d* adaptive_*pool* fractional_*pool* interpolate upsample*", unordered=GRADIENTS),
+    OpSpec("avg_pool1d avg_pool2d lp_pool1d lp_pool2d", narrow_gradients=(0,)),
     OpSpec("grid_sample*", unordered=GRADIENTS, rounds_then_chooses=True),
     OpSpec("max_unpool?d", defines_gradient=True),
     OpSpec("embedding_bag", ambiguity=Ambiguity((1, 2, 3)), unordered=GRADIENTS, defines_gradient=True),
@@ -348,21 +352,27 @@ LOSSES = [
 ]
 
 FACTORISATIONS = [
-    OpSpec("linalg_svd", iterative=True, ambiguity=Ambiguity((0, 2), "svd", signed={0: -1, 2: -2})),
-    OpSpec("svd", iterative=True, ambiguity=Ambiguity((0, 2), "old svd", signed={0: -1, 2: -1})),
-    OpSpec("svdvals", iterative=True),
-    OpSpec("pinv pinverse", when=When(is_true("hermitian"), defines_gradient=True), iterative=True),
+    factorisation("linalg_svd", iterative=True, ambiguity=Ambiguity((0, 2), "svd", signed={0: -1, 2: -2})),
+    factorisation("svd", iterative=True, ambiguity=Ambiguity((0, 2), "old svd", signed={0: -1, 2: -1})),
+    factorisation("svdvals", iterative=True),
+    factorisation("pinv pinverse", when=When(is_true("hermitian"), defines_gradient=True), iterative=True),
     # These read one triangle, and give the gradient for a symmetric matrix.
-    OpSpec("cholesky cholesky_ex cholesky_inverse cholesky_solve eigvalsh", defines_gradient=True),
-    OpSpec("linalg_eigh", "input UPLO", ambiguity=Ambiguity((1,), "eigh", signed={1: -1})),
-    OpSpec("linalg_eig", ambiguity=Ambiguity((0, 1), "eig")),
-    OpSpec("linalg_eigvals", ambiguity=Ambiguity((0,), "eigenvalues")),
-    OpSpec("qr", ambiguity=Ambiguity((0, 1), "qr", signed={0: -1, 1: -2})),
-    OpSpec("geqrf", ambiguity=Ambiguity((0, 1), "reflectors")),
-    OpSpec("linalg_lu", ambiguity=Ambiguity((0, 1, 2), "lu")),
-    OpSpec("lu lu_with_info lu_factor lu_factor_ex", ambiguity=Ambiguity((0, 1), "packed lu")),
-    OpSpec("_linalg_det _linalg_solve_ex", ambiguity=Ambiguity((1, 2))),
-    OpSpec("_linalg_slogdet", ambiguity=Ambiguity((2, 3))),
+    factorisation("cholesky cholesky_ex cholesky_inverse cholesky_solve eigvalsh", defines_gradient=True),
+    factorisation("linalg_eigh", "input UPLO", ambiguity=Ambiguity((1,), "eigh", signed={1: -1})),
+    factorisation("linalg_eig", ambiguity=Ambiguity((0, 1), "eig")),
+    factorisation("linalg_eigvals", ambiguity=Ambiguity((0,), "eigenvalues")),
+    factorisation("qr", ambiguity=Ambiguity((0, 1), "qr", signed={0: -1, 1: -2})),
+    factorisation("geqrf", ambiguity=Ambiguity((0, 1), "reflectors")),
+    factorisation("linalg_lu", ambiguity=Ambiguity((0, 1, 2), "lu")),
+    factorisation("lu lu_with_info lu_factor lu_factor_ex", ambiguity=Ambiguity((0, 1), "packed lu")),
+    factorisation("_linalg_det _linalg_solve_ex", ambiguity=Ambiguity((1, 2))),
+    factorisation("_linalg_slogdet", ambiguity=Ambiguity((2, 3))),
+    factorisation(
+        """
+        det logdet slogdet inv inv_ex inverse tensorinv cond solve solve_ex tensorsolve solve_triangular
+        triangular_solve lu_solve ldl_factor ldl_factor_ex ldl_solve lstsq householder_product|orgqr ormqr
+        """
+    ),
 ]
 
 # Where two families take in one op, the earlier row holds.

@@ -10,6 +10,7 @@ from golden.errors import Unsupported
 from golden.model.dtypes import DTYPES
 from golden.model.labels import Label
 from golden.model.records import Call, Outcome, Reference, Tensor
+from golden.ops.arithmetic import dtype_eps, sums_narrowly
 from golden.ops.lookup import written_tensors
 from golden.ops.oracles import has_derivative, has_float64_twin, rounds
 from golden.store.memory import MemoryStore
@@ -18,7 +19,7 @@ from golden_replay.check.arrange import rounded_like
 from golden_replay.reference.derivative import Differences
 from golden_replay.reference.float64 import Measure, in_float64, operands, step_of, stored, widened_call
 from golden_replay.reference.sensitivity import Arrays, WideCall
-from golden_replay.reference.slack import inner_roundings, narrow_sums
+from golden_replay.reference.slack import inner_roundings, narrow_sums, out_of_range, running_sums, sizes_of_terms
 
 _MOST_DIFFERENTIATED = 1 << 23  # elements of a call
 
@@ -110,14 +111,24 @@ class Float64:
         narrowest = min((DTYPES[tensor.dtype] for tensor in self._rounded.values()), key=lambda dtype: dtype.largest)
         if not narrowest.is_below_float64:
             return found
-        for label, inner in self._computed(partial(inner_roundings, eps=self._step, dtype=narrowest))[1].items():
-            with np.errstate(all="ignore"):
-                sums = narrow_sums(
-                    self._call, label, self._rounded[label], self.values[label], self._sensitivities[label]
-                )
-            if (slack := inner + sums).any():
-                found[label] = replace(found[label], slack=stored(slack, self._store))
+        inner = self._computed(partial(inner_roundings, eps=self._step, dtype=narrowest))[1]
+        lost = self._computed(out_of_range)[1]
+        for label, reference in self._sensitive.items():
+            if (slack := inner[label] + lost[label] + self._slack_of_sums(label)).any():
+                found[label] = replace(reference, slack=stored(slack.astype(np.float32), self._store))
         return found
+
+    @np.errstate(all="ignore")
+    def _slack_of_sums(self, label: Label) -> np.ndarray:
+        call, exact, sensitivity = self._call, self.values[label], self._sensitivities[label]
+        eps = dtype_eps(call, self._like, label, self._rounded[label].dtype)
+        if eps > DTYPES["float32"].eps and sums_narrowly(call, label):
+            return narrow_sums(call, exact, sensitivity, self._sizes_of_terms[label], eps)
+        return running_sums(call, label, exact, sensitivity)
+
+    @cached_property
+    def _sizes_of_terms(self) -> Arrays:
+        return self._computed(sizes_of_terms)[1]
 
 
 def _as_result(argument: Tensor) -> Tensor:

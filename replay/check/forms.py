@@ -62,7 +62,8 @@ def forms_of(call: Call, outcome: Outcome) -> Iterator[Form]:
     """Those that the op may have. One that it lacks will raise."""
     spec = spec_of(call)
     outputs = [tensor for label, tensor in outcome.tensors.items() if label.is_output]
-    is_plain = call.is_torch_op and not (is_in_place(call) or written_tensors(call) or call.modes.autocast)
+    may_be_cast = call.modes.autocast and any(DTYPES[tensor.dtype].eps for tensor in call.tensors)  # but no other form
+    is_plain = call.is_torch_op and not (is_in_place(call) or written_tensors(call) or may_be_cast)
     if not is_plain or not outputs or spec.uninitialised or spec.view not in (None, View.NEVER):
         return
     if any(tensor.blank or tensor.sample for tensor in (*call.tensors, *outputs)):

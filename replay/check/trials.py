@@ -13,7 +13,7 @@ from golden.model.labels import Label
 from golden.model.records import Call, ErrorKind, Outcome, Raised
 from golden.ops.effects import converted_tensors, stays_on
 from golden.ops.lookup import spec_of, written_tensors
-from golden.ops.oracles import computes
+from golden.ops.oracles import computes, rounds
 from golden.ops.retarget import retarget
 from golden.store.memory import MemoryStore
 from golden.trials import Oracle, References, Trial
@@ -131,7 +131,8 @@ class Trials:
         elif not any(tensor.size for tensor in (*call.tensors, *found.tensors.values())) and not peer:
             yield self._unjudged("it has no elements to judge", is_owed=False)
         elif not (is_covered or is_independent or own):
-            yield self._unjudged("only its own kernel can make it, in only one way", is_owed=computes(call))
+            is_owed = any(rounds(call, label, tensor) for label, tensor in found.tensors.items())
+            yield self._unjudged("only its own kernel can make it, in only one way", is_owed=is_owed)
 
     def _of_derivative(self, float64: Float64) -> Iterator[Trial]:
         if corrected := float64.corrected_gradients():

@@ -106,7 +106,8 @@ class Differences:
                 continue
             slopes = [self._rise(*losses[start : start + 2]) / steps[place] for start in range(4)]
             slope, doubt = (slopes[1] + slopes[2]) / 2, 8 * np.ptp(slopes) + self._noise / steps[place]
-            if abs(slope - self._gradients[index][place]) > doubt + _AGREEMENT * abs(slope):
+            is_smooth = np.ptp(slopes) <= abs(slope) / 64
+            if is_smooth and abs(slope - self._gradients[index][place]) > doubt + _AGREEMENT * abs(slope):
                 yield int(place), slope
 
     def _is_untied(self, index: int) -> np.ndarray:

@@ -1,5 +1,6 @@
 """The error that torch's own way of computing a call explains: steps that each round, and sums in a narrow type."""
 
+import dataclasses
 import math
 from typing import Any
 
@@ -9,15 +10,22 @@ import torch
 from golden.errors import GoldenError
 from golden.model.dtypes import DTYPES, DType
 from golden.model.labels import Label
-from golden.model.records import Call, Tensor
-from golden.ops.arithmetic import sums_narrowly
+from golden.model.records import Call
+from golden.ops.arithmetic import terms
 from golden.ops.lookup import spec_of
+from golden.ops.oracles import may_leave_range
+from golden.ops.spec import Sum
 from golden_replay import compat
 from golden_replay.bridge.snapshot import raw_elements
+from golden_replay.reference.perturb import widened
 from golden_replay.reference.sensitivity import Arrays, WideCall
 
+_FLOAT32 = DTYPES["float32"]
+_TINY, _HUGE = 2.0**-57, 2.0**57  # beyond these, a square or a sum of squares leaves its range
 _WAYS = 4  # of rounding
 _MARGIN = 3  # over the largest error of those ways, which are only a sample
+_DRIFTING_TERMS = 32  # a running sum drifts by a step for every so many terms at most
+_MOST_LOST = 0.98  # of a sum, so that one which is left at zero still fails
 
 
 class _Rounding(compat.TorchDispatchMode):
@@ -47,7 +55,7 @@ class _Rounding(compat.TorchDispatchMode):
 
     def _limit(self, values: np.ndarray) -> None:
         """A forward pass in float16 can widen its steps, and should. float32 has no wider type at hand."""
-        dtype = self._dtype if compat.backward_pass_id() >= 0 else DTYPES["float32"]
+        dtype = self._dtype if compat.backward_pass_id() >= 0 else _FLOAT32
         if self._way % 2:
             smallest, sizes = dtype.tiny * dtype.eps, np.abs(values)
             np.copyto(values, values * np.inf, where=sizes > dtype.largest)
@@ -109,26 +117,63 @@ def _beyond_rounding(found: np.ndarray, exact: np.ndarray, eps: float, dtype: DT
     return np.where(is_same | overflows, 0, np.nan_to_num(error, nan=np.inf, posinf=np.inf))
 
 
-def narrow_sums(call: Call, label: Label, result: Tensor, exact: np.ndarray, sensitivity: np.ndarray) -> np.ndarray:
-    """The error of adding up each value's terms in the result's own 16-bit dtype, where the op's row allows that.
+def out_of_range(wide: WideCall, exact: Arrays) -> Arrays:
+    """Inf for each value that a float32 kernel may lose to overflow or underflow, and 0 for the others.
 
-    Terms of mixed signs lose about a step each, in random directions. Terms of one sign lose more, since the sum
-    outgrows them. There are as many of those as the square of the value over its sensitivity.
+    Those are the values that rest on an input whose square is outside float32's range. Any value that a huge input
+    reaches does, which a NaN in its place shows. A tiny input counts only where a zero in its place would show.
     """
-    dtype = DTYPES[result.dtype]
-    if dtype.eps <= DTYPES["float32"].eps or not sums_narrowly(call, label):
-        return np.zeros(exact.shape, np.float32)
-    terms = _most_terms(call)
-    size, swing = np.abs(exact), np.nan_to_num(sensitivity, posinf=0)
-    of_one_sign = np.fmin(terms, (size / swing) ** 2)
-    slack = dtype.eps * math.sqrt(terms) * swing + np.fmin(dtype.eps * of_one_sign, 0.98) * size
-    return np.nan_to_num(slack, posinf=0).astype(np.float32)
+    sizes = [np.abs(widened(array)) if array.dtype.kind not in "biu" else np.zeros(()) for array in wide.arrays]
+    huge = _changed(wide, exact, [np.isfinite(size) & (size > _HUGE) for size in sizes], np.nan)
+    tiny = _changed(wide, exact, [(size > 0) & (size < _TINY) for size in sizes], 0)
+    is_finite = all(np.isfinite(size).all() for size in sizes)  # then NaN and inf mean an overflow or a pole
+    found = {}
+    for label, values in exact.items():
+        is_lost = huge[label] | tiny[label] | (is_finite & ~(np.abs(values) <= _FLOAT32.largest))
+        found[label] = np.where(is_lost & may_leave_range(wide.call, label), np.inf, 0)
+    return found
 
 
-def _most_terms(call: Call) -> int:
-    """No value sums more than an index has elements, or than the largest tensor has rows."""
-    counts = (
-        tensor.size // max(tensor.shape[-1], 1) if DTYPES[tensor.dtype].eps and len(tensor.shape) > 1 else tensor.size
-        for tensor in call.all_tensors()
-    )
-    return max(counts, default=1)
+def _changed(wide: WideCall, exact: Arrays, chosen: list[np.ndarray], substitute: float) -> Arrays:
+    """Which values change by more than a rounding when the chosen inputs are replaced."""
+    if not any(mask.any() for mask in chosen):
+        return dict.fromkeys(exact, np.zeros((), bool))
+    pairs = zip(chosen, wide.arrays, strict=True)
+    arrays = [np.where(mask, substitute, widened(array)) if mask.any() else array for mask, array in pairs]
+    try:
+        found = dataclasses.replace(wide, arrays=arrays).values()
+        return {label: ~np.isclose(found[label], exact[label], _FLOAT32.eps, 0, equal_nan=True) for label in exact}
+    except GoldenError:
+        raise
+    except Exception:  # as a factorisation refuses NaN, in which every input reaches every value
+        return dict.fromkeys(exact, np.ones((), bool))
+
+
+def running_sums(call: Call, label: Label, exact: np.ndarray, sensitivity: np.ndarray) -> np.ndarray:
+    """The drift of a float32 sum that takes its terms one after another, where they are alike and so round alike."""
+    spec = spec_of(call)
+    count = 0 if spec.sums is Sum.REDUCED else terms(call, label, exact.size) // _DRIFTING_TERMS  # those go in pairs
+    if spec.eliminates:
+        count += max(call.tensors[0].shape[-2:], default=0)
+    return np.nan_to_num(count * _FLOAT32.eps * (np.abs(exact) + sensitivity), posinf=0)
+
+
+def sizes_of_terms(wide: WideCall, exact: Arrays) -> Arrays:
+    """The sum of the magnitudes of each value's terms, for an op that only adds up its inputs or its cotangents."""
+    count = len(wide.call.tensors)
+    sizes = [np.abs(array) if array.dtype.kind not in "biu" else array for array in wide.arrays]
+    of_results = dataclasses.replace(wide, arrays=sizes).values()
+    of_gradients = dataclasses.replace(wide, arrays=[*wide.arrays[:count], *sizes[count:]]).values()
+    return {label: np.asarray(np.abs((of_gradients if label.is_gradient else of_results)[label])) for label in exact}
+
+
+def narrow_sums(call: Call, exact: np.ndarray, sensitivity: np.ndarray, sizes: np.ndarray, eps: float) -> np.ndarray:
+    """The error of adding up terms of these `sizes` in a 16-bit dtype.
+
+    Terms of mixed signs lose about a step each. Terms of one sign lose more, since the sum outgrows them. There are as
+    many of those as the square of the value over its sensitivity.
+    """
+    if spec_of(call).sums is Sum.DIMENSION:  # a weight's gradient, which has a term with either sign for each row
+        sizes = math.sqrt(call.tensors[0].size / exact.size) * sensitivity
+    of_one_sign = np.fmin((np.abs(exact) / sensitivity) ** 2, max(tensor.size for tensor in call.all_tensors()))
+    return np.nan_to_num(2 * eps * sizes + np.fmin(eps * of_one_sign, _MOST_LOST) * np.abs(exact), posinf=0)

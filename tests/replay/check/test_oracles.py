@@ -75,6 +75,27 @@ def test_an_early_overflow_fails(check):
     assert result.failed and result.verdict is Verdict.DIFFERENT
 
 
+def test_squares_beyond_float32_excuse_only_the_values_that_they_reach(check):
+    planned = call(torch.linalg.vector_norm, values([[1e30, 1e30], [3, 4], [1e-30, 2]], "float32"), dim=1)
+    assert check(planned).finding.symptom is Symptom.ACCURACY and not check(planned).failed
+    for row in (1, 2):
+        assert check(planned, lambda op, x, row=row, **_: op(x, dim=1).index_fill(0, torch.tensor([row]), 9)).failed
+
+
+def test_a_mask_excuses_nothing(check):
+    mask = values(np.triu(np.full((8, 8), -3e38), 1), "float32")
+    planned = call(F.scaled_dot_product_attention, *(bell((1, 2, 8, 16), grad=True) for _ in range(3)), mask)
+    assert not check(planned).failed
+    assert check(planned, lambda op, *args, **_: op(*args) * 1.001).failed
+
+
+def test_the_drift_of_a_long_running_sum_passes_and_a_lost_part_fails(check):
+    planned = call(torch.linalg.vector_norm, bell(1 << 20))
+    running = check(planned, lambda op, x: torch.tensor(np.sqrt(np.cumsum(x.numpy() ** 2)[-1])), in_suite=False)
+    assert running.finding.symptom is Symptom.ACCURACY and not running.failed
+    assert check(planned, lambda op, x: op(x[: -1 << 15]), in_suite=False).failed
+
+
 def test_a_buffer_that_is_left_unwritten_fails(check):
     planned = call(torch.mean, bell((2, 3), "bfloat16"), 0, out=uniform(3, "bfloat16"))
     assert check(planned, lambda op, x, dim, out: op(x, dim)).failed
@@ -147,6 +168,15 @@ def test_a_gradient_that_is_summed_in_16_bits_is_listed_and_fails_only_a_level(c
     assert (result.verdict, result.finding.symptom, result.failed) == (Verdict.EQUIVALENT, Symptom.ACCURACY, False)
     assert check(planned, accuracy="L0").failed
     assert check(planned, lambda op, index, weight: op(index, weight.detach() + 0 * weight)).failed
+
+
+def test_a_rare_tokens_gradient_gets_none_of_a_frequent_ones_slack(check):
+    def spoils_the_rare_token(op, index, weight):
+        scaled = weight * torch.tensor([[1], [1.5]], dtype=torch.bfloat16)
+        return op(index, weight.detach() + (scaled - scaled.detach()))
+
+    planned = call(F.embedding, values([0] * 4000 + [1]), bell((2, 16), "bfloat16", grad=True))
+    assert not check(planned).failed and check(planned, spoils_the_rare_token).failed
 
 
 def test_a_large_list_is_judged_tensor_by_tensor(check, monkeypatch):
