@@ -18,6 +18,7 @@ from golden.model.records import Call, Case, Environment, Outcome, Tensor, Verdi
 from golden.model.text import label_text
 from golden.ops import arithmetic
 from golden.ops.lookup import spec_of
+from golden.ops.spec import Rows, Sum
 from golden.store.source import IndexedSource, Source
 
 _FLOAT32_EPS = DTYPES["float32"].eps
@@ -73,6 +74,7 @@ def tolerance_of(recorded: Side, replayed: Side, label: Label, drifted: bool = F
     spec, accelerated = spec_of(call), devices != {"cpu"}
     split_products = spec.splits_products and "cuda" in devices and tensor.dtype == "float32"
     adds_in_place = accelerated and arithmetic.sums_in_any_order(call, label) and not spec.product
+    is_wide_and_real = eps <= _FLOAT32_EPS and not DTYPES[tensor.dtype].is_complex
     return Tolerance(
         DTYPES[tensor.dtype],
         SHORTENED[mode] if mode else eps,
@@ -82,13 +84,9 @@ def tolerance_of(recorded: Side, replayed: Side, label: Label, drifted: bool = F
         gradient=gradient,
         rounds_often=spec.recurrent or adds_in_place,
         approximate=split_products or (accelerated and spec.iterative),
-        shares_errors=gradient and spec.saves_results,
+        shares_errors=(gradient and spec.saves_results) or drifted,
         capped=_is_capped(recorded, label, tensor, SHORTENED[mode] if mode else eps),
-        unbiased=spec.basic
-        and eps <= _FLOAT32_EPS
-        and not gradient
-        and not drifted
-        and not DTYPES[tensor.dtype].is_complex,
+        unbiased=spec.basic and is_wide_and_real and not (gradient or drifted),
         against_oracle=recorded.environment.is_oracle,
         rounds_inputs=bool(mode or call.modes.autocast) or eps > DTYPES[tensor.dtype].eps,
         terms=arithmetic.terms(call, label, tensor.size),
@@ -109,8 +107,14 @@ def _is_capped(recorded: Side, label: Label, tensor: Tensor, eps: float) -> bool
         return False
     if arithmetic.is_accurate_everywhere(call):
         return True
-    may_fuse = arithmetic.is_elementwise(call) or spec_of(call).basic
-    return eps == _FLOAT32_EPS and tensor.size >= _ENOUGH_ELEMENTS and not (may_fuse or recorded.environment.is_oracle)
+    spec = spec_of(call)
+    may_fuse = arithmetic.is_elementwise(call) or spec.basic
+    shares_a_mean = spec.sums is Sum.CHANNEL or spec.rows is Rows.NORMALIZED_SHAPE  # exact by luck for a constant input
+    return (
+        eps == _FLOAT32_EPS
+        and tensor.size >= _ENOUGH_ELEMENTS
+        and not (may_fuse or shares_a_mean or recorded.environment.is_oracle)
+    )
 
 
 def pair_of(recorded: Side, replayed: Side, label: Label, drifted: bool = False) -> TensorPair:

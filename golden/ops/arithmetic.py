@@ -37,7 +37,8 @@ def rounds_once(call: Call) -> bool:
 
 def is_accurate_everywhere(call: Call) -> bool:
     """Whether correct kernels stay accurate however sensitive the op is to its input, as `sin` does at large angles."""
-    return (rounds_once(call) and len(call.tensors) == 1) or spec_of(call).normalised is not None
+    operands = len(call.args) + len(call.kwargs.keys() - {"out"})
+    return (rounds_once(call) and operands == 1) or spec_of(call).normalised is not None
 
 
 def may_race(call: Call) -> bool:

@@ -17,6 +17,7 @@ _PLAIN_WIDENING = 4  # stands in for the sensitivity, where there is no float64 
 TAIL_SHARE = 256  # at most one element in so many belongs to the tail
 _FAR = 256  # how many times further from float64 than the other side a correct kernel never is
 _GROSS = 4  # tolerances
+_CANCELLED = 2.0**-40  # a result this far below its sensitivity is float64's own noise
 _ORDINARY = 8.0  # formulas such as gelu's cancel among numbers up to this size, however small their results are
 
 
@@ -139,7 +140,8 @@ class Tolerance:
             floor = max(1, self.steps / 2) * self.eps * scale
             floor += 4 * min(self.eps, _FLOAT32_EPS) * middle
             allowed += self._carried(floor, len(size))
-        if self.capped:
+        # Where everything cancels, as in the variance of a constant, a side is exact by luck.
+        if self.capped and scale > _CANCELLED * float(np.median(swing)):
             relative = max(4 * self.steps * self.eps, _FAR * _FLOAT32_EPS) + self._accumulation
             allowed = np.minimum(allowed, relative * (size + scale) + _FAR * best + self.steps * self._tiny)
         return allowed + self._lost_terms(size) if self.exponentials else allowed

@@ -44,10 +44,10 @@ class Totals:
     growth: float = 0.0  # the shift away from zero
     squares: float = 0.0
     room_for_bias: float = 0.0  # where a bias is judged
-    recorded_error: float = 0.0  # from here on, only where there is a reference
-    replayed_error: float = 0.0
     nonzero: int = 0
     overuse: float = 0.0  # the shares of their tolerance that elements use, beyond what all may use at once
+    recorded_error: float = 0.0  # from here on, only where there is a reference
+    replayed_error: float = 0.0
     errors: Errors = field(default_factory=Errors)
 
     @property
@@ -86,11 +86,10 @@ class Totals:
             swing = block.size if block.sensitivity is None else np.nan_to_num(block.sensitivity, posinf=0)
             self.room_for_bias += _STEADY_STEPS * pair.tolerance.eps * (_total(block.size) + _total(swing))
             self.room_for_bias += 0 if block.slack is None else _total(block.slack)
-        elif block.sensitivity is None and pair.tolerance.bounds_the_mean:
-            # The plain bound is wide in a narrow type, and a stack must gain nothing from having no float64 kernel.
-            self.room_for_bias += 2 * pair.tolerance.steps * pair.tolerance.eps * _total(block.size)
         if block.exact is not None:
             self._add_errors(block, block.exact, pair)
+        if pair.tolerance.bounds_the_mean:
+            self._add_overuse(block, pair)
 
     def _add_bias(self, block: Block) -> None:
         self.magnitude += _total(block.size)
@@ -136,9 +135,11 @@ class Totals:
         swing = np.zeros(len(exact)) if block.sensitivity is None else block.sensitivity
         kept = slice(None) if finite.all() else finite
         self.errors.add(before[kept], after[kept], exact[kept], swing[kept], pair.tolerance)
-        if not pair.tolerance.bounds_the_mean:
-            return
-        counted = finite & (exact != 0) & (block.allowed > 0)
+
+    def _add_overuse(self, block: Block, pair: TensorPair) -> None:
+        """With or without a reference, so that a stack gains little from having no float64 kernel."""
+        right = block.recorded if block.exact is None else block.exact
+        counted = np.isfinite(block.recorded - right + block.replayed) & (right != 0) & (block.allowed > 0)
         free = pair.tolerance.everywhere(np.fmax(block.size, np.abs(block.replayed)))
         free = free if block.slack is None else free + block.slack
         self.nonzero += int(np.count_nonzero(counted))

@@ -139,3 +139,25 @@ def test_fused_attention_passes_against_a_plain_one(bench, gain, verdict):
             return torch.ops.aten._scaled_dot_product_flash_attention_for_cpu(query.clone(), *others, **options)[0]
 
         assert bench.judge(call(F.scaled_dot_product_attention, *tensors, is_causal=True), fused).verdict is verdict
+
+
+def test_large_angles_count_in_every_form_of_a_function(bench):
+    angles = uniform(8, low=1e5, high=2e5)
+
+    def coarse(x, out=None):
+        return torch.cos(x.fmod(2 * torch.pi), out=out)
+
+    assert bench.judge(call(torch.cos, angles, out=uniform(8)), coarse).verdict is DIFFERENT
+    lists = call(torch._foreach_cos, [angles, uniform(9, low=1e5, high=2e5)])
+    assert bench.judge(lists, lambda tensors: tuple(map(coarse, tensors))).verdict is DIFFERENT
+
+
+def test_a_norm_may_round_the_mean_of_a_blank_image(bench):
+    images = randn(2, 3, 8, 8)
+    images[0] = 0.75
+
+    def rounded_mean(x):
+        centred = x - x.mean((2, 3), keepdim=True) * (1 + 2.0**-22)
+        return centred * (centred.square().mean((2, 3), keepdim=True) + 1e-5).rsqrt()
+
+    assert bench.judge(call(F.instance_norm, images), rounded_mean).verdict is EQUIVALENT

@@ -112,3 +112,10 @@ def test_a_broken_float64_kernel_does_not_let_a_steady_error_pass(bench, in_floa
     recorded = as_a_program(bench.record(call(torch.mm, bell((16, 32), "bfloat16"), bell((32, 16), "bfloat16"))))
     with in_float64_too(wide):
         assert judge(recorded, bench.replay(recorded, lambda a, b: torch.mm(a, b) * gain)).verdict is verdict
+
+
+def test_errors_of_both_signs_do_not_pass_for_want_of_float64(bench, in_float64_too):
+    recorded = as_a_program(bench.record(call(torch.mm, bell((16, 32), "bfloat16"), bell((32, 16), "bfloat16"))))
+    gains = torch.tensor([0.96, 1.04], dtype=torch.bfloat16).repeat(8)
+    with in_float64_too(lambda a, b: 1 / 0):
+        assert judge(recorded, bench.replay(recorded, lambda a, b: torch.mm(a, b) * gains)).verdict is Verdict.DIFFERENT
