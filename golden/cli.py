@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import gc
 import signal
 import sys
@@ -174,6 +175,7 @@ def main() -> None:
     """
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that workers and scratch files are cleared away
     gc.set_threshold(100_000)  # commands make many objects and few cycles
+    atexit.register(gc.freeze)  # or the last collections walk all of NumPy and h5py, to free what the exit frees
 
 
 class _Judging(click.Command):

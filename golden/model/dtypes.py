@@ -1,15 +1,14 @@
 """One row per dtype, under torch's names."""
 
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from msgspec import Struct
 
 _WIDENED_BYTES = 1 << 22  # beyond this, the memory of a copy matters more
 
 
-@dataclass(frozen=True)
-class DType:
+class DType(Struct, frozen=True, dict=True):
     name: str
     itemsize: int
     native: str  # NumPy's name, or that of the raw bits where NumPy and HDF5 lack the type

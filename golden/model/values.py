@@ -1,7 +1,8 @@
 """The kinds of `Symbol` and `Group`: what a file may hold of each, and how it reads as text and as Python source."""
 
 import re
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from golden.model.dtypes import DTYPES
 
@@ -9,8 +10,7 @@ DEVICE_KIND = "[a-z][a-z0-9_]{0,31}"
 _DOTTED_NAME = r"[\w.]{1,64}"  # another release of torch may have names that this one lacks
 
 
-@dataclass(frozen=True)
-class SymbolKind:
+class SymbolKind(Struct, frozen=True):
     """In `source` and `text`, `{}` stands for the name."""
 
     names: str  # the pattern of those that a file may hold
@@ -25,8 +25,7 @@ class SymbolKind:
         return bool(re.fullmatch(self.source_names or self.names, name))
 
 
-@dataclass(frozen=True)
-class GroupKind:
+class GroupKind(Struct, frozen=True):
     """In `source` and `text`, `{items}` stands for all the items, and `{0}` for the first."""
 
     source: str

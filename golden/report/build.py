@@ -1,11 +1,13 @@
 """Makes a report: the verdicts, and the analyses that need the recordings open."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from golden.errors import GoldenError
-from golden.judge.checked import CheckedCases, ExpectedCases
 from golden.judge.recordings import Judging, is_replay_of, judge_recordings
 from golden.judge.result import FailureKey
 from golden.report.analysis.divergence import first_divergence
@@ -17,6 +19,9 @@ from golden.report.model import ComparedFile, Report
 from golden.store.acceptance import check_acceptable
 from golden.store.reader import Recording
 from golden.store.source import IndexedSource
+
+if TYPE_CHECKING:
+    from golden.judge.checked import CheckedCases, ExpectedCases
 
 _MOST_NAMED_MEMBERS = 4
 

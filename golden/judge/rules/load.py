@@ -15,11 +15,6 @@ from golden.judge.symptom import CHANGES_OF_FORM, Symptom
 from golden.model.dtypes import DTYPES
 from golden.model.records import Call, Environment, Record
 
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
-
 SYMPTOMS = [symptom.value for symptom in Symptom if symptom is not Symptom.NONE]
 _NEED_MESSAGE = (*CHANGES_OF_FORM, Symptom.DISTRIBUTION, Symptom.EXCEPTION, Symptom.ERROR)
 _DTYPE_ALIASES = {
@@ -97,6 +92,12 @@ def find_rules(named: Path | None = None) -> Rules:
 
 
 def _table(path: Path) -> dict[str, Any] | None:
+    # The parser is slow to import, and many runs have no file of rules.
+    if sys.version_info >= (3, 11):
+        import tomllib
+    else:
+        import tomli as tomllib
+
     try:
         document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except OSError as error:

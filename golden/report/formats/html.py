@@ -5,7 +5,6 @@ them, so that it opens at once however many fail.
 """
 
 import base64
-import hashlib
 import json
 import zlib
 from collections.abc import Iterator, Sequence
@@ -86,6 +85,8 @@ def _asset(name: str) -> str:
 
 
 def _digest(text: str) -> str:
+    import hashlib  # loads OpenSSL, which no other report should wait for
+
     return base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()
 
 
