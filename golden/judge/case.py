@@ -85,16 +85,20 @@ def _judge_once(recorded: Side, replayed: Side, alpha: float, drifted: bool) -> 
         return Finding(Verdict.SKIPPED, skipped)
     if before.error:
         return Finding(Verdict.NEW, f"it runs now, but has no recorded result: {before.error.splitlines()[0]}")
+    returns_same = msgspec.json.encode(before.returned) == msgspec.json.encode(after.returned)  # since 1 == 1.0 == True
+    is_random = recorded.call.random or replayed.call.random
+    if returns_same and not is_random and before.tensors == after.tensors:  # as in nearly every case of a passing run
+        return _judge_exceptions(before.raised, after.raised)
     findings = [_judge_exceptions(before.raised, after.raised)]
     if findings[0].verdict in (Verdict.ERROR, Verdict.DIFFERENT):
         return findings[0]
-    if msgspec.json.encode(before.returned) != msgspec.json.encode(after.returned):  # Python has 1 == 1.0 == True
+    if not returns_same:
         findings.append(_judge_returned(recorded, replayed, drifted))
         if findings[-1].verdict is Verdict.DIFFERENT:
             return findings[-1]
-    if recorded.call.random or replayed.call.random:
+    if is_random:
         return min(*findings, _judge_random(recorded, replayed, alpha), key=badness)
-    if before.tensors == after.tensors:  # as in nearly every case of a passing run
+    if before.tensors == after.tensors:
         return min(findings, key=badness)
     by_label = {label: _judge_label(recorded, replayed, label, drifted) for label in _labels(recorded, replayed)}
     findings += allow_other_answers(by_label, recorded, replayed).values()

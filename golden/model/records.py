@@ -239,6 +239,8 @@ class Outcome(Record, frozen=True):
 
     def has_bits_of(self, other: "Outcome") -> bool:
         """Whether the two have the same tensors, bit for bit."""
+        if self.tensors == other.tensors:
+            return True
         return self.tensors.keys() == other.tensors.keys() and all(
             tensor.contents == other.tensors[label].contents for label, tensor in self.tensors.items()
         )

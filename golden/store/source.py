@@ -67,7 +67,9 @@ class Source(ABC):
         return self.fallback._locate(digest)
 
     def read(self, digest: str) -> np.ndarray:
-        holder, place, length = self._locate(digest)
+        return self._read(digest, *self._locate(digest))
+
+    def _read(self, digest: str, holder: "Source", place: int, length: int) -> np.ndarray:
         self._room_for(length)
         raw = np.empty(length, np.uint8)
         holder._fetch(place, length, 0, raw)
@@ -100,11 +102,14 @@ class Source(ABC):
             raise DamagedError(self.name, "a tensor does not match its digest")
 
     def check_length(self, tensor: Tensor) -> int:
+        return self._locate_tensor(tensor)[2]
+
+    def _locate_tensor(self, tensor: Tensor) -> tuple["Source", int, int]:
         assert tensor.digest
-        length = self._locate(tensor.digest)[2]
+        holder, place, length = self._locate(tensor.digest)
         if length != stored_count(tensor) * DTYPES[tensor.dtype].itemsize:
             raise DamagedError(self.name, "a tensor's shape does not fit its bytes")
-        return length
+        return holder, place, length
 
     def stored(self, tensor: Tensor, into: np.ndarray | None = None) -> np.ndarray:
         """The bytes of a tensor's elements in stored order, or of its one element where it is constant.
@@ -114,8 +119,7 @@ class Source(ABC):
         if tensor.digest is None:
             return np.frombuffer(bytes.fromhex(tensor.fill or ""), np.uint8)
         if tensor.recipe is None:
-            self.check_length(tensor)
-            return self.read(tensor.digest)
+            return self._read(tensor.digest, *self._locate_tensor(tensor))
         count = stored_count(tensor)
         self._room_for(count * DTYPES[tensor.dtype].itemsize)
         with np.errstate(all="ignore"):

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from functools import lru_cache
 
 import numpy as np
+from msgspec.structs import replace
 
 from golden.model.dtypes import DTYPES
 from golden.model.geometry import Shape, contiguous_strides, extent, stored_layout
@@ -26,6 +27,8 @@ _SENSITIVITIES = ("float32", "float64")
 _LEAST_SAMPLE = 16  # `sample_positions` takes a sixteenth from each end
 _POINTER_KEYWORD = "cdata"  # `Tensor.new` takes it for the address of a tensor
 
+_last_valid = Case("", Call("none"))
+
 
 class Invalid(ValueError):
     """The message completes "this case ..."."""
@@ -41,8 +44,15 @@ def check_header(header: Header, cases: int) -> None:
 
 
 def check_case(case: Case) -> None:
-    _check_call(case.call)
-    _check_outcome(case.outcome, case.call)
+    """Judging reads the two sides of a case in turn, so what equals the last valid case is not checked again."""
+    global _last_valid
+    call, outcome, last = case.call, case.outcome, _last_valid
+    if call != last.call:
+        _check_call(call)
+        _check_outcome(outcome, call)
+    elif outcome != replace(last.outcome, micros=outcome.micros) or not 0 <= outcome.micros <= limits.MAX_MICROS:
+        _check_outcome(outcome, call)
+    _last_valid = case
 
 
 def _check_call(call: Call) -> None:

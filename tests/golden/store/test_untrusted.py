@@ -1,4 +1,5 @@
 import os
+import shutil
 import zlib
 
 import forge
@@ -100,6 +101,17 @@ def test_nonsense_is_refused_even_when_its_digests_are_right(small, part, fields
     with pytest.raises(DamagedError, match=message):
         read_all(small)
     assert [case_id for case_id, _ in golden.verify(small)] == ["flip/0"]
+
+
+@pytest.mark.parametrize(("fields", "message"), OUTCOMES)
+def test_a_bad_outcome_is_refused_straight_after_its_call_passed_in_another_file(small, fields, message):
+    whole = shutil.copy(small, small.with_name("whole.h5"))
+    forge.edit_records(small, lambda header, cases: cases[0]["outcome"].update(fields))
+
+    with golden.open(whole) as one, golden.open(small) as other:
+        one.case(0)
+        with pytest.raises(DamagedError, match=message):
+            other.case(0)
 
 
 def test_forging_alone_leaves_a_file_whole(small):
