@@ -20,7 +20,7 @@ from golden_recorder.capture.ledger import Ledger
 from golden_recorder.capture.sites import Site
 from golden_replay.bridge import functions
 from golden_replay.bridge.modes import current_modes
-from golden_replay.bridge.observe import failure, observe
+from golden_replay.bridge.observe import failure, may_leave_unwritten, observe
 from golden_replay.bridge.placement import device_name
 from golden_replay.bridge.snapshot import check_storable, describe, generator_states
 from golden_replay.bridge.values import Encoder
@@ -164,7 +164,7 @@ class CallInProgress:
             self.device = device_named(str(result.device))
             self.device.check_readable()
         self.device.synchronize()
-        if leaves_unwritten := unwritten.may_leave_unwritten(call.op):
+        if leaves_unwritten := may_leave_unwritten(call.op):
             unwritten.cover_result(call, result, tensors)
         if self._is_masked:
             tensors[0] = cast(torch.Tensor, regions.masked(call, self._args))

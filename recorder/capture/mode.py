@@ -21,6 +21,7 @@ from golden_recorder.capture.ledger import Ledger
 from golden_recorder.capture.sites import Site, Sites
 from golden_replay import compat
 from golden_replay.bridge import functions
+from golden_replay.bridge.observe import may_leave_unwritten
 from golden_replay.bridge.values import Encoder
 
 Args = tuple[Any, ...]
@@ -173,7 +174,7 @@ class Capture(TorchFunctionMode):
 
     def _make(self, call: CallInProgress | None, op: str, func: Any, args: Args, kwargs: Kwargs, run: Any) -> Any:
         if call is None:
-            if not unwritten.may_leave_unwritten(op) or is_traced():
+            if not may_leave_unwritten(op) or is_traced():
                 return run(func, args, kwargs)
             known_bytes = self.guard(unwritten.bytes_before, op, args)
             result = run(func, args, kwargs)

@@ -66,16 +66,6 @@ def as_replayed(call: Call, result: Any, outcome: Outcome) -> Outcome:
     return replace(outcome, tensors=outcome.tensors | {FIRST_OUTPUT: _as_sentinel(outcome.tensors[FIRST_OUTPUT])})
 
 
-@cache
-def may_leave_unwritten(op: str) -> bool:
-    row = row_of(op)
-    return (
-        row.uninitialised
-        or row.access is Access.GROWS_STORAGE
-        or bool(row.when and "uninitialised" in row.when.changes)
-    )
-
-
 def bytes_before(op: str, args: tuple[Any, ...]) -> int | None:
     """The size of a storage that this call may grow."""
     return args[0].untyped_storage().nbytes() if row_of(op).access is Access.GROWS_STORAGE and args else None

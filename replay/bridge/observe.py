@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import torch
@@ -13,7 +14,7 @@ from golden.ops.lookup import is_in_place, row_of, spec_of
 from golden.ops.spec import Access, View
 from golden.store.source import Sink
 from golden.support.privacy import scrub
-from golden_replay.bridge.sharing import shares
+from golden_replay.bridge.sharing import are_same_bytes, shares
 from golden_replay.bridge.snapshot import check_storable, describe, is_unchanged
 from golden_replay.bridge.values import Encoder
 from golden_replay.devices import Device
@@ -27,6 +28,16 @@ _MISSING_KERNEL = re.compile(
     re.I,
 )
 _NO_MEMORY = re.compile(r"out of memory|can't allocate memory|std::bad_alloc", re.I)
+
+
+@cache
+def may_leave_unwritten(op: str) -> bool:
+    row = row_of(op)
+    return (
+        row.uninitialised
+        or row.access is Access.GROWS_STORAGE
+        or bool(row.when and "uninitialised" in row.when.changes)
+    )
 
 
 def fill_uninitialised(call: Call, result: Any, tensors: Sequence[torch.Tensor]) -> None:
@@ -59,14 +70,18 @@ def observe(
     """What the call returned and changed, and each of those tensors as it lives."""
     encoder = Encoder()
     returned = encoder(result)
-    records, live = {}, {}
+    records, live, described = {}, {}, {}
     for index, tensor in enumerate(encoder.tensors):
         label = Label.output(index)
         records[label], live[label] = _describe_output(call, tensor, tensors, sink), tensor
+        described[id(tensor)] = records[label]  # an in-place op returns its argument
     shared = shares(live, tensors)
-    described = {id(tensor): records[label] for label, tensor in live.items()}  # an in-place op returns its argument
+    hashed = {}  # the digests of arguments whose bytes have just been read as those of an output
+    for label, share in (shared or {}).items():
+        if are_same_bytes(live[label], tensors[share.argument]):
+            hashed[share.argument] = records[label].digest
     for index, (tensor, before) in enumerate(zip(tensors, call.tensors, strict=True)):
-        if not is_unchanged(tensor, before):
+        if not is_unchanged(tensor, before, hashed.get(index)):
             records[Label.argument(index)] = described.get(id(tensor)) or describe(tensor, sink)
             live[Label.argument(index)] = tensor
     return Outcome(returned, records, shares=shared), live

@@ -16,7 +16,7 @@ def shares(outputs: Mapping[Label, torch.Tensor], arguments: Sequence[torch.Tens
     Of several arguments that overlap an output, it names the one that starts nearest.
     """
     found: dict[Label, Share] = {}
-    ranges = [_range(argument) for argument in arguments]
+    ranges = list(map(_range, arguments))
     for label, output in outputs.items():
         if (own := _range(output)) is None or None in ranges:
             return None
@@ -26,6 +26,14 @@ def shares(outputs: Mapping[Label, torch.Tensor], arguments: Sequence[torch.Tens
                 if label not in found or abs(share.offset) < abs(found[label].offset):
                     found[label] = share
     return found
+
+
+def are_same_bytes(one: torch.Tensor, other: torch.Tensor) -> bool:
+    """Whether the values of both are one plain run of the CPU's memory."""
+    is_plain = all(
+        each.is_cpu and each.is_contiguous() and not (each.is_conj() or each.is_neg()) for each in (one, other)
+    )
+    return is_plain and (one.data_ptr(), one.nbytes) == (other.data_ptr(), other.nbytes)
 
 
 def _range(tensor: torch.Tensor) -> tuple[int, int] | None:

@@ -186,10 +186,15 @@ def _mark_overlaps(tensors: Sequence[torch.Tensor], records: list[Tensor]) -> No
                 records[index] = replace(records[index], storage=number, offset=address - base)
 
 
-def is_unchanged(tensor: torch.Tensor, before: Tensor) -> bool:
-    """Compare its bytes. Version counters miss batch norm statistics, fused optimizers and writes through `.data`."""
+def is_unchanged(tensor: torch.Tensor, before: Tensor, digest: str | None = None) -> bool:
+    """Compare its bytes. Version counters miss batch norm statistics, fused optimizers and writes through `.data`.
+
+    `digest` is that of its memory now, where it is contiguous and that is known.
+    """
     if tensor.shape != before.shape:
         return False
+    if digest and before.digest and before.strides is None:
+        return digest == before.digest
     return before.blank or not before.size or _contents(tensor, before.strides)[:2] == (before.digest, before.fill)
 
 

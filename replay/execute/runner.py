@@ -23,7 +23,7 @@ from golden.suite import laid_out
 from golden_replay.bridge import functions
 from golden_replay.bridge.guards import Guard, changes_untouched
 from golden_replay.bridge.modes import applied
-from golden_replay.bridge.observe import describe_gradient, failure, fill_uninitialised, observe
+from golden_replay.bridge.observe import describe_gradient, failure, fill_uninitialised, may_leave_unwritten, observe
 from golden_replay.bridge.rebuild import rebuild
 from golden_replay.bridge.seeded import seeded
 from golden_replay.bridge.snapshot import DTYPE_NAMES, HAS_NAMES, TORCH_DTYPES, describe, generator_states
@@ -55,8 +55,10 @@ class Runner:
         self.source, self.sink, self.target = source, sink, target
         self.device = target.device
 
-    def rebuild(self, call: Call, guards: list[Guard] | None = None) -> LiveCall:
-        call = runnable(call)
+    def rebuild(self, call: Call) -> LiveCall:
+        return self._live(runnable(call), None)
+
+    def _live(self, call: Call, guards: list[Guard] | None) -> LiveCall:
         return LiveCall(self.target.function(call.op), call, rebuild(call.tensors, self.source, self.device, guards))
 
     def modes(self, modes: Modes) -> AbstractContextManager[None]:
@@ -68,7 +70,8 @@ class Runner:
         """Without `keep`, the outcome has the digests of its tensors and the sink does not get their bytes."""
         run = Execution(call, vectors=vectors)
         try:
-            functions.resolve(runnable(call).op)
+            to_make = runnable(call)
+            functions.resolve(to_make.op)
         except Unsupported as error:
             run.outcome = Outcome(skipped=str(error))
             return run
@@ -77,7 +80,7 @@ class Runner:
             return run
         try:
             with self.device.watch() as untested:
-                self._run(run, seed, self.sink if keep else None)
+                self._run(run, to_make, seed, self.sink if keep else None)
             if untested and not run.outcome.error:
                 run.outcome = Outcome(skipped="; ".join(untested))
         except GoldenError:
@@ -94,10 +97,10 @@ class Runner:
             run.outcome = replace(run.outcome, notes=(*run.outcome.notes, _FORMAT_REFUSED))
         return run
 
-    def _run(self, run: Execution, seed: int | None, sink: Sink | None) -> None:
+    def _run(self, run: Execution, to_make: Call, seed: int | None, sink: Sink | None) -> None:
         call = run.call
         guards: list[Guard] = []
-        live = run.live = self.rebuild(call, None if reaches_outside(call) else guards)
+        live = run.live = self._live(to_make, None if reaches_outside(call) else guards)
         if seed is not None:
             self.device.seed(seed)
             for generator in live.generators:
@@ -112,7 +115,8 @@ class Runner:
                 run.outcome = failure(error, self.device)
                 return
         run.drew = seed is not None and (bool(live.generators) or generator_states(self.device) != before)
-        fill_uninitialised(call, result, live.tensors)
+        if may_leave_unwritten(call.op):
+            fill_uninitialised(call, result, live.tensors)
         seen, run.results = observe(call, result, live.tensors, None if call.sampled else sink)
         records = dict(seen.tensors)
         problem = self._differentiate(run, records, sink) if call.backward else Outcome()
