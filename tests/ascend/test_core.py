@@ -19,7 +19,7 @@ def test_an_npus_own_recording_of_core_passes_at_once(npu):
 
 
 def test_the_shipped_recording_replays_with_no_error(npu):
-    report = npu.replay(SHIPPED, "--device", "npu", "-o", "new.h5", *FEW_DRAWS, status=1)
+    report = npu.replay(SHIPPED, "--device", "npu", "-o", "new.h5", *FEW_DRAWS, status=1, **NO_QUEUE)
 
     assert with_verdict(report, "error", "skipped", "missing") == {}
     assert report["counts"]["identical"] > 400
