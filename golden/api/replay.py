@@ -124,13 +124,13 @@ def replaying(
         yield run_and_judge
 
 
-def replay_in_process(path: StrPath, case_ids: Sequence[str], *, policy: str) -> Report:
-    """Replay some cases of one file in this process, whose kernels no worker would have."""
+def replay_in_process(path: StrPath, *, policy: str) -> Report:
+    """Replay one file in this process, whose kernels no worker would have."""
     from golden_replay.in_process import replay_cases
 
     judging = judging_from(policy=policy)
     with Recording(path) as golden, scratch_staging() as staging:
-        positions = [golden.positions[case_id] for case_id in case_ids]
+        positions = list(range(len(golden.ids)))
         staging.begin(replace(golden.header, environments={}, origin=Origin(golden.digest, golden.path.name)))
         replay_cases(golden, positions, staging.folder / "0.journal")
         with _results(golden, staging, positions, "the replay") as results:

@@ -18,12 +18,9 @@ from golden.api.replay import replay_in_process
 from golden.describe.cases import listing
 from golden.describe.summaries import recorded_summary
 from golden.errors import GoldenError
-from golden.judge.symptom import Symptom
-from golden.model.records import Verdict
 from golden.options import Setup, checked_options
 from golden.plugin.collect import replay_options
 from golden.plugin.orphans import file_stem, folder_of
-from golden.report.model import Report
 from golden.support.scratch import scratch_folder
 
 _HAS_KERNELS = pytest.StashKey[bool]()
@@ -120,22 +117,13 @@ def _check(captured: Path, path: Path, options: dict[str, Any]) -> None:
     if not report.ok:
         shutil.move(captured, new)
         pytest.fail(str(golden.diff(path, new, policy=policy)), pytrace=False)
-    # Two captures have no float64 results, and their inputs drift apart, so only a replay judges rounding tightly.
-    if (rounded := _rounded_otherwise(report)) and not (report := replay_in_process(path, rounded, policy=policy)).ok:
+    # A capture has no float64 results and sees no stray write, so even a case with the same bits needs its replay.
+    if not (report := replay_in_process(path, policy=policy)).ok:
         report.results_path = str(shutil.move(captured, new))
         pytest.fail(str(report), pytrace=False)
     new.unlink(missing_ok=True)
     if options["device"] and not (report := golden.replay(path, **options)).ok:
         pytest.fail(str(report), pytrace=False)
-
-
-def _rounded_otherwise(report: Report) -> list[str]:
-    """The ids of the cases that passed with other bits. Other draws are judged by their fingerprints already."""
-    return [
-        result.id
-        for result in report.results
-        if result.verdict is Verdict.EQUIVALENT and result.finding.symptom is not Symptom.DISTRIBUTION
-    ]
 
 
 def _install(captured: Path, path: Path) -> None:

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -140,15 +141,23 @@ def test_a_fixture_seeds_for_the_next(by_hand, own):
     spread = own - torch.randn(4, generator=torch.Generator().manual_seed(5))
     assert spread.std() < 1e-6
     own.sin()
+
+@pytest.mark.golden
+def test_beside():
+    torch.ones(4, 8)[:, :5].tanh_()
+
+@pytest.mark.golden
+def test_other_rows():
+    torch.ones(1024, 256).index_copy_(0, torch.tensor([3]), torch.zeros(1, 256))
 """
 
-# It has no bias, so two captures alone cannot tell it from rounding.
+# It has no bias and spoils only two columns, so two captures alone cannot tell it from rounding.
 COARSE_MM = """
 import torch
 
 def mm(a, b):
     y = torch.mm(a, b, out=a.new_empty(0))
-    return y * y.new_tensor([1.03, 0.97] * 32) if a.dtype == torch.bfloat16 else y
+    return y * y.new_tensor([1.03, 0.97] + [1] * 62) if a.dtype == torch.bfloat16 else y
 
 library = torch.library.Library("aten", "IMPL")
 library.impl("mm", mm, "CPU")
@@ -160,7 +169,7 @@ def with_fixtures(tmp_path_factory):
     folder = tmp_path_factory.mktemp("marked")
     (folder / "test_fixtures.py").write_text(FIXTURES)
     (folder / "coarse.py").write_text(COARSE_MM)
-    assert "4 passed" in run_pytest("--golden-record", cwd=folder)
+    assert "6 passed" in run_pytest("--golden-record", cwd=folder)
     return folder
 
 
@@ -171,15 +180,23 @@ def test_a_marked_tests_fixtures_draw_the_same_whichever_tests_run(with_fixtures
 def test_a_marked_test_runs_on_the_imported_kernels_and_is_judged_as_a_replay(with_fixtures):
     output = run_pytest("--golden-policy", "tolerant", "--golden-import", "coarse", cwd=with_fixtures)
 
-    assert "1 failed, 3 passed" in output and "golden accept goldens/test_fixtures/test_mm.h5" in output
+    assert "1 failed, 5 passed" in output and "golden accept goldens/test_fixtures/test_mm.h5" in output
     captures = with_fixtures.glob("goldens/test_fixtures/test_mm.*")
     assert golden.diff(*sorted(captures), policy="tolerant").ok, "a diff sees this fault, so it tests no replay"
+
+
+def test_a_marked_test_fails_on_a_stray_write_that_leaves_its_results_the_same(with_fixtures):
+    faults = Path(__file__).parents[1] / "samples" / "effect_faults.py"
+
+    output = run_pytest("-k", "beside or other_rows", "--golden-import", faults, cwd=with_fixtures)
+
+    assert "2 failed" in output and "beside the elements" in output and "its index does not name" in output
 
 
 def test_a_module_that_cannot_be_imported_fails_every_marked_test(with_fixtures):
     output = run_pytest("--golden-import", "absent", cwd=with_fixtures)
 
-    assert "1 passed, 3 errors" in output and "No module named 'absent'" in output
+    assert "1 passed, 5 errors" in output and "No module named 'absent'" in output
 
 
 def test_an_old_pytest_runs_other_tests_and_refuses_goldens(write):
