@@ -26,8 +26,9 @@ def test_an_old_golden_takes_cases_from_a_new_replay(write):
     assert (version(OLD / "program.h5"), version("old.h5")) == (1, FORMAT_VERSION) and golden.verify("old.h5") == []
     with golden.open("old.h5") as mixed:
         assert [case.id for case in mixed if case.outcome.shares is not None] == [failure.id]
-    assert [result.id for result in golden.diff(OLD / "program.h5", "old.h5").failures] == [failure.id]
-    assert [result.id for result in golden.diff("old.h5", OLD / "program.h5").failures] == [failure.id]
+    failing = [failure.id, "to_sparse/program.module/0"]  # the second was skipped, which fails in a program
+    assert [result.id for result in golden.diff(OLD / "program.h5", "old.h5").failures] == failing
+    assert [result.id for result in golden.diff("old.h5", OLD / "program.h5").failures] == failing
 
 
 def test_an_old_recording_merges_with_a_new_one(write):

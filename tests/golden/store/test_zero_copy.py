@@ -12,6 +12,7 @@ import torch
 
 import golden
 from golden.store import journal, zero_copy
+from golden.store.blobs import ANNEX_START
 from golden.store.staging import Staging
 
 
@@ -83,7 +84,7 @@ def test_threads_that_store_one_tensor_at_once_store_it_once(tmp_path):
             stored.result()
     written.end()
 
-    assert written.size == len(raw)
+    assert journal.annex_of(written.path).stat().st_size == ANNEX_START + len(raw)
 
 
 def test_an_annex_that_holds_a_tensor_twice_still_seals(tmp_path, monkeypatch):
