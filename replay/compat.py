@@ -4,7 +4,9 @@ A name that is gone fails where it is called, so a replay needs only those that 
 get that far, and calls `require_all` first.
 """
 
+import ctypes
 from collections.abc import Container, Sequence
+from functools import cache
 from typing import Any, NoReturn
 
 import torch
@@ -82,6 +84,12 @@ tree_map_only = required("utils._pytree.tree_map_only")
 def base_of(view: torch.Tensor) -> torch.Tensor | None:
     """The tensor that autograd knows this one as a view of."""
     return _view_base.__get__(view)
+
+
+@cache
+def zero_fill_switch() -> ctypes.c_bool:
+    """While it is on, the CPU's allocator clears all that it hands out. Python has no name for it."""
+    return ctypes.c_bool.in_dll(ctypes.CDLL(torch._C.__file__), "FLAGS_caffe2_cpu_allocator_do_zero_fill")
 
 
 # Modes

@@ -2,17 +2,19 @@
 
 import dataclasses
 import re
+from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from functools import lru_cache
 
-from golden.model.records import Call, Value, tensors_in
-from golden.ops.spec import ARITHMETIC, Arguments, OpSpec, Rounding, Sum
+from golden.model.records import Call, Group, Symbol, Value, tensors_in
+from golden.ops.spec import ARITHMETIC, Access, Arguments, OpSpec, Rounding, Sum
 from golden.ops.table import ROWS
 
 UNKNOWN = OpSpec()
 
 _BY_NAME = {name: row for row in ROWS for name in re.split(r"[\s|]+", row.names.strip())}
 _FAMILIES = {name: row for name, row in _BY_NAME.items() if "*" in name or "?" in name}
+_ELLIPSIS = Symbol("ellipsis")
 _PREFIXES = {"torch.nn.functional": "functional.", "torch.linalg": "linalg_"}
 _IN_PLACE_OPERATOR = re.compile(r"__i(add|sub|mul|div|truediv|floordiv|mod|pow|and|or|xor|lshift|rshift)__")
 
@@ -80,17 +82,35 @@ def written_tensors(call: Call) -> set[int]:
     return {index for value in values for index in tensors_in(value)}
 
 
-def overwritten_tensors(call: Call) -> set[int]:
-    """The indices in `call.tensors` whose values the call replaces without reading them."""
+def overwritten_tensors(call: Call, shape: Sequence[int]) -> set[int]:
+    """The indices of the tensors whose values the call replaces without reading them. `shape` is its first one's."""
+    row = row_of(call.op)
     if "out" in call.kwargs and call.is_torch_op:
         position = len(call.args) + list(call.kwargs).index("out")
-    elif row_of(call.op).overwrites and is_in_place(call) and (call.args or call.kwargs):
+    elif (row.overwrites and is_in_place(call)) or (row.access is Access.WRITES_BY_KEY and _takes_all(call, shape)):
         position = 0
     else:
         return set()
     values = list(call.values())
     destination = values.pop(position)
     return set(tensors_in(destination)) - {index for value in values for index in tensors_in(value)}
+
+
+def _takes_all(call: Call, shape: Sequence[int]) -> bool:
+    """Whether the key of `x[key] = value` selects every element."""
+    key = call.args[1]
+    parts = key.items if isinstance(key, Group) and key.kind == "tuple" else (key,)
+    parts = tuple(part for part in parts if part is not None)
+    gap = parts.index(_ELLIPSIS) if _ELLIPSIS in parts else len(parts)
+    return all(map(_spans, parts[:gap], shape)) and all(map(_spans, parts[:gap:-1], reversed(shape)))
+
+
+def _spans(part: Value, size: int) -> bool:
+    """Whether one part of a key selects the whole of a dimension."""
+    if not (isinstance(part, Group) and part.kind == "slice"):
+        return type(part) is int and size == 1
+    are_plain = all(item is None or type(item) is int for item in part.items)
+    return are_plain and part.items[2] in (None, 1) and slice(*part.items).indices(size) == (0, size, 1)
 
 
 @lru_cache(maxsize=8192)

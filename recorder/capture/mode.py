@@ -19,6 +19,7 @@ from golden_recorder.capture.call import CallInProgress
 from golden_recorder.capture.filters import CallFilter
 from golden_recorder.capture.ledger import Ledger
 from golden_recorder.capture.sites import Site, Sites
+from golden_recorder.capture.zeros import with_zeroed_allocations
 from golden_replay import compat
 from golden_replay.bridge import functions
 from golden_replay.bridge.observe import may_leave_unwritten
@@ -79,7 +80,10 @@ class Capture(TorchFunctionMode):
     def _identify(self, func: Any, frame: FrameType) -> tuple[str | None, Any]:
         """The op that the mode was given, if it is one, and the function to call for it."""
         op = functions.name_of(func)
-        identity = self._identities[func] = op, functions.original(op, func, frame) if op else func
+        to_call = functions.original(op, func, frame) if op else func
+        if op and not Call(op).is_torch_op:  # another library's op may leave a part of its result unwritten
+            to_call = with_zeroed_allocations(to_call)
+        identity = self._identities[func] = op, to_call
         return identity
 
     def _pass_by(self, op: str) -> None:
@@ -157,7 +161,7 @@ class Capture(TorchFunctionMode):
 
     def _start_at(self, frame: FrameType, op: str, args: Args, kwargs: Kwargs) -> CallInProgress | None:
         if is_traced():
-            if not _has_no_values():
+            if not has_no_values():
                 self.skip(op, frame, "it ran under a tracer or a dispatch mode")
             return None
         site = self.admitted_site(frame)
@@ -174,7 +178,7 @@ class Capture(TorchFunctionMode):
 
     def _make(self, call: CallInProgress | None, op: str, func: Any, args: Args, kwargs: Kwargs, run: Any) -> Any:
         if call is None:
-            if not may_leave_unwritten(op) or is_traced():
+            if not may_leave_unwritten(op) or has_no_values():
                 return run(func, args, kwargs)
             known_bytes = self.guard(unwritten.bytes_before, op, args)
             result = run(func, args, kwargs)
@@ -196,7 +200,7 @@ def is_traced() -> bool:
     return bool(compat.count_dispatch_modes() or compat.jit_tracing_state() or compat.dynamo_tracing_context())
 
 
-def _has_no_values() -> bool:
+def has_no_values() -> bool:
     """Whether a compiler or an exporter is tracing with fake tensors, so that nothing is computed."""
     return bool(compat.dynamo_tracing_context() or compat.fake_mode())
 
@@ -209,4 +213,4 @@ def _cover_unrecorded(op: str, args: Args, kwargs: Kwargs, result: Any, known_by
         call = Call(op, tuple(map(encode, args)), {name: None for name, value in kwargs.items() if value is not None})
     except Unsupported:  # so they are not sizes
         return
-    unwritten.cover_unrecorded(call, result, known_bytes)
+    unwritten.cover_unrecorded(call, result, known_bytes, traced=is_traced())

@@ -14,7 +14,7 @@ import sys
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, nullcontext
 from dataclasses import dataclass
 from enum import Flag, auto
 from importlib import import_module
@@ -25,10 +25,10 @@ import torch
 
 from golden.errors import GoldenError
 from golden.ops.unrecorded import CHILD_OP, COMPILE_OP, SCRIPT_OP
-from golden_recorder.capture import loaders, sums, transforms, unwritten
+from golden_recorder.capture import loaders, sums, transforms, unwritten, zeros
 from golden_recorder.capture.gradients import SAVING_HOOKS
 from golden_recorder.capture.helper_processes import is_helper
-from golden_recorder.capture.mode import Capture, current_capture, is_traced
+from golden_recorder.capture.mode import Capture, current_capture, has_no_values, is_traced
 from golden_recorder.capture.mode_stack import under, without_capture
 from golden_recorder.capture.sites import is_backend
 from golden_replay import compat
@@ -107,7 +107,8 @@ def _skip_region(op: str, reason: str) -> None:
 @_wrapper
 def _scripted(capture: Capture, original: Function, /, *args: Any, **kwargs: Any) -> Any:
     _skip_region(SCRIPT_OP, "ops inside TorchScript are not recorded")
-    return original(*args, **kwargs)
+    with zeros.zeroed_allocations():
+        return original(*args, **kwargs)
 
 
 def _hidden_from_transformers(capture: Capture, original: type) -> type:
@@ -139,7 +140,7 @@ def _compiled(capture: Capture, original: Function, /, *args: Any, **kwargs: Any
     _skip_region(COMPILE_OP, _COMPILED)
     before = _count_graphs()
     try:
-        with without_capture():
+        with without_capture(), zeros.zeroed_allocations() if current_capture() else nullcontext():
             return original(*args, **kwargs)
     finally:
         _GRAPHS["seen"] += _count_graphs() - before
@@ -174,13 +175,19 @@ def _ending_before_backend(
     return registered
 
 
-def _are_sizes(args: tuple[Any, ...]) -> bool:
-    return bool(args) and all(isinstance(value, numbers.Integral | torch.Size) for value in args)
+def _are_sizes(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    """Whether a legacy constructor is given sizes. Anything else comes as a single argument."""
+    return "size" in kwargs or len(args) > 1 or any(isinstance(value, numbers.Integral | torch.Size) for value in args)
 
 
-def _cover(capture: Capture, cover: Function, allocated: Any) -> None:
-    if not torch.compiler.is_compiling() and not is_traced():
-        capture.guard(cover, allocated)
+def _cover(capture: Capture, cover: Function, *args: Any) -> None:
+    if not torch.compiler.is_compiling() and not has_no_values():
+        capture.guard(cover, *args)
+
+
+def _zero_storage(storage: torch.UntypedStorage, start: int) -> None:
+    if storage.device.type == "cpu" or not is_traced():
+        zeros.zero(storage, start)
 
 
 class _SizedTensors:
@@ -201,16 +208,24 @@ class _SizedTensors:
 
     def _make(self, kind: type, /, *args: Any, **kwargs: Any) -> Any:
         tensor = self._original(kind, *args, **kwargs)
-        if _are_sizes(args):
-            _cover(self._capture, unwritten.cover, tensor)
+        if _are_sizes(args, kwargs) and not torch.compiler.is_compiling():
+            _cover(self._capture, unwritten.cover_unseen if is_traced() else unwritten.cover, tensor)
         return tensor
 
 
 @_wrapper
 def _sized_storage(capture: Capture, original: Function, self: Any, /, *args: Any, **kwargs: Any) -> None:
     original(self, *args, **kwargs)
-    if _are_sizes(args):
-        _cover(capture, unwritten.zero, self)
+    if _are_sizes(args, kwargs):
+        _cover(capture, _zero_storage, self, 0)
+
+
+@_wrapper
+def _resized_storage(capture: Capture, original: Function, self: Any, /, size: int) -> Any:
+    known_bytes = self.nbytes()
+    resized = original(self, size)
+    _cover(capture, _zero_storage, self, known_bytes)
+    return resized
 
 
 @_wrapper
@@ -286,6 +301,7 @@ def _patches(capture: Capture, extent: Extent, run_worker: Function, stack: Exit
         Patch(type(torch.Tensor), "__call__", _SizedTensors),
         Patch(type(torch.FloatTensor), "__call__", _SizedTensors),
         Patch(torch.UntypedStorage, "__init__", _sized_storage),
+        Patch(torch.UntypedStorage, "resize_", _resized_storage),
         # What becomes a skipped case
         Patch(compat.optional("_C.ScriptFunction"), "__call__", _scripted),
         Patch(compat.optional("_C.ScriptMethod"), "__call__", _scripted),

@@ -10,7 +10,8 @@ from golden.model.surroundings import MOST_UNTOUCHED_RUNS
 from golden.ops.effects import reaches_outside
 from golden.ops.lookup import is_in_place, row_of
 from golden.ops.spec import Access
-from golden.store.blobs import LARGE
+from golden.store.blobs import LARGE, nonzero_runs
+from golden_recorder.capture.zeros import zeros_like
 from golden_replay.bridge.observe import is_view_op
 from golden_replay.bridge.snapshot import raw_elements
 from golden_replay.devices import device_named
@@ -54,6 +55,11 @@ def narrowed(call: Call, args: tuple[Any, ...]) -> tuple[Any, ...]:
 
 def masked(call: Call, args: tuple[Any, ...]) -> torch.Tensor | None:
     """For a write through index tensors: the destination with zeros, which take no room, wherever it is not written."""
+    return _written_part(call, args, args[0].detach())
+
+
+def _written_part(call: Call, args: tuple[Any, ...], big: torch.Tensor) -> torch.Tensor | None:
+    """The elements of `big`, which has the destination's shape, at the places that the call writes."""
     access = row_of(call.op).access
     if len(args) < 3 or not (access is Access.WRITES_BY_KEY or is_in_place(call)):
         return None
@@ -67,7 +73,7 @@ def masked(call: Call, args: tuple[Any, ...]) -> torch.Tensor | None:
         return None
     if _in_graph(args) or not args[0].is_contiguous():
         return None
-    big, kept = args[0].detach(), torch.zeros_like(args[0])
+    kept = zeros_like(big)
     try:
         if key is None:
             return kept.scatter_(args[1], args[2], big.gather(args[1], args[2]))
@@ -79,12 +85,17 @@ def masked(call: Call, args: tuple[Any, ...]) -> torch.Tensor | None:
 
 def untouched(call: Call, args: tuple[Any, ...]) -> tuple[tuple[int, int], ...]:
     """The longest runs of elements that `masked` turns to zero, each as its start and its stop."""
-    is_written = masked(call, (torch.ones_like(args[0], dtype=torch.bool), *args[1:]))
+    is_written = _written_part(call, args, args[0].new_ones((), dtype=torch.bool).expand(args[0].shape))
     if is_written is None:
         return ()
     on_cpu = device_named(is_written.device.type).fetch(is_written)
-    written = np.concatenate([[True], raw_elements(on_cpu).reshape(-1).view(bool), [True]])
-    runs = np.flatnonzero(written[1:] != written[:-1]).reshape(-1, 2)
+    written = raw_elements(on_cpu).reshape(-1).view(bool)
+    edges = [  # block by block, since most of a large mask has never been touched
+        start + np.flatnonzero(np.diff(written[start:stop], prepend=False, append=False))
+        for start, stop in nonzero_runs(written)
+    ]
+    runs = np.concatenate([[0], *edges, [written.size]]).reshape(-1, 2)
+    runs = runs[runs[:, 0] < runs[:, 1]]
     longest = np.sort(np.argsort(runs[:, 0] - runs[:, 1], kind="stable")[:MOST_UNTOUCHED_RUNS])
     return tuple((start, stop) for start, stop in runs[longest].tolist())
 

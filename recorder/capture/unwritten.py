@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
-import numpy as np
 import torch
 from msgspec.structs import replace
 
@@ -12,23 +11,13 @@ from golden.model.labels import FIRST_OUTPUT
 from golden.model.records import Call, Outcome, Tensor
 from golden.ops.lookup import overwritten_tensors, row_of, spec_of
 from golden.ops.spec import Access
-from golden.store.blobs import Bytes, digest_of, nonzero_runs
+from golden.store.blobs import Bytes, digest_of
 from golden.store.journal import Journal
 from golden_recorder.capture.regions import is_large
+from golden_recorder.capture.zeros import zero
+from golden_replay import compat
 from golden_replay.bridge.observe import fill_sentinel, fill_uninitialised
-from golden_replay.bridge.snapshot import TORCH_DTYPES, describe, describe_arguments, memory
-
-
-def zero(storage: torch.UntypedStorage, start: int = 0) -> None:
-    """Zero a storage from a byte on. Pages that nothing has touched are only read, so they stay uncommitted."""
-    if storage.device.type == "meta" or storage.nbytes() <= start:
-        return
-    if storage.device.type != "cpu":
-        storage[start:].fill_(0)
-        return
-    raw = np.frombuffer(memory(storage.data_ptr() + start, storage.nbytes() - start), np.uint8)
-    for first, stop in nonzero_runs(raw):
-        raw[first:stop] = 0
+from golden_replay.bridge.snapshot import TORCH_DTYPES, describe, describe_arguments
 
 
 def cover(tensor: torch.Tensor) -> None:
@@ -37,6 +26,12 @@ def cover(tensor: torch.Tensor) -> None:
         zero(tensor.untyped_storage())
     if not _gets_zeros(tensor):
         fill_sentinel(tensor)
+
+
+def cover_unseen(tensor: torch.Tensor, start: int = 0) -> None:
+    """Zero a tensor's storage from a byte on, where a tracer or a dispatch mode would see a kernel that did."""
+    if _is_plain_memory(tensor) and not compat.is_transform_wrapper(tensor):
+        zero(tensor.untyped_storage(), start)
 
 
 def _is_plain_memory(tensor: torch.Tensor) -> bool:
@@ -51,9 +46,14 @@ def _is_allocation(call: Call) -> bool:
     return spec_of(call).uninitialised and "out" not in call.kwargs
 
 
+def _is_all_new(call: Call) -> bool:
+    """Whether a recorded call is an allocation, or grows a storage that was empty."""
+    return _is_allocation(call) or (spec_of(call).access is Access.GROWS_STORAGE and not call.tensors[-1].size)
+
+
 def cover_result(call: Call, result: Any, tensors: Sequence[torch.Tensor]) -> None:
     """Cover whatever a recorded call left unwritten."""
-    if _is_allocation(call):
+    if _is_all_new(call):
         cover(result)
     else:
         fill_uninitialised(call, result, tensors)
@@ -61,19 +61,25 @@ def cover_result(call: Call, result: Any, tensors: Sequence[torch.Tensor]) -> No
 
 def as_replayed(call: Call, result: Any, outcome: Outcome) -> Outcome:
     """The outcome of an allocation says that it holds the sentinel, as it will in a replay, even where it got zeros."""
-    if not (_is_allocation(call) and _gets_zeros(result)):
+    if not (_is_all_new(call) and _gets_zeros(result)):
         return outcome
-    return replace(outcome, tensors=outcome.tensors | {FIRST_OUTPUT: _as_sentinel(outcome.tensors[FIRST_OUTPUT])})
+    zeros = outcome.tensors[FIRST_OUTPUT]  # `resize_` has it as a changed argument too
+    labels = [label for label, record in outcome.tensors.items() if record is zeros]
+    return replace(outcome, tensors=outcome.tensors | dict.fromkeys(labels, _as_sentinel(zeros)))
 
 
 def bytes_before(op: str, args: tuple[Any, ...]) -> int | None:
     """The size of a storage that this call may grow."""
-    return args[0].untyped_storage().nbytes() if row_of(op).access is Access.GROWS_STORAGE and args else None
+    may_grow = row_of(op).access is Access.GROWS_STORAGE and args and compat.has_storage(args[0])
+    return args[0].untyped_storage().nbytes() if may_grow else None
 
 
-def cover_unrecorded(call: Call, result: torch.Tensor, known_bytes: int | None) -> None:
+def cover_unrecorded(call: Call, result: torch.Tensor, known_bytes: int | None, *, traced: bool) -> None:
     """Cover what a call left unwritten though it is no case, since the memory may flow into one."""
-    if known_bytes is not None:
+    if traced:
+        if known_bytes is not None or _is_allocation(call):
+            cover_unseen(result, known_bytes or 0)
+    elif known_bytes is not None:
         zero(result.untyped_storage(), known_bytes)
     elif _is_allocation(call):
         cover(result)
@@ -86,7 +92,7 @@ def describe_inputs(
 
     Memory can come unwritten from where capture does not see, such as NumPy.
     """
-    overwritten = overwritten_tensors(call)
+    overwritten = overwritten_tensors(call, tensors[0].shape) if tensors else set()
     if not overwritten:
         return describe_arguments(tensors, journal, geometry_only)
     records = list(describe_arguments(tensors, _Nowhere(), geometry_only))

@@ -14,6 +14,7 @@ from golden.model.records import Call
 from golden_recorder.capture.mode import current_capture
 from golden_recorder.capture.mode_stack import without_capture
 from golden_recorder.capture.transforms import is_transforming
+from golden_recorder.capture.zeros import with_zeroed_allocations
 from golden_replay import compat
 from golden_replay.bridge.functions import REFERENCE, REGISTERED, ROUNDS_LIKE, Function, is_known, name_of
 
@@ -43,7 +44,7 @@ def register(
         if not capture or capture not in compat.function_modes() or not capture.wants(op) or is_transforming():
             return function(*args, **kwargs)
         with without_capture():
-            return capture.record(op, function, args, kwargs, sys._getframe(1))
+            return capture.record(op, with_zeroed_allocations(function), args, kwargs, sys._getframe(1))
 
     REGISTERED[op] = as_one_case
     if reference:

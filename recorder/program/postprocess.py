@@ -16,6 +16,7 @@ from golden_recorder.capture import threads
 from golden_recorder.capture.ledger import Ledger
 from golden_recorder.capture.mode import Capture
 from golden_recorder.capture.mode_stack import only_modes
+from golden_recorder.capture.zeros import zeroed_allocations
 from golden_replay.bridge.modes import neutral
 from golden_replay.bridge.placement import device_name
 from golden_replay.devices import device_named
@@ -52,7 +53,7 @@ def complete(ledger: Ledger, draws: int | None) -> None:
             runner, engine = engine_on(main_kind if named == "cpu" else named)
             if number in ledger.untapped:
                 case = replace(case, call=_with_seeded_backward(runner, case.call))
-            with nullcontext() if case.call.is_torch_op else _threads_running():
+            with nullcontext() if case.call.is_torch_op else _as_users_op():
                 case = engine.complete(case)
                 journal.add(number, against_reference(runner, case))
             if case.call.random and (plain := without_dropout(case.call)):
@@ -61,11 +62,12 @@ def complete(ledger: Ledger, draws: int | None) -> None:
 
 
 @contextmanager
-def _threads_running() -> Iterator[None]:
-    """Let the program's threads go on for a while, since a user's op may hand its work to them."""
+def _as_users_op() -> Iterator[None]:
+    """A user's op may hand its work to the program's threads, so they go on, and may leave memory unwritten."""
     threads.release()
     try:
-        yield
+        with zeroed_allocations():
+            yield
     finally:
         threads.hold(_IN_A_CALL)
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
+from torch.utils.flop_counter import FlopCounterMode
 
 import golden
 
@@ -35,7 +36,35 @@ def from_numpy():
     return torch.from_numpy(np.frombuffer(bytearray(SECRET * 8), np.float32))
 
 
+def regrown():
+    tensor = torch.ones(SIZE // 4)
+    tensor.untyped_storage().resize_(0)
+    tensor.untyped_storage().resize_(SIZE)
+    return tensor
+
+
+@golden.op
+def padded():
+    return partly_written(torch.empty(SIZE // 4))
+
+
+def while_counting_flops(allocate):
+    def counted():
+        with FlopCounterMode(display=False):
+            return allocate()
+
+    return while_paused(counted)
+
+
 PROGRAMS = {
+    "size keyword": lambda: partly_written(torch.Tensor(size=(SIZE // 4,))),
+    "regrown storage": lambda: partly_written(regrown()),
+    "user's op": padded,
+    "empty under a mode": lambda: partly_written(while_counting_flops(lambda: torch.empty(SIZE // 4))),
+    "Tensor under a mode": lambda: partly_written(while_counting_flops(lambda: torch.Tensor(SIZE // 4))),
+    "resize under a mode": lambda: partly_written(while_counting_flops(lambda: torch.ones(1).resize_(SIZE // 4))),
+    "all by a slice": lambda: from_numpy().__setitem__(slice(0, 32), 1),
+    "all by an ellipsis": lambda: from_numpy().__setitem__((None, ..., slice(None)), torch.arange(32.0)),
     "Tensor": lambda: partly_written(torch.Tensor(SIZE // 4)),
     "Size": lambda: partly_written(torch.Tensor(torch.Size([SIZE // 4]))),
     "FloatTensor": lambda: partly_written(torch.FloatTensor(SIZE // 40, 10)),
@@ -62,8 +91,30 @@ def test_what_the_heap_held_is_not_stored(cases, tmp_path, name):
     assert b"a stored tensor is found" in stored and SECRET not in stored
 
 
-def resident_bytes():
-    return int(Path("/proc/self/status").read_text().split("VmRSS:")[1].split()[0]) * 1024
+@pytest.mark.parametrize("key", [np.s_[1:], np.s_[::2], np.s_[..., :3], np.s_[0], np.s_[:, [0]], False], ids=repr)
+def test_a_write_to_a_part_keeps_the_rest(cases, tmp_path, key):
+    x = torch.arange(8.0).view(2, 4)
+    (case,) = cases(lambda: x.__setitem__(key, -1))
+
+    assert case.call.tensors[0].digest and golden.diff(tmp_path / "r.h5", tmp_path / "r.h5").ok
+
+
+def resident_bytes(field="VmRSS:"):
+    return int(Path("/proc/self/status").read_text().split(field)[1].split()[0]) * 1024
+
+
+def test_growing_and_indexed_writes_commit_nothing_even_for_a_moment(tmp_path):
+    with golden.record(tmp_path / "r.h5"):
+        Path("/proc/self/clear_refs").write_text("5")  # which resets the peak
+        before = resident_bytes()
+        torch.empty(2**17, 256).index_copy_(0, torch.tensor([3, 2**17 - 1]), torch.ones(2, 256))
+        torch.empty(0).resize_(2**25)
+        grown = resident_bytes("VmHWM:") - before
+
+    with golden.open(tmp_path / "r.h5") as recording:
+        (write,) = [case.call for case in recording if case.call.name == "index_copy_"]
+    assert write.tensors[0].untouched == ((0, 3 * 256), (4 * 256, 2**25 - 256))
+    assert grown < 2**25 and golden.replay(tmp_path / "r.h5", policy="exact", keep=False).ok
 
 
 def test_a_large_allocation_stays_uncommitted_and_replays(tmp_path):
