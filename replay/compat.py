@@ -126,6 +126,7 @@ def default_device() -> torch.device | None:
 _run_backward = required("autograd.graph._engine_run_backward")
 next_node_number = required("autograd._get_sequence_nr")
 backward_pass_id = required("_C._current_graph_task_id")
+running_node = required("_C._current_autograd_node")
 after_backward_pass = required("autograd.Variable._execution_engine.queue_callback")
 top_saved_tensors_hooks = optional("_C._autograd._top_saved_tensors_default_hooks")  # from torch 2.8
 required("autograd.forward_ad._current_level")

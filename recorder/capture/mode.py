@@ -122,7 +122,7 @@ class Capture(TorchFunctionMode):
     def record_kernel(self, func: Any, args: Args, kwargs: Kwargs, frame: FrameType) -> Any:
         """Make and record a call that has reached the dispatcher, and so has left autograd behind."""
         op, _ = self._identities.get(func) or self._identify(func, frame)
-        if op is None:
+        if op is None or (func.is_view and not functions.is_known(op)):  # such a view takes its strides unchecked
             return func(*args, **kwargs)
         call = self.guard(self._start_at, frame, op, args, kwargs) if self.wants(op) else None
         if call:

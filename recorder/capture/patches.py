@@ -25,7 +25,7 @@ import torch
 
 from golden.errors import GoldenError
 from golden.ops.unrecorded import CHILD_OP, COMPILE_OP, SCRIPT_OP
-from golden_recorder.capture import loaders, sums, transforms, unwritten, zeros
+from golden_recorder.capture import loaders, second_order, sums, transforms, unwritten, zeros
 from golden_recorder.capture.gradients import SAVING_HOOKS
 from golden_recorder.capture.helper_processes import is_helper
 from golden_recorder.capture.mode import Capture, current_capture, has_no_values, is_traced
@@ -95,6 +95,9 @@ def _backward(capture: Capture, original: Function, roots: Any, cotangents: Any,
             stack.enter_context(transforms.recording_kernels(capture.record_kernel))
         elif capture.wants(sums.OP) and not is_traced():
             stack.enter_context(sums.recording_sums(capture, roots, sys._getframe()))
+        creates_graph = args[1] if len(args) > 1 else kwargs.get("create_graph")
+        if creates_graph and not compat.in_transform() and not has_no_values():
+            capture.guard(second_order.follow, roots)
         return original(roots, cotangents, *args, **kwargs)
 
 

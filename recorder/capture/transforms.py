@@ -23,8 +23,6 @@ class _Kernels(compat.DispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
         with compat.DisableTorchFunction():
-            if func.is_view:  # it computes nothing
-                return func(*args, **(kwargs or {}))
             return self._record(func, args, kwargs or {}, sys._getframe(1))
 
 

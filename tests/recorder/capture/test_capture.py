@@ -150,6 +150,28 @@ def repeated_and_second_order():
     return [only_weight, first, *grads(first.square(), x, weight)]
 
 
+@scenario(
+    "torch.ops.aten.softplus_backward.default",
+    "torch.ops.aten.sigmoid_backward.default",  # only the second pass runs it
+    gradients=["softplus", "softplus_backward"],
+)
+def gradient_penalty():
+    x, critic = leaf(3, 2, 4, 4), nn.Sequential(nn.Conv2d(2, 4, 2), nn.GroupNorm(2, 4), nn.Softplus(), nn.SiLU())
+    score = checkpoint(torch.sin, critic(x), use_reentrant=False).cumprod(1).prod(-1).sum()
+    (slope,) = torch.autograd.grad(score, x, create_graph=True)
+    (slope.flatten(1).norm(dim=1) - 1).square().mean().backward()
+    return [slope, x.grad, critic[0].weight.grad]
+
+
+@scenario("torch.ops.aten.sinh.default", "torch.ops.aten.cosh.default")
+def third_order():
+    x = leaf(4)
+    derivative = Cube.apply(x).cosh()
+    for _ in range(2):
+        (derivative,) = torch.autograd.grad(derivative.sum(), x, create_graph=True)
+    return grads(derivative, x)
+
+
 @scenario(gradients=["embedding"], skipped=1)
 def sparse_gradient():
     table = leaf(5, 3)
@@ -268,6 +290,13 @@ def other_transforms():
     per_sample = torch.vmap(torch.func.grad(loss), (None, 0))(dict(net.named_parameters()), x)
     _, pull_back = torch.func.vjp(torch.sigmoid, x)
     return [*per_sample.values(), *pull_back(x), torch.func.hessian(lambda row: row.sin().sum())(x[0])]
+
+
+@scenario("torch.ops.aten.diagonal.default", "torch.ops.aten.unfold.default", gradients=["diagonal"])
+def views_under_transforms():
+    x = leaf(2, 3, 3)
+    y = torch.vmap(lambda matrix: matrix.diagonal(1).mul(2) + matrix.T.reshape(-1).unfold(0, 2, 2)[1])(x)
+    return [y, *grads(y, x), torch.func.grad(lambda row: row[1:].expand(2, -1).sum())(torch.randn(3))]
 
 
 @scenario("torch.ops.aten.cos.default")
