@@ -23,6 +23,11 @@ from golden_replay.devices.npu.fallback import fallbacks
 _VERSIONS = {"cann": "CANN", "driver": "DRIVER", "cann kernels": "OPP_KERNEL"}
 
 
+def _without_names(tensor: Any) -> torch.Tensor:
+    """torch_npu's own ops refuse named dimensions, in the releases of torch that have them."""
+    return tensor.rename(None) if hasattr(tensor, "rename") and tensor.has_names() else tensor
+
+
 class Npu(Device):
     def __init__(self, name: str) -> None:
         self.torch_npu: Any = import_module("torch_npu")
@@ -88,7 +93,9 @@ class Npu(Device):
             raise error if self.is_fault(error) else RuntimeError(f"NPU error: {error}") from None
 
     def storage_format(self, tensor: torch.Tensor) -> int | None:
-        return int(self.torch_npu.get_npu_format(tensor)) if tensor.layout == torch.strided else None
+        if tensor.layout != torch.strided:
+            return None
+        return int(self.torch_npu.get_npu_format(_without_names(tensor)))
 
     def requested_format(self, tensor: torch.Tensor) -> int | None:
         """A real NPU's result belongs to the format that it ran in. The emulator's holds for the one asked for."""

@@ -32,6 +32,11 @@ def fallback(x):
         torch.special.i1(x)
 
 
+def named(x):
+    if hasattr(x, "rename"):
+        x.rename("rows", "columns").logsumexp("rows")
+
+
 def formats_off(x):
     torch.npu.config.allow_internal_format = False
     return torch_npu.npu_format_cast(x, 29).exp()
@@ -55,6 +60,7 @@ bookkeeping(x)
 refused(x)
 unwritten()
 fallback(x)
+named(x)
 formats_off(x)
 formats_on(x)
 settings(x)
