@@ -1,5 +1,6 @@
 """One of a program's calls, from its arguments to its outcome."""
 
+from collections.abc import Hashable
 from typing import Any, cast
 
 import torch
@@ -7,7 +8,7 @@ from msgspec.structs import replace
 
 from golden.errors import Unsupported
 from golden.model.labels import Label
-from golden.model.records import Outcome, Tensor, Value
+from golden.model.records import Call, Outcome, Tensor, Value
 from golden.ops.allowlist import is_collective
 from golden.ops.dropout import draws_unseen
 from golden.ops.lookup import may_draw
@@ -17,6 +18,8 @@ from golden.support.privacy import scrub
 from golden_recorder.capture import regions, unwritten
 from golden_recorder.capture.gradients import GradientTap, Guard
 from golden_recorder.capture.ledger import Ledger
+from golden_recorder.capture.repeats import Repeat
+from golden_recorder.capture.signatures import signature_of
 from golden_recorder.capture.sites import Site
 from golden_replay.bridge import functions
 from golden_replay.bridge.modes import current_modes
@@ -34,6 +37,8 @@ class CallInProgress:
     def __init__(self, op: str, site: Site, args: tuple[Any, ...], kwargs: dict[str, Any], ledger: Ledger) -> None:
         self.device = device_named("cpu")
         self.skipped: str | None = None
+        self.repeat: Repeat | None = None  # set where it is left out as one
+        self.signatures: tuple[Hashable, ...] = ()  # those whose repeats it stands for
         self._record, self._site, self._args, self._kwargs = site.call(op), site, args, kwargs
         self._ledger, self._journal = ledger, ledger.journal
         self._size_before = ledger.journal.size
@@ -53,6 +58,9 @@ class CallInProgress:
         except Exception as error:
             self.skipped = _reason(error, self.device)
         self._number = self._ledger.start(self._record)
+        if self._tap:
+            for signature in self.signatures:
+                self._ledger.repeat_gradients.keep(signature, self._number)
         return True
 
     def go_without_tap(self) -> None:
@@ -128,7 +136,7 @@ class CallInProgress:
             check_storable(tensor)
         self._tensors, self.device = tensors + regions.whole_storage(call, tensors), device
         device.check_readable()
-        if self._ledger.limits_repeats and not self._ledger.admits(replace(call, tensors=_geometry(self._tensors))):
+        if self._ledger.limits_repeats and not self._takes_a_place(call):
             return False
         records = unwritten.describe_inputs(call, self._tensors, self._journal, geometry_only=geometry_only)
         if self._is_masked:
@@ -138,6 +146,16 @@ class CallInProgress:
             self._tap = GradientTap(self._tensors)
         self._generators = generator_states(device) if may_draw(call.op) else None
         return True
+
+    def _takes_a_place(self, call: Call) -> bool:
+        """Whether its signature has room for it."""
+        signature = signature_of(replace(call, tensors=_geometry(self._tensors)))
+        self.signatures = (signature,)
+        if self._ledger.admits(signature):
+            return True
+        if call.modes.grad and signature not in self._ledger.repeat_gradients.reached:
+            self.repeat = Repeat(signature)
+        return False
 
     def _keywords(self, encode: Encoder) -> dict[str, Value]:
         given = functions.without_defaults(self._record.op, self._kwargs)

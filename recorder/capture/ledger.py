@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from golden.model.records import Call, Case, Environment, Outcome
 from golden.options import Filters
 from golden.store.journal import Journal, Journals
+from golden_recorder.capture.repeats import RepeatGradients
 from golden_recorder.capture.sample import Sample
 from golden_recorder.capture.signatures import signature_of
 from golden_recorder.capture.sites import THREAD_SCOPE
@@ -26,6 +27,7 @@ class Ledger:
         self.untapped: set[int] = set()  # those of them whose cotangents no hook could see
         self.threaded: list[int] = []  # cases whose order can change from run to run
         self.repeats = 0  # calls left out because others have their signature
+        self.repeat_gradients = RepeatGradients()
         self.owed = 0  # bytes that gradients of recorded calls will take
         self.sample = Sample(filters.max_per_signature or 1) if filters.for_check else None
         self._per_signature = None if self.sample else filters.max_per_signature
@@ -45,11 +47,10 @@ class Ledger:
     def limits_repeats(self) -> bool:
         return self._per_signature is not None
 
-    def admits(self, call: Call) -> bool:
+    def admits(self, signature: bytes) -> bool:
         """Count a call's signature, and say whether there is a place for one more of it."""
         if self._per_signature is None:
             return True
-        signature = signature_of(call)
         with self._lock:
             if self._signatures[signature] >= self._per_signature:
                 self.repeats += 1
@@ -105,7 +106,9 @@ class Ledger:
             self._is_nearly_full = True
             if not self.limits_repeats:  # so no signature has been worked out yet, which saves time on every call
                 with Journals([self.journal.path]) as written:
-                    self._signatures.update(signature_of(case.call) for case in written)
+                    for number, case in zip(written.numbers.tolist(), written, strict=True):
+                        self._signatures[signature := signature_of(case.call)] += 1
+                        self.repeat_gradients.keep(signature, number)
             self._per_signature = 1
             self.journal.note(_THINNED)
 

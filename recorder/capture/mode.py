@@ -18,6 +18,7 @@ from golden_recorder.capture import threads, transforms, unwritten
 from golden_recorder.capture.call import CallInProgress
 from golden_recorder.capture.filters import CallFilter
 from golden_recorder.capture.ledger import Ledger
+from golden_recorder.capture.repeats import Repeat
 from golden_recorder.capture.sites import Site, Sites
 from golden_recorder.capture.zeros import with_zeroed_allocations
 from golden_replay import compat
@@ -27,6 +28,7 @@ from golden_replay.bridge.values import Encoder
 
 Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
+Started = CallInProgress | Repeat | None
 
 RUNNING: "list[Capture]" = []  # at most one
 
@@ -96,17 +98,17 @@ class Capture(TorchFunctionMode):
 
     def record(self, op: str, func: Any, args: Args, kwargs: Kwargs, frame: FrameType) -> Any:
         """Make one call, and record it. The mode must be off the stack, as it is inside `__torch_function__`."""
-        if self._is_repeat(op, args, kwargs):
-            result = self._make(None, op, func, args, kwargs, self.sites.caller(frame))
+        if repeat := self._as_repeat(op, args, kwargs):
+            result = self._make(repeat, op, func, args, kwargs, self.sites.caller(frame))
             self.guard(self._watch_repeat, frame, op, args, kwargs, result)
             return result
         call = self.guard(self._start_at, frame, op, args, kwargs) if self.wants(op) else None
         return self._make(call, op, func, args, kwargs, self.sites.caller(frame))
 
-    def _is_repeat(self, op: str, args: Args, kwargs: Kwargs) -> bool:
-        """Whether this is a check, which has enough calls like this one."""
+    def _as_repeat(self, op: str, args: Args, kwargs: Kwargs) -> Repeat | None:
+        """None unless this is a check, which has enough calls like this one."""
         sample = self.ledger.sample
-        return bool(sample and self.wants(op) and not is_traced() and self.guard(sample.has_enough, op, args, kwargs))
+        return self.guard(sample.as_repeat, op, args, kwargs) if sample and self.wants(op) and not is_traced() else None
 
     def _watch_repeat(self, frame: FrameType, op: str, args: Args, kwargs: Kwargs, result: Any) -> None:
         """Record a repeat after all, where it has made a NaN or inf."""
@@ -125,7 +127,7 @@ class Capture(TorchFunctionMode):
         if op is None or (func.is_view and not functions.is_known(op)):  # such a view takes its strides unchecked
             return func(*args, **kwargs)
         call = self.guard(self._start_at, frame, op, args, kwargs) if self.wants(op) else None
-        if call:
+        if isinstance(call, CallInProgress):
             call.go_without_tap()
         return self._make(call, op, func, args, kwargs, self.sites.caller(frame))
 
@@ -159,7 +161,7 @@ class Capture(TorchFunctionMode):
             self.stopped = self.stopped or scrub(f"capture failed on torch {torch.__version__} ({error!r:.200})")
         return None
 
-    def _start_at(self, frame: FrameType, op: str, args: Args, kwargs: Kwargs) -> CallInProgress | None:
+    def _start_at(self, frame: FrameType, op: str, args: Args, kwargs: Kwargs) -> Started:
         if is_traced():
             if not has_no_values():
                 self.skip(op, frame, "it ran under a tracer or a dispatch mode")
@@ -167,16 +169,21 @@ class Capture(TorchFunctionMode):
         site = self.admitted_site(frame)
         return self._start(site, op, args, kwargs) if site else None
 
-    def _start(self, site: Site, op: str, args: Args, kwargs: Kwargs) -> CallInProgress | None:
+    def _start(self, site: Site, op: str, args: Args, kwargs: Kwargs) -> Started:
+        call = CallInProgress(op, site, args, kwargs, self.ledger)
         if sample := self.ledger.sample:
-            if sample.has_enough(op, args, kwargs):  # for the calls that `record` does not see
+            if sample.as_repeat(op, args, kwargs):  # for the calls that `record` does not see
                 self.ledger.repeats += 1
                 return None
-            sample.take(op, args, kwargs)
-        call = CallInProgress(op, site, args, kwargs, self.ledger)
-        return call if call.start() else None
+            call.signatures = sample.take(op, args, kwargs)
+        return call if call.start() else call.repeat
 
-    def _make(self, call: CallInProgress | None, op: str, func: Any, args: Args, kwargs: Kwargs, run: Any) -> Any:
+    def _make(self, call: Started, op: str, func: Any, args: Args, kwargs: Kwargs, run: Any) -> Any:
+        if isinstance(call, Repeat):
+            result = self._make(None, op, func, args, kwargs, run)
+            if torch.is_grad_enabled():
+                self.guard(self.ledger.repeat_gradients.watch, call.signature, args, result)
+            return result
         if call is None:
             if not may_leave_unwritten(op) or has_no_values():
                 return run(func, args, kwargs)

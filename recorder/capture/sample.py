@@ -12,6 +12,7 @@ import torch
 from golden.errors import Unsupported
 from golden.ops.lookup import row_of
 from golden.ops.spec import View
+from golden_recorder.capture.repeats import Repeat
 from golden_replay.bridge.modes import current_modes
 from golden_replay.compat import tree_leaves
 from golden_replay.devices import device_named
@@ -41,16 +42,21 @@ class Sample:
         self._variants: Counter[object] = Counter()
         self._made: set[tuple[object, _Special]] = set()
 
-    def has_enough(self, op: str, args: Args, kwargs: Kwargs) -> bool:
-        if taken := self._taken.get(_key(_exactly, op, args, kwargs)):
-            return taken >= self._per_signature
-        return self._variants[_key(_roughly, op, args, kwargs)] >= _MOST_VARIANTS
-
-    def take(self, op: str, args: Args, kwargs: Kwargs) -> None:
+    def as_repeat(self, op: str, args: Args, kwargs: Kwargs) -> Repeat | None:
+        """None unless there are enough calls like this one."""
         signature = _key(_exactly, op, args, kwargs)
+        if taken := self._taken.get(signature):
+            return Repeat(signature) if taken >= self._per_signature else None
+        rough = _key(_roughly, op, args, kwargs)
+        return Repeat(rough) if self._variants[rough] >= _MOST_VARIANTS else None
+
+    def take(self, op: str, args: Args, kwargs: Kwargs) -> tuple[object, object]:
+        """Count a call, and return its exact and its rough signature."""
+        signature, rough = _key(_exactly, op, args, kwargs), _key(_roughly, op, args, kwargs)
         if signature not in self._taken:
-            self._variants[_key(_roughly, op, args, kwargs)] += 1
+            self._variants[rough] += 1
         self._taken[signature] += 1
+        return signature, rough
 
     def is_first_to_make_nonfinite(self, op: str, args: Args, kwargs: Kwargs, result: Any) -> bool:
         """For a repeat that has run. One that writes its arguments has lost its inputs, so it never is."""

@@ -46,12 +46,13 @@ def complete(ledger: Ledger, draws: int | None) -> None:
             runner = Runner(captured, journal, Target(device_named(name)))
             return runner, Engine(runner, runner.device.kind, draws)
 
-        for number in sorted(ledger.rerun & finished):
+        lacking = set(ledger.repeat_gradients.lacking(captured))
+        for number in sorted((ledger.rerun | lacking) & finished):
             case = captured.numbered(number)
             case = replace(case, id=renamed.get(number, case.id))
             named = device_name((), list(case.call.values()))
             runner, engine = engine_on(main_kind if named == "cpu" else named)
-            if number in ledger.untapped:
+            if number in ledger.untapped or number in lacking:
                 case = replace(case, call=_with_seeded_backward(runner, case.call))
             with nullcontext() if case.call.is_torch_op else _as_users_op():
                 case = engine.complete(case)

@@ -113,7 +113,7 @@ def _end(capture: Capture, setup: Setup, lost: Path) -> None:
         if lost.exists():
             call = Call(CHILD_OP)
             ledger.skip(call, f"{call.name}/fork", UNRECORDED_CHILD)
-        if capture.stopped != INTERRUPTED and (ledger.rerun or ledger.threaded):
+        if capture.stopped != INTERRUPTED and (ledger.rerun or ledger.threaded or ledger.repeat_gradients.reached):
             complete(ledger, setup.draws)
         if ledger.repeats:
             journal.count_repeats(ledger.repeats)

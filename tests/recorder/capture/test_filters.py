@@ -116,3 +116,18 @@ def test_an_id_does_not_move_when_another_op_is_added(ids):
 def test_a_misspelt_option_names_the_right_ones(ids):
     with pytest.raises(TypeError, match="unexpected keyword argument 'opps'"):
         ids(print, opps="exp")
+
+
+@pytest.mark.parametrize("limit", [{"max_per_signature": 1}, {"max_size": 1e6}], ids=["signature", "size"])
+def test_a_signature_keeps_its_gradients_when_only_its_repeats_get_a_backward_pass(cases, tmp_path, limit):
+    x = torch.linspace(0, 1, 10_000, requires_grad=True)
+
+    def program():
+        unused = [(x + float(step)).tanh().cos() for step in range(1, 20)]
+        (x + 20.0).tanh().sum().backward()
+        return unused
+
+    found = cases(program, **limit)
+
+    assert [case.call.name for case in found if case.call.backward] == ["add", "tanh", "sum"]
+    assert len(found) < 30 and golden.replay(tmp_path / "r.h5", policy="exact", keep=False).ok
