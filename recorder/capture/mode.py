@@ -133,7 +133,8 @@ class Capture(TorchFunctionMode):
 
     def record_own(self, op: str, func: Any, args: Args, site: Site) -> Any:
         """Make and record a call that stands for one which the program makes out of sight."""
-        return self._make(self._start(site, op, args, {}), op, func, args, {}, self.sites.caller(sys._getframe()))
+        call = self._start(site, op, args, {}) if self.wants(op) else None
+        return self._make(call, op, func, args, {}, self.sites.caller(sys._getframe()))
 
     def skip(self, op: str, frame: FrameType | None, reason: str) -> None:
         """Add a case for arithmetic that runs here and cannot be recorded, unless the filters leave it out."""

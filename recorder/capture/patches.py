@@ -93,7 +93,7 @@ def _backward(capture: Capture, original: Function, roots: Any, cotangents: Any,
         stack.enter_context(under(capture))
         if compat.in_transform() or transforms.any_is_wrapped((*roots, *cotangents)):
             stack.enter_context(transforms.recording_kernels(capture.record_kernel))
-        elif capture.wants(sums.OP) and not is_traced():
+        elif any(map(capture.wants, sums.OPS)) and not is_traced():
             stack.enter_context(sums.recording_sums(capture, roots, sys._getframe()))
         creates_graph = args[1] if len(args) > 1 else kwargs.get("create_graph")
         if creates_graph and not compat.in_transform() and not has_no_values():

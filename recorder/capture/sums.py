@@ -1,6 +1,6 @@
 """The sums that autograd makes by itself: where gradients meet in the graph, and into a `.grad` that has a value.
 
-They run in C++, where no mode sees them. So each is made once more on a copy, as a call that is recorded.
+They run in C++, where no mode sees them. So each is made once more, as a call that is recorded.
 """
 
 from collections import defaultdict
@@ -14,8 +14,10 @@ import torch
 
 from golden_recorder.capture.mode import Capture
 from golden_recorder.capture.sites import Site
+from golden_replay.bridge import functions
 
-OP = "torch.Tensor.add_"
+_IN_PLACE, _OUT_OF_PLACE = "torch.Tensor.add_", "torch.Tensor.add"
+OPS = (_IN_PLACE, _OUT_OF_PLACE)
 _PLACE = "autograd"
 
 Node = Any
@@ -33,19 +35,14 @@ def recording_sums(capture: Capture, roots: Iterable[Any], frame: FrameType) -> 
 
 
 def _hook_graph(capture: Capture, roots: Iterable[Any], site: Site, hooks: ExitStack) -> None:
-    def add(total: torch.Tensor, gradient: torch.Tensor) -> torch.Tensor:
-        if total.is_sparse and not gradient.is_sparse:  # torch adds a sparse one to a dense one
-            total, gradient = gradient, total
-        with torch.no_grad():
-            return capture.record_own(OP, torch.Tensor.add_, (total.detach().clone(), gradient.detach()), site)
-
+    adder = _Adder(capture, site)
     for (node, _), feeders in _feeders(roots).items():
         if len(feeders) > 1:
-            meeting = _Meeting(len(feeders), add)
+            meeting = _Meeting(len(feeders), adder.meet)
             for feeder, slot in feeders:
                 hooks.enter_context(feeder.register_hook(partial(capture.guard, meeting.arrive, slot)))
         if (leaf := getattr(node, "variable", None)) is not None:
-            hooks.enter_context(node.register_prehook(partial(capture.guard, _accumulate, leaf, add)))
+            hooks.enter_context(node.register_prehook(partial(capture.guard, adder.accumulate, leaf)))
 
 
 def _feeders(roots: Iterable[Any]) -> dict[Edge, list[Edge]]:
@@ -64,9 +61,32 @@ def _feeders(roots: Iterable[Any]) -> dict[Edge, list[Edge]]:
     return feeders
 
 
-def _accumulate(leaf: torch.Tensor, add: Callable[..., torch.Tensor], arriving: tuple[torch.Tensor | None]) -> None:
-    if leaf.grad is not None and arriving[0] is not None:
-        add(leaf.grad, arriving[0])
+class _Adder:
+    """Makes the sums of one pass in the forms that autograd may give them. With `create_graph`, none is in place."""
+
+    def __init__(self, capture: Capture, site: Site) -> None:
+        self._capture, self._site = capture, site
+        self._met: set[tuple[object, ...]] = set()
+
+    def accumulate(self, leaf: torch.Tensor, arriving: tuple[torch.Tensor | None]) -> None:
+        if leaf.grad is not None and arriving[0] is not None:
+            self._add(leaf.grad, arriving[0], in_place=not torch.is_grad_enabled())
+
+    def meet(self, total: torch.Tensor, gradient: torch.Tensor) -> torch.Tensor:
+        """Autograd adds in place if nothing else holds the total, which a hook cannot tell. Each shape gets both."""
+        kind = total.dtype, total.device, None if total.is_nested else total.shape
+        if kind not in self._met and not torch.is_grad_enabled():
+            self._met.add(kind)
+            self._add(total, gradient, in_place=True)
+        return self._add(total, gradient, in_place=False)
+
+    def _add(self, total: torch.Tensor, gradient: torch.Tensor, *, in_place: bool) -> torch.Tensor:
+        if total.is_sparse and not gradient.is_sparse:  # torch adds a sparse one to a dense one
+            total, gradient = gradient, total
+        op = _IN_PLACE if in_place else _OUT_OF_PLACE
+        operands = total.detach().clone() if in_place else total.detach(), gradient.detach()
+        with torch.no_grad():
+            return self._capture.record_own(op, functions.resolve(op), operands, self._site)
 
 
 class _Meeting:
