@@ -54,6 +54,7 @@ class Capture(TorchFunctionMode):
         self.ledger = Ledger(journal, self.filters)
         self.active = True
         self.is_abandoned = False
+        self.exit_status: int | None = None  # the last that this process asked to end with
         self.stopped: str | None = None  # why the recording is incomplete
 
     def abandon(self) -> None:

@@ -234,9 +234,17 @@ def _resized_storage(capture: Capture, original: Function, self: Any, /, size: i
 @_wrapper
 def _ending_first(capture: Capture, original: Callable[[int], NoReturn], /, status: int) -> NoReturn:
     try:
+        capture.exit_status = status % 256
         capture.before_exit()
     finally:
         original(status)
+
+
+@_wrapper
+def _noting_status(capture: Capture, original: Callable[[Any], NoReturn], /, status: Any = None) -> NoReturn:
+    if threading.current_thread() is threading.main_thread():  # on any other, it ends only that thread
+        capture.exit_status = status % 256 if isinstance(status, int) else int(status is not None)
+    original(status)
 
 
 @_wrapper
@@ -296,6 +304,7 @@ def _patches(capture: Capture, extent: Extent, run_worker: Function, stack: Exit
         Patch(multiprocessing.process.BaseProcess, "start", starting_process),
         # Where a process ends
         Patch(os, "_exit", _ending_first, Extent.PROGRAM),  # the way that forked children leave
+        Patch(sys, "exit", _noting_status, Extent.PROGRAM),  # an exit handler is not told the status
         Patch(atexit, "register", _ending_before_backend, Extent.PROGRAM),
         # Where the mode would change the program
         Patch(torch.overrides, "__class__", _hidden_from_transformers),

@@ -29,6 +29,11 @@ def pid_of(journal: Path) -> int:
     return int(journal.stem.partition("-")[0])
 
 
+def status_path(journal: Path) -> Path:
+    """Where a process that fails leaves its exit status. The supervisor learns only that of the main one."""
+    return journal.with_suffix(".status")
+
+
 def member_names(journals: Sequence[Path]) -> dict[str, Path]:
     """Names that are the same in every run. The main process, or an only one, has the empty name."""
     names: dict[str, Path] = {}

@@ -6,7 +6,7 @@ import signal
 import sys
 import threading
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import msgspec
@@ -17,7 +17,7 @@ from golden.store.journal import Journal
 from golden_recorder.capture.loaders import STARTING
 from golden_recorder.capture.mode import current_capture
 from golden_recorder.capture.patches import Extent
-from golden_recorder.program.launch import PROBLEM, Launch, journal_name
+from golden_recorder.program.launch import PROBLEM, Launch, journal_name, pid_of, status_path
 from golden_recorder.program.session import recording
 from golden_replay.bridge.prepare import prepare_torch
 from golden_replay.pool.child import RECORDING_VARIABLE
@@ -59,8 +59,14 @@ class _Process:
 
     def _end(self) -> None:
         self._is_ending = True
-        if isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):
+        uncaught, asked = getattr(sys, "last_value", None), self._capture.exit_status
+        if isinstance(uncaught, KeyboardInterrupt):
             self._capture.stopped = INTERRUPTED
+        status = int(uncaught is not None) if asked is None else asked
+        journal = self._capture.ledger.journal.path
+        if status and pid_of(journal) and not self._capture.is_abandoned:
+            with suppress(OSError):  # this process has outlived the program
+                status_path(journal).write_text(str(status))
         self._stack.close()
 
     def _expect_termination(self) -> None:

@@ -15,7 +15,7 @@ from golden.ops.unrecorded import CHILD_OP
 from golden.store.journal import Journals
 from golden.store.sets import member_path
 from golden.store.staging import Staging
-from golden_recorder.program.launch import OUTLIVED, member_names, pid_of
+from golden_recorder.program.launch import OUTLIVED, member_names, pid_of, status_path
 
 
 def seal(staging: Staging, ending: str, status: int = 0) -> Path:
@@ -29,14 +29,18 @@ def seal(staging: Staging, ending: str, status: int = 0) -> Path:
             reasons = [reason for journals in opened.values() for reason in journals.endings if reason]
             reasons.append(ending if status else "no torch op ran, or the filters let none through")
             raise GoldenError(f"Nothing was recorded: {reasons[0]}. Check the program and the filters.")
-        members = {name: opened[path] for name, path in member_names(used).items()}
-        headers = {name: _header(staging, journals, name, ending, status) for name, journals in members.items()}
+        paths = member_names(used)
+        members = {name: opened[path] for name, path in paths.items()}
+        headers = {
+            name: _header(staging, opened[path], name, ending, status, _own_status(path))
+            for name, path in paths.items()
+        }
         for name, journals in members.items():
             if journals in running:  # a skipped case stands for what it goes on to do
                 headers[name] = replace(headers[name], incomplete=None)
         main = members.pop("", None) or stack.enter_context(Journals([]))
         header = replace(
-            headers.get("") or next(iter(headers.values())),
+            headers.get("") or replace(next(iter(headers.values())), status=status),
             incomplete=next(filter(None, (header.incomplete for header in headers.values())), None),
         )
         # One token for the whole set, so that a file from another run cannot pass for a member.
@@ -49,6 +53,12 @@ def seal(staging: Staging, ending: str, status: int = 0) -> Path:
             with Staging(member_path(base, name)) as member:
                 member.publish(replace(headers[name], run=run), _cases(journals, running), [journals])
         return staging.publish(header, _cases(main, running), [main])
+
+
+def _own_status(journal: Path) -> int:
+    """That of a child process which failed, or else zero."""
+    path = status_path(journal)
+    return int(path.read_text() or 1) if path.exists() else 0
 
 
 def _is_still_written(path: Path, journals: Journals) -> bool:
@@ -70,12 +80,14 @@ def _cases(journals: Journals, running: set[Journals]) -> Iterable[Case]:
     return itertools.chain(journals, [Case("multiprocessing/outlived/0", Call(CHILD_OP), outcome)])
 
 
-def _header(staging: Staging, journals: Journals, member: str, ending: str, status: int) -> Header:
+def _header(staging: Staging, journals: Journals, member: str, ending: str, status: int, own_status: int) -> Header:
     stopped = f"{member} did not finish" if member else ending
     incomplete = journals.endings[-1] if journals.endings else stopped
     if incomplete and journals.in_flight:
         call = journals.in_flight[-1]
         incomplete += f", during {call_text(call)} at {call.source}"
     header = replace(staging.header(journals, incomplete), repeats=journals.repeats)
-    failed = f"The recorded program failed with status {status}, so it may have stopped early."
+    who = f"The program's {member or 'child'}" if own_status else "The recorded program"
+    status = own_status or status
+    failed = f"{who} failed with status {status}, so it may have stopped early."
     return replace(header, status=status, notes=(*header.notes, failed) if status and not incomplete else header.notes)

@@ -341,3 +341,37 @@ def test_ids_are_the_same_whoever_records(write, golden_cli):
 
     with golden.open("r.h5") as recording:
         assert recording.ids == ["ones/bert.module/0"]
+
+
+def test_a_child_that_fails_after_its_calls_has_its_own_status_and_fails_a_diff(write, golden_cli):
+    script = write(
+        "main.py",
+        """
+        import multiprocessing, os, sys, torch
+
+        def work(end):
+            torch.ones(1)
+            if os.environ.get("CRASH"):
+                sys.stderr = open(os.devnull, "w")
+                end()
+
+        torch.zeros(1)
+        child = multiprocessing.get_context("fork").Process(target=work, args=[lambda: 1 / 0])
+        child.start()
+        child.join()
+        for end in (lambda: sys.exit(3), lambda: 1 / 0, lambda: None):
+            if os.fork() == 0:
+                work(end)
+                break
+            os.wait()
+        """,
+    )
+    golden_cli("record", "-o", "good.h5", script, status=0)
+    golden_cli("record", "-o", "bad.h5", script, env={"CRASH": "1"}, status=0)
+
+    statuses = []
+    for member in ("", ".process0", ".process1", ".process2", ".process3"):
+        with golden.open(f"bad{member}.h5") as recording:
+            statuses.append(recording.header.status)
+    assert statuses == [0, 1, 3, 1, 0]
+    assert "3 in bad.process1.h5" in " ".join(golden.diff("good.h5", "bad.h5").problems)
