@@ -6,15 +6,21 @@ from collections.abc import Iterator
 from golden.judge.finding import Finding
 from golden.judge.symptom import Symptom
 from golden.judge.tensor import Side
-from golden.model.geometry import steps_of, strides_of
+from golden.model.geometry import may_overlap_itself, steps_of, strides_of
 from golden.model.labels import Label
-from golden.model.records import Outcome, Share, Tensor, Verdict
+from golden.model.records import Outcome, Share, Spoiler, Tensor, Verdict
 from golden.model.text import label_text
 from golden.ops import effects
 from golden.ops.lookup import spec_of
+from golden.ops.oracles import is_workspace
 from golden.ops.spec import View
 
 _LEAST = -1  # a severity below that of any other finding, since those can fail a case and this one rarely does
+_SPOILED = {
+    Spoiler.BACKWARD: ("its backward pass now writes to {}", Symptom.STRAY_WRITE),
+    Spoiler.COTANGENT: ("its backward pass now writes to the cotangent of {}", Symptom.STRAY_WRITE),
+    Spoiler.NEXT_CALL: ("{} is now in memory that the next call returns again", Symptom.ALIASING),
+}
 
 
 def judge_effects(recorded: Side, replayed: Side) -> Iterator[Finding]:
@@ -22,10 +28,15 @@ def judge_effects(recorded: Side, replayed: Side) -> Iterator[Finding]:
     before, after = recorded.outcome, replayed.outcome
     for index in sorted({*before.stray_writes} ^ {*after.stray_writes}):
         yield _stray_write(replayed, index)
+    for label, spoiler in newly_spoiled(recorded, replayed):
+        reason, symptom = _SPOILED[spoiler]
+        what = _name(label, after) if label.is_output else f"tensor argument {label.number}"
+        yield _changed(reason.format(what), symptom, label)
     for label, ours in before.tensors.items():
         theirs = after.tensors.get(label)
         if label.is_output and theirs and (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape):
-            found = (judge(recorded, replayed, label) for judge in (_judge_device, _judge_sharing, _judge_strides))
+            judges = _judge_device, _judge_sharing, _judge_overlap, _judge_strides
+            found = (judge(recorded, replayed, label) for judge in judges)
             if finding := next(filter(None, found), None):
                 yield finding
 
@@ -35,6 +46,7 @@ def have_same_effects(recorded: Side, replayed: Side) -> bool:
     before, after = recorded.outcome, replayed.outcome
     return (
         (before.shares, before.stray_writes, before.tensors) == (after.shares, after.stray_writes, after.tensors)
+        and not (after.overlaps or after.spoiled)
         and recorded.environment.device == replayed.environment.device
         and not (recorded.call.tensors and recorded.call.tensors[0].blank)
     )
@@ -55,6 +67,19 @@ def _stray_write(replayed: Side, index: int) -> Finding:
     else:
         reason = f"it {tense} writes to the memory beside the elements of tensor argument {index}"
     return _changed(reason, Symptom.STRAY_WRITE, Label.argument(index))
+
+
+def newly_spoiled(recorded: Side, replayed: Side) -> Iterator[tuple[Label, Spoiler]]:
+    """Where the first side was not watched, torch's ops must spoil nothing. Other ops may do so by design."""
+    before = recorded.outcome.spoiled
+    if before is None and not recorded.call.is_torch_op:
+        return
+    for label, spoilers in (replayed.outcome.spoiled or {}).items():
+        known = (before or {}).get(label, ())
+        is_scratch = is_workspace(recorded.call, label)
+        for spoiler in spoilers:
+            if spoiler not in known and not (is_scratch and spoiler is Spoiler.BACKWARD):
+                yield label, spoiler
 
 
 def expected_device(recorded: Side, replayed: Side, label: Label) -> str | None:
@@ -142,6 +167,24 @@ def _have_one_layout(recorded: Side, replayed: Side) -> bool:
         for side in (recorded, replayed)
     )
     return ours == theirs
+
+
+def _judge_overlap(recorded: Side, replayed: Side, label: Label) -> Finding | None:
+    """A write to one element of an output that has memory of its own must reach no other element."""
+    before, after, what = recorded.outcome, replayed.outcome, _name(label, recorded.outcome)
+    if label in (after.shares or {}) or is_workspace(recorded.call, label):
+        return None
+    if label in after.overlaps and before.shares is not None:
+        other = Label.output(after.overlaps[label])
+        shared = {*before.shares, *before.overlaps, *map(Label.output, before.overlaps.values())}
+        if not {label, other} <= shared and not is_workspace(recorded.call, other):
+            return _changed(f"{what} now shares memory with {_name(other, before)}", Symptom.ALIASING, label)
+    ours, theirs = before.tensors[label], after.tensors[label]
+    may_be_view = after.shares is None and _may_view_or_copy(recorded, replayed)
+    if may_overlap_itself(theirs) and not (may_overlap_itself(ours) or may_be_view):
+        reason = f"elements of {what} now share memory: it {_strides_text(ours, theirs)}"
+        return _changed(reason, Symptom.ALIASING, label)
+    return None
 
 
 def _judge_strides(recorded: Side, replayed: Side, label: Label) -> Finding | None:

@@ -74,3 +74,15 @@ def is_dense(tensor: Tensor) -> bool:
         size == 1 or tensor.strides[dim] == step
         for dim, size, step in zip(order, sizes, contiguous_strides(sizes), strict=True)
     )
+
+
+def may_overlap_itself(tensor: Tensor) -> bool:
+    """False where each dimension steps past all that the finer ones reach, as in any slice of a dense tensor."""
+    if tensor.strides is None or not tensor.size:
+        return False
+    reach = 0
+    for stride, size in sorted(zip(tensor.strides, tensor.shape, strict=True)):
+        if size > 1 and stride <= reach:
+            return True
+        reach += (size - 1) * stride
+    return False

@@ -216,6 +216,14 @@ class Share(Record, frozen=True):
     offset: int = 0  # bytes from that tensor's first element to its own
 
 
+class Spoiler(str, Enum):
+    """How a call's tensor can lose its values after the call has returned."""
+
+    BACKWARD = "backward"  # a backward pass wrote to it
+    COTANGENT = "cotangent"  # a backward pass wrote to its cotangent
+    NEXT_CALL = "next call"  # a second call returned the same memory
+
+
 class Outcome(Record, frozen=True):
     """What a call did. An argument is among its tensors only where the call changed it."""
 
@@ -236,6 +244,9 @@ class Outcome(Record, frozen=True):
     micros: int = 0
     shares: dict[Label, Share] | None = None  # None where that is unknown, as in format 1
     stray_writes: tuple[int, ...] = ()  # the arguments beside whose elements it wrote
+    stray_pattern: int = 0  # which of the patterns round them showed that, see `golden.model.surroundings`
+    overlaps: dict[Label, int] = {}  # an output outside the arguments' memory, and another that has some of its own
+    spoiled: dict[Label, tuple[Spoiler, ...]] | None = None  # None where nobody looked, as in a program's capture
 
     def has_bits_of(self, other: "Outcome") -> bool:
         """Whether the two have the same tensors, bit for bit."""

@@ -6,6 +6,7 @@ A file holds only how much of it there was. A replay fills it with a pattern, wh
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
+from golden.model.dtypes import DTYPES
 from golden.model.geometry import span
 from golden.model.records import Tensor
 
@@ -18,13 +19,25 @@ def reduced_lead(lead: int) -> int:
     return min(lead, PAGE + lead % PAGE)
 
 
-def pattern_of(records: Iterable[Tensor]) -> int:
-    """The byte for the memory round these tensors.
+def patterns_of(records: Iterable[Tensor]) -> tuple[int, ...]:
+    """The bytes for the memory round these tensors. Every run has the first, and a call that writes them gets all.
 
-    In every float dtype it makes a small negative number, which almost any arithmetic changes. A copy of booleans
-    may turn it into 1, so they get that from the start.
+    In every float dtype the first makes a small negative number, which almost any arithmetic changes. The others lie
+    near the two ends of the dtype's range, so that a fill or a clamp cannot leave them all as they are. A copy of
+    booleans may turn any other byte into 1, so they get only their own two values.
     """
-    return 1 if any(record.dtype == "bool" for record in records) else 0xBD
+    dtypes = [DTYPES[record.dtype] for record in records]
+    if any(dtype.name == "bool" for dtype in dtypes):
+        return 1, 0
+    if dtypes[0].eps:
+        return 0xBD, 0xFB, 0x7B
+    return (0xBD, 0x00, 0xFF) if dtypes[0].name.startswith("uint") else (0xBD, 0x80, 0x7F)
+
+
+def pattern_of(records: Iterable[Tensor], number: int = 0) -> int:
+    """The byte for one of a call's runs."""
+    patterns = patterns_of(records)
+    return patterns[number % len(patterns)]
 
 
 def overlapping(records: Sequence[Tensor]) -> list[list[int]]:

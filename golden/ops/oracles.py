@@ -14,7 +14,7 @@ from golden.ops.spec import Access, Rounding, Rows
 
 def rounds(call: Call, label: Label, result: Tensor) -> bool:
     """Whether correct kernels may give this result other bits."""
-    return bool(DTYPES[result.dtype].eps) and not is_exact(call, label) and not _is_workspace(call, label)
+    return bool(DTYPES[result.dtype].eps) and not is_exact(call, label) and not is_workspace(call, label)
 
 
 def computes(call: Call) -> bool:
@@ -30,7 +30,8 @@ def may_leave_range(call: Call, label: Label) -> bool:
     return not takes_masks and (label.is_gradient or not is_plain)
 
 
-def _is_workspace(call: Call, label: Label) -> bool:
+def is_workspace(call: Call, label: Label) -> bool:
+    """Whether the kernel keeps this output for its own backward pass."""
     ambiguity = spec_of(call).ambiguity
     return bool(ambiguity and not ambiguity.check and label.is_output and label.number in ambiguity.outputs)
 
@@ -39,7 +40,7 @@ def has_float64_twin(call: Call, label: Label, result: Tensor) -> bool:
     """Whether the same call in float64 gives the right value of this result."""
     spec = spec_of(call)
     is_unwritten = spec.uninitialised or spec.access is Access.GROWS_STORAGE
-    if not result.size or result.blank or is_unwritten or spec.follows_dtype or _is_workspace(call, label):
+    if not result.size or result.blank or is_unwritten or spec.follows_dtype or is_workspace(call, label):
         return False
     if rounds(call, label, result):
         return True

@@ -32,8 +32,9 @@ def _on(kind: str, lines: Sequence[str]) -> list[str]:
 class Writer:
     """Writes the parts of one script. `arrays` become its .npz file."""
 
-    def __init__(self, source: Source, main: str) -> None:
-        self.source, self.literals = source, Literals(main)
+    def __init__(self, source: Source, main: str, pattern: int = 0) -> None:
+        """`pattern` is the number of the one that lies round the tensors."""
+        self.source, self.literals, self._pattern = source, Literals(main), pattern
         self.arrays: dict[str, np.ndarray] = {}
 
     def bits(self, tensor: Tensor) -> np.ndarray:
@@ -76,7 +77,8 @@ class Writer:
             lines = [f"{name} = load({name!r}, {dtype}).to({device})"]
         else:
             # Such an op counts from the start of the storage, which matters more than alignment.
-            origin, filler = (-bounds(records)[0], 0) if is_reached else (_origin(records), pattern_of(records))
+            origin = -bounds(records)[0] if is_reached else _origin(records)
+            filler = 0 if is_reached else pattern_of(records, self._pattern)
             self.arrays[name] = self._memory(list(members.values()), origin, filler)
             lines = [f"memory = load({name!r}, {dtype}).to({device})"]
             lines += [f"{name} = {_view(tensor, first.dtype, origin)}" for name, (tensor, _) in members.items()]

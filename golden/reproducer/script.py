@@ -17,6 +17,7 @@ from golden.judge.recordings import FALSE_ALARM_BUDGET, is_replay_of
 from golden.judge.symptom import EFFECTS, Symptom
 from golden.judge.tensor import Side, side_of
 from golden.model.records import Verdict
+from golden.reproducer.effects import stray_pattern
 from golden.reproducer.inputs import Writer
 from golden.reproducer.literals import is_named_by_script
 from golden.reproducer.random import Draws
@@ -46,7 +47,7 @@ def write_repro(recording: Recording, case_id: str, folder: Path, against: Recor
             dataclasses.replace(latest, outcome=replace(latest.outcome, tensors=latest.outcome.expected)),
             off,
         )
-    writer = Writer(holder.source, main)
+    writer = Writer(holder.source, main, stray_pattern(before, after))
     template, context = _body(writer, holder, before, after, finding)
     text = _template(template).render(
         **context,

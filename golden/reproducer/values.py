@@ -12,12 +12,12 @@ from golden.model.dtypes import DTYPES
 from golden.model.geometry import steps_of
 from golden.model.labels import FIRST_OUTPUT, Label
 from golden.model.recipes import sample_positions
-from golden.model.records import IN_BACKWARD, Call, Group, Ref, Tensor, Value, Verdict
+from golden.model.records import IN_BACKWARD, Call, Group, Ref, Spoiler, Tensor, Value, Verdict
 from golden.model.text import label_text
 from golden.model.values import GROUPS
 from golden.ops.lookup import spec_of, written_tensors
 from golden.ops.spec import Access
-from golden.reproducer.effects import effect_checks
+from golden.reproducer.effects import apart, effect_checks, spoiled_by
 from golden.reproducer.inputs import Writer, is_rewritten, variables, with_pattern
 from golden.reproducer.literals import constant
 
@@ -35,8 +35,8 @@ class Values:
 
     def context(self) -> dict[str, object]:
         call, outcome, after = self.call, self.before.outcome, self.after and self.after.outcome
-        lines = [*self.writer.made(call)]
         paths = dict(self._returned(outcome.returned, "result"))
+        lines = [*self._earlier_call(paths), *self.writer.made(call)]
         self._arguments()
         for check in effect_checks(call, self.before, self.after, self.finding, paths):
             self._plain(check.name, check.source, repr(check.recorded))
@@ -95,6 +95,27 @@ class Values:
             if not returned and not tensor.blank and (label in ours or label in theirs or not self.after):
                 self._tensor(label, f"x{index}")
 
+    def _earlier_call(self, paths: dict[Label, str]) -> Iterator[str]:
+        """Makes the call once more beforehand, where it returns the same memory each time."""
+        if reused := [label for label in spoiled_by(Spoiler.NEXT_CALL, self.before, self.after) if label in paths]:
+            yield from self.writer.made(self.call)
+            yield f"earlier, [{', '.join(variables(self.call))}] = result, inputs(device)"
+        for label in reused:
+            check = apart(
+                f"each call's output {label.number}", paths[label], paths[label].replace("result", "earlier", 1)
+            )
+            self._plain(check.name, check.source, repr(check.recorded))
+
+    def _watched(self, number: int, spoiler: Spoiler, paths: dict[Label, str]) -> Iterator[str]:
+        """Keeps the bytes of the tensors that a backward pass spoils, to compare with afterwards."""
+        for label in spoiled_by(spoiler, self.before, self.after):
+            if path := paths.get(label):
+                kept = f"{spoiler.value}{number}_{label.replace('.', '')}_bytes"
+                yield f"{kept} = array({path}).tobytes()"
+                self._plain(
+                    f"whether pass {number} leaves {path} as it is", f"array({path}).tobytes() == {kept}", "True"
+                )
+
     def _backward(self, paths: dict[Label, str]) -> Iterator[str]:
         for number, backward in enumerate(self.call.backward):
             paths |= {Label.argument(index): f"x{index}" for index in range(len(self.call.tensors))}
@@ -104,6 +125,9 @@ class Values:
             names = [f"cotangent{number}_{index}" for index in range(len(cotangents))]
             for name, record in zip(names, cotangents.values(), strict=True):
                 yield from self.writer.tensors({name: (record, None)})
+            yield from self._watched(number, Spoiler.BACKWARD, paths)
+            labels = (label for label in backward.cotangents if label in paths)
+            yield from self._watched(number, Spoiler.COTANGENT, dict(zip(labels, names, strict=False)))
             leaves = [f"leaf{i:d}" if is_rewritten(self.call, i) else f"x{i:d}" for i in backward.wanted]
             lists = ", ".join(f"[{', '.join(words)}]" for words in (cotangents, leaves, names))
             options = (

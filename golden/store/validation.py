@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from golden.model.dtypes import DTYPES
 from golden.model.geometry import Shape, contiguous_strides, extent, stored_layout
+from golden.model.labels import Label
 from golden.model.recipes import special_bytes
 from golden.model.records import Call, Case, Group, Header, Modes, Outcome, Recipe, Ref, Symbol, Tensor, Value
 from golden.model.surroundings import PAGE
@@ -106,7 +107,10 @@ def _check_outcome(outcome: Outcome, call: Call) -> None:
             raise Invalid("shares memory with a tensor that it lacks")
     if outcome.stray_writes and not all(0 <= index < len(call.tensors) for index in outcome.stray_writes):
         raise Invalid("writes beside a tensor that it lacks")
-    for label in outcome.furthest:
+    for label, other in outcome.overlaps.items():
+        if label not in outcome.tensors or Label.output(other) not in outcome.tensors:
+            raise Invalid("has an overlap of outputs that it lacks")
+    for label in (*outcome.furthest, *(outcome.spoiled or ())):
         _check_label(label, len(call.tensors))
     for rerun in outcome.reruns:
         if rerun.reruns:

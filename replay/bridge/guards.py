@@ -2,6 +2,7 @@
 
 import ctypes
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
@@ -41,9 +42,9 @@ class Block:
         for low, high in self.windows:
             ctypes.memset(address + low, byte, high - low)
 
-    def holds_pattern(self, address: int) -> bool:
+    def holds_pattern(self, address: int, byte: int) -> bool:
         """Whether all that lies in its windows and is no element still has the pattern."""
-        byte, found = pattern_of(self.members), np.frombuffer(memory(address, self.size), np.uint8)
+        found = np.frombuffer(memory(address, self.size), np.uint8)
         if not self._is_gapless:
             found = self._without_elements(found, byte)
         return all(found[low:high].tobytes() == bytes([byte]) * (high - low) for low, high in self.windows)
@@ -63,8 +64,8 @@ class Block:
 class Guard:
     """Watches one block during a call. `whole` is all of its memory, which `skip` bytes precede."""
 
-    def __init__(self, block: Block, tensors: dict[int, torch.Tensor], whole: Memory, skip: int) -> None:
-        self._block, self.tensors, self._whole, self._skip = block, tensors, whole, skip
+    def __init__(self, block: Block, tensors: dict[int, torch.Tensor], whole: Memory, skip: int, byte: int) -> None:
+        self._block, self.tensors, self._whole, self._skip, self._byte = block, tensors, whole, skip, byte
         self._geometry = self._current_geometry()
 
     def _current_geometry(self) -> list[tuple[object, ...]]:
@@ -74,7 +75,19 @@ class Guard:
         if self._current_geometry() != self._geometry:  # a tensor that is resized, as for `out=`, may grow into it
             return False
         whole = device.fetch(self._whole) if isinstance(self._whole, torch.Tensor) else self._whole
-        return not self._block.holds_pattern(whole.data_ptr() + self._skip)
+        return not self._block.holds_pattern(whole.data_ptr() + self._skip, self._byte)
+
+
+@dataclass
+class Guards:
+    """Those of one run, whose blocks hold the pattern of this number."""
+
+    pattern: int = 0
+    each: list[Guard] = field(default_factory=list)
+
+    def broken(self, device: Device) -> set[int]:
+        """The arguments round which memory changed. Of several that overlap, the first stands for all."""
+        return {min(guard.tensors) for guard in self.each if guard.is_broken(device)}
 
 
 def changes_untouched(record: Tensor, tensor: torch.Tensor) -> bool:

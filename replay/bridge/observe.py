@@ -14,7 +14,7 @@ from golden.ops.lookup import is_in_place, row_of, spec_of
 from golden.ops.spec import Access, View
 from golden.store.source import Sink
 from golden.support.privacy import scrub
-from golden_replay.bridge.sharing import are_same_bytes, shares
+from golden_replay.bridge.sharing import are_same_bytes, overlaps, shares
 from golden_replay.bridge.snapshot import check_storable, describe, is_unchanged
 from golden_replay.bridge.values import Encoder
 from golden_replay.devices import Device
@@ -76,6 +76,9 @@ def observe(
         records[label], live[label] = _describe_output(call, tensor, tensors, sink), tensor
         described[id(tensor)] = records[label]  # an in-place op returns its argument
     shared = shares(live, tensors)
+    overlapping = {}
+    if len(live) > 1 and shared is not None:
+        overlapping = overlaps({label: output for label, output in live.items() if label not in shared})
     hashed = {}  # the digests of arguments whose bytes have just been read as those of an output
     for label, share in (shared or {}).items():
         if are_same_bytes(live[label], tensors[share.argument]):
@@ -84,7 +87,7 @@ def observe(
         if not is_unchanged(tensor, before, hashed.get(index)):
             records[Label.argument(index)] = described.get(id(tensor)) or describe(tensor, sink)
             live[Label.argument(index)] = tensor
-    return Outcome(returned, records, shares=shared), live
+    return Outcome(returned, records, shares=shared, overlaps=overlapping), live
 
 
 def _describe_output(call: Call, output: torch.Tensor, tensors: Sequence[torch.Tensor], sink: Sink | None) -> Tensor:

@@ -14,17 +14,17 @@ from golden.model.records import Tensor
 from golden.model.surroundings import overlapping, pattern_of
 from golden.store.source import Source
 from golden_replay import compat
-from golden_replay.bridge.guards import Block, Guard, Memory
+from golden_replay.bridge.guards import Block, Guard, Guards, Memory
 from golden_replay.bridge.snapshot import ALIGNMENT, HAS_NAMES, TORCH_DTYPES, in_stored_order, memory, raw_elements
 from golden_replay.devices import Device
 
 
 def rebuild(
-    records: Sequence[Tensor], source: Source, device: Device, guards: list[Guard] | None = None
+    records: Sequence[Tensor], source: Source, device: Device, guards: Guards | None = None
 ) -> list[torch.Tensor]:
     """Tensors with the recorded values, strides, offsets and overlaps, not yet requiring gradients.
 
-    The memory round them holds zeros. Given `guards`, it holds a pattern, and a guard for each piece is appended.
+    The memory round them holds zeros. Given `guards`, it holds a pattern, and each piece gets a guard.
     """
     built: dict[int, torch.Tensor] = {}
     for indices in overlapping(records):
@@ -36,11 +36,12 @@ def rebuild(
             built[indices[0]] = _decorate(_build_alone(first, source, device), first)
             continue
         block = Block(members)
-        tensors, whole, skip = _build_in(block, 0 if guards is None else pattern_of(members), source, device)
+        byte = 0 if guards is None else pattern_of(members, guards.pattern)
+        tensors, whole, skip = _build_in(block, byte, source, device)
         decorated = dict(zip(indices, map(_decorate, tensors, members), strict=True))
         built |= decorated
         if guards is not None and block.windows and not any(record.blank for record in members):
-            guards.append(Guard(block, decorated, whole, skip))
+            guards.each.append(Guard(block, decorated, whole, skip, byte))
     return [built[index] for index in range(len(records))]
 
 

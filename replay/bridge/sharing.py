@@ -1,13 +1,15 @@
-"""Which of a call's outputs lie in the memory of its arguments."""
+"""Which of a call's outputs lie in the memory of its arguments, or of each other."""
 
 from collections.abc import Mapping, Sequence
 
+import numpy as np
 import torch
 
 from golden.model.geometry import extent
 from golden.model.labels import Label
 from golden.model.records import Share
 from golden_replay import compat
+from golden_replay.bridge.snapshot import raw_elements
 
 
 def shares(outputs: Mapping[Label, torch.Tensor], arguments: Sequence[torch.Tensor]) -> dict[Label, Share] | None:
@@ -26,6 +28,27 @@ def shares(outputs: Mapping[Label, torch.Tensor], arguments: Sequence[torch.Tens
                 if label not in found or abs(share.offset) < abs(found[label].offset):
                     found[label] = share
     return found
+
+
+def overlaps(outputs: Mapping[Label, torch.Tensor]) -> dict[Label, int]:
+    """For each that has an element in the memory of another, the other's number. Parts of one buffer have none."""
+    found: dict[Label, int] = {}
+    ranges = {label: place for label, output in outputs.items() if (place := _range(output)) and output.numel()}
+    reaching: list[Label] = []
+    for label in sorted(ranges, key=lambda label: ranges[label][0]):
+        reaching = [other for other in reaching if ranges[other][1] > ranges[label][0]]
+        if other := next((other for other in reaching if have_common_memory(outputs[label], outputs[other])), None):
+            found[label] = other.number
+        reaching.append(label)
+    return found
+
+
+def have_common_memory(one: torch.Tensor, other: torch.Tensor) -> bool:
+    """Whether some byte belongs to an element of each. It is worked out from addresses, and nothing is read."""
+    ours, theirs = _range(one), _range(other)
+    if not (ours and theirs and ours[0] < theirs[1] and theirs[0] < ours[1] and one.device == other.device):
+        return False
+    return np.shares_memory(raw_elements(one), raw_elements(other))
 
 
 def are_same_bytes(one: torch.Tensor, other: torch.Tensor) -> bool:

@@ -55,7 +55,7 @@ class Float64:
 
     @cached_property
     def expected(self) -> Outcome:
-        return self.rounded(self.values, replace(self._like, reruns=(), stray_writes=()))
+        return self.rounded(self.values, replace(self._like, reruns=(), stray_writes=(), overlaps={}, spoiled=None))
 
     def rounded(self, values: Arrays, outcome: Outcome) -> Outcome:
         """The outcome with these values in place of its own."""

@@ -27,6 +27,8 @@ class Part(NamedTuple):
             tensors=tensors,
             shares=None,
             stray_writes=tuple(label.number for label in strays if label),
+            overlaps={},
+            spoiled={self.labels[label]: how for label, how in (outcome.spoiled or {}).items() if label in self.labels},
             reruns=tuple(map(self.of, outcome.reruns)),
         )
 

@@ -174,7 +174,7 @@ def _in_layout_of(found: Outcome, other: Outcome, store: MemoryStore) -> Outcome
         theirs = tensors.get(label)
         if theirs and theirs.shape == ours.shape and not (theirs.blank or theirs.sample):
             tensors[label] = laid_out(theirs, ours.strides, store)
-    return replace(other, tensors=tensors, shares=found.shares, stray_writes=())
+    return replace(other, tensors=tensors, shares=found.shares, stray_writes=(), overlaps={}, spoiled=None)
 
 
 def _as_expected(cpu: Outcome, call: Call, found: Outcome, kind: str) -> Outcome:

@@ -1,6 +1,7 @@
 """Runs one stored call on a target, forward and backward, and describes what it did."""
 
 import time
+from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,23 +11,22 @@ import torch
 from msgspec.structs import replace
 
 from golden.errors import GoldenError, Unsupported
-from golden.model.dtypes import DTYPES
 from golden.model.labels import Label
 from golden.model.recipes import sample_positions
-from golden.model.records import IN_BACKWARD, Backward, Call, ErrorKind, Modes, Outcome, Recipe, Tensor
-from golden.model.surroundings import pattern_of
+from golden.model.records import IN_BACKWARD, Backward, Call, ErrorKind, Modes, Outcome, Recipe, Spoiler, Tensor
 from golden.ops.effects import reaches_outside
 from golden.ops.named_dims import by_position
 from golden.ops.retarget import in_actual_formats
 from golden.store.source import Sink, Source
 from golden.suite import laid_out
 from golden_replay.bridge import functions
-from golden_replay.bridge.guards import Guard, changes_untouched
+from golden_replay.bridge.guards import Guards
 from golden_replay.bridge.modes import applied
 from golden_replay.bridge.observe import describe_gradient, failure, fill_uninitialised, may_leave_unwritten, observe
 from golden_replay.bridge.rebuild import rebuild
 from golden_replay.bridge.seeded import seeded
 from golden_replay.bridge.snapshot import DTYPE_NAMES, HAS_NAMES, TORCH_DTYPES, describe, generator_states
+from golden_replay.execute.damage import FurtherRuns, changed
 from golden_replay.execute.live import LiveCall, as_array
 from golden_replay.execute.signs import Signs, deciding_output, signed_outputs
 from golden_replay.execute.target import Target
@@ -48,17 +48,24 @@ class Execution:
     results: dict[Label, torch.Tensor] = field(default_factory=dict)
     drew: bool = False
     vectors: np.ndarray | None = None  # a factorisation's, with the signs that its cotangents were made for
+    spoiled: dict[Label, tuple[Spoiler, ...]] = field(default_factory=dict)
+
+    def add_spoiled(self, labels: Iterable[Label], spoiler: Spoiler) -> None:
+        for label in labels:
+            if spoiler not in (known := self.spoiled.get(label, ())):
+                self.spoiled[label] = (*known, spoiler)
 
 
 class Runner:
     def __init__(self, source: Source, sink: Sink, target: Target) -> None:
         self.source, self.sink, self.target = source, sink, target
         self.device = target.device
+        self._further = FurtherRuns(self.device)
 
     def rebuild(self, call: Call) -> LiveCall:
         return self._live(runnable(call), None)
 
-    def _live(self, call: Call, guards: list[Guard] | None) -> LiveCall:
+    def _live(self, call: Call, guards: Guards | None) -> LiveCall:
         return LiveCall(self.target.function(call.op), call, rebuild(call.tensors, self.source, self.device, guards))
 
     def modes(self, modes: Modes) -> AbstractContextManager[None]:
@@ -99,7 +106,7 @@ class Runner:
 
     def _run(self, run: Execution, to_make: Call, seed: int | None, sink: Sink | None) -> None:
         call = run.call
-        guards: list[Guard] = []
+        guards = Guards()
         live = run.live = self._live(to_make, None if reaches_outside(call) else guards)
         if seed is not None:
             self.device.seed(seed)
@@ -126,40 +133,50 @@ class Runner:
                 label: self._sampled(record, run.results[label], size, sink) for label, record in records.items()
             }
         micros = int((time.perf_counter() - began) * 1e6)
-        strays = () if problem.error else self._stray_writes(call, guards)
-        outcome = replace(seen, tensors=records, raised=problem.raised, micros=micros, stray_writes=strays)
-        run.outcome = problem if problem.error else self.device.review(call, live.tensors, outcome)
+        if problem.error:
+            run.outcome = problem
+            return
+        strays, pattern = self._further.stray_writes(self._remake, call, seen, guards)
+        run.add_spoiled(self._further.reused(self._remake, call, seen, run.results), Spoiler.NEXT_CALL)
+        outcome = replace(
+            seen,
+            tensors=records,
+            raised=problem.raised,
+            micros=micros,
+            stray_writes=tuple(sorted(strays)),
+            stray_pattern=pattern,
+            spoiled=run.spoiled,
+        )
+        run.outcome = self.device.review(call, live.tensors, outcome)
 
-    def _stray_writes(self, call: Call, guards: list[Guard]) -> tuple[int, ...]:
-        """The arguments round which the call changed memory. Of several that overlap, the first stands for all."""
-        found = [min(guard.tensors) for guard in guards if guard.is_broken(self.device)]
-        if call.tensors and call.tensors[0].untouched and self._changes_untouched(call):
-            found.append(0)
-        return tuple(sorted(found))
-
-    def _changes_untouched(self, call: Call) -> bool:
-        """Makes an indexed write again on the pattern, since zeros stand for the rest and would hide its wiping."""
-        first, *others = call.tensors
-        filled = replace(first, digest=None, fill=f"{pattern_of([first]):02x}" * DTYPES[first.dtype].itemsize)
-        live = self.rebuild(replace(call, tensors=(filled, *others)))
+    def _remake(self, call: Call, guards: Guards | None) -> tuple[list[torch.Tensor], Any]:
+        live = self._live(runnable(call), guards)
         with self.modes(call.modes):
-            live.make()
-        return changes_untouched(first, self.device.fetch(live.tensors[0]))
+            result = live.make()
+            self.device.synchronize()
+        return live.tensors, result
 
     def _differentiate(self, run: Execution, records: dict[Label, Tensor], sink: Sink | None) -> Outcome:
         if not run.call.backward[0].cotangents:
             run.call = replace(run.call, backward=self._planned_backward(run))
         signs = self._signs(run)
+        # What the forward pass left, which the rest of a program goes on to read.
+        left = {Label.argument(index): tensor for index, tensor in enumerate(run.live.tensors)} | run.results
+        left_records = {Label.argument(index): record for index, record in enumerate(run.call.tensors)} | records
         for number, backward in enumerate(run.call.backward):
             cotangents = [rebuild([record], self.source, self.device)[0] for record in backward.cotangents.values()]
             if signs:
                 cotangents = self._follow(signs, run, number, cotangents, sink)
+            given = dict(zip(backward.cotangents, cotangents, strict=True))
+            given_records = {label: describe(cotangent, None) for label, cotangent in given.items()}
             with self.modes(backward.modes or run.call.modes):
                 try:
                     gradients = run.live.gradients(number, backward, cotangents, run.results)
                     self.device.synchronize()
                 except Exception as error:
                     return failure(error, self.device, IN_BACKWARD)
+            run.add_spoiled(changed(left, left_records), Spoiler.BACKWARD)
+            run.add_spoiled(changed(given, given_records), Spoiler.COTANGENT)
             run.results |= gradients
             holder = None if run.call.sampled else sink
             records |= {label: describe_gradient(gradient, holder) for label, gradient in gradients.items()}

@@ -119,6 +119,107 @@ def test_a_backward_pass_that_writes_beside_an_input_is_a_stray_write(bench):
     assert seen(bench.judge(call(torch.exp, uniform(4, layout="sliced", grad=True)), kernel))[1] == "stray-write"
 
 
+def exp_that_zeroes(victim):
+    """A sound `exp`, whose backward pass then wipes its "input", its "output" or its "cotangent"."""
+
+    class Exp(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.save_for_backward(x, y := x.exp())
+            return y
+
+        @staticmethod
+        def backward(ctx, cotangent):
+            x, y = ctx.saved_tensors
+            gradient = cotangent * y
+            {"input": x, "output": y, "cotangent": cotangent}[victim].data.zero_()
+            return gradient
+
+    return Exp.apply
+
+
+EXP = call(torch.exp, uniform(8, grad=True))
+
+
+@pytest.mark.parametrize(
+    ("victim", "words"),
+    [("input", "to tensor argument 0"), ("output", "to the output"), ("cotangent", "to the cotangent of the output")],
+)
+def test_a_backward_pass_may_write_only_what_the_recorded_one_wrote(bench, victim, words):
+    kernel, other = exp_that_zeroes(victim), exp_that_zeroes("output" if victim == "input" else "input")
+    finding, recorded = bench.judge(EXP, kernel), bench.record(EXP, kernel)
+
+    assert seen(finding) == ("different", "stray-write") and words in finding.reason
+    assert judge(recorded, bench.replay(recorded, kernel)).verdict is Verdict.IDENTICAL
+    assert judge(recorded, bench.replay(recorded)).verdict is Verdict.IDENTICAL
+    assert seen(judge(recorded, bench.replay(recorded, other))) == ("different", "stray-write")
+
+
+@pytest.mark.parametrize(("op", "verdict"), [("torch.exp", "different"), ("torch.ops.theirs.exp", "identical")])
+def test_where_the_recorded_side_was_not_watched_only_torchs_ops_must_spoil_nothing(bench, op, verdict):
+    recorded = bench.record(EXP)
+    replayed = bench.replay(recorded, exp_that_zeroes("input"))
+    recorded.call, recorded.outcome = replace(recorded.call, op=op), replace(recorded.outcome, spoiled=None)
+
+    assert judge(recorded, replayed).verdict.value == verdict
+
+
+@pytest.mark.parametrize(
+    ("dtype", "op", "args"),
+    [
+        *((torch.bool, Tensor.fill_, [value]) for value in (True, False)),
+        *((dtype, Tensor.fill_, [value]) for dtype, value in ((torch.uint8, 0xBD), (torch.int8, -67))),
+        *(
+            (dtype, op, [bound])
+            for dtype in (torch.float16, torch.bfloat16, torch.float32, torch.float64, torch.int8, torch.int64)
+            for op, bound in ((Tensor.clamp_min_, -100), (Tensor.clamp_max_, 100))
+        ),
+        (torch.uint8, Tensor.clamp_min_, [1]),
+        (torch.uint8, Tensor.clamp_max_, [254]),
+        (torch.uint8, Tensor.sign_, []),
+        (torch.int32, Tensor.bitwise_or_, [1]),
+        (torch.float32, Tensor.abs_, []),
+        (torch.float32, Tensor.floor_, []),
+    ],
+)
+def test_an_overrun_of_one_element_shows_whatever_the_op_leaves_unchanged(bench, dtype, op, args):
+    recorded = bench.record(call(op, torch.ones(8, dtype=dtype)[:5], *args))
+
+    finding = judge(recorded, bench.replay(recorded, lambda x, *args: (op(beside(x, 5), *args), op(x, *args))[1]))
+
+    assert recorded.outcome.stray_writes == () and seen(finding) == ("different", "stray-write")
+
+
+TWO_ABS = call(torch._foreach_abs, [torch.zeros(4), torch.zeros(4)])
+REPEAT = call(Tensor.repeat, torch.ones(1), 4, 3)
+BUFFER = torch.empty(2, 4, 6)
+
+
+@pytest.mark.parametrize(
+    ("planned", "kernel", "reason"),
+    [
+        (TWO_ABS, lambda xs: tuple(torch.zeros(4).expand(2, 4)), "output 1 now shares memory with output 0"),
+        (TWO_ABS, lambda xs: ((y := torch.zeros(7))[3:], y[:4]), "output 0 now shares memory with output 1"),
+        (REPEAT, lambda x, *sizes: x.clone().expand(sizes), "elements of the output now share memory"),
+        (REPEAT, lambda x, *sizes: torch.ones(33).as_strided(sizes, (8, 4)), "elements of the output now share memory"),
+        (call(torch.exp, X), lambda x: torch.exp(x, out=BUFFER[1]), "the next call returns again"),
+        (call(torch.zeros, 4, 6), lambda *sizes: BUFFER[0].zero_(), "the next call returns again"),
+    ],
+)
+def test_an_output_must_have_memory_of_its_own_if_the_recorded_one_had(bench, planned, kernel, reason):
+    finding, recorded = bench.judge(planned, kernel), bench.record(planned, kernel)
+
+    assert seen(finding) == ("different", "aliasing") and reason in finding.reason
+    assert judge(recorded, bench.replay(recorded, kernel)).verdict is Verdict.IDENTICAL
+
+
+@pytest.mark.parametrize("dim", [0, 1])
+def test_outputs_may_be_separate_parts_of_one_buffer(bench, dim):
+    finding = bench.judge(TWO_ABS, lambda xs: torch.stack(xs, dim).unbind(dim))
+
+    assert finding.verdict in (Verdict.IDENTICAL, Verdict.EQUIVALENT)
+
+
 @pytest.mark.parametrize("start", [1, 16, 1024, 1 << 20])
 def test_an_ignored_offset_shows_even_among_equal_values(bench, start):
     planned = call(torch.exp, torch.zeros(start + 8)[start:])

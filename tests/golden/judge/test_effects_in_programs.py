@@ -16,11 +16,17 @@ from golden.reproducer.script import write_repro
 SAMPLES = Path(__file__).parents[1] / "samples"
 FAULTS = SAMPLES / "effect_faults.py"
 SPOILED = [
+    ("_foreach_abs", "aliasing"),
+    ("clamp_", "stray-write"),
     ("clone", "aliasing"),
     ("diagonal", "aliasing"),
+    ("erf", "aliasing"),
     ("erfinv", "values"),
+    ("hardswish", "stray-write"),
     ("index_copy_", "stray-write"),
     ("narrow", "aliasing"),
+    ("repeat", "aliasing"),
+    ("silu", "stray-write"),
     *[("tanh_", "stray-write")] * 3,
     ("unfold", "aliasing"),
 ]
@@ -90,7 +96,9 @@ def test_a_reproducer_shows_each_effect(folder, tmp_path):
     with golden.open(folder / "good.h5") as good, golden.open(folder / "bad.h5") as bad:
         aimed = [write_repro(good, result.id, tmp_path, bad) for result in report.failures]
         alone = {case_id: write_repro(good, case_id, tmp_path, None) for case_id in good.ids}
-    must_hold = [alone[result.id] for result in report.failures if result.finding.symptom != "strides"]
+    # A script that has no second run to aim at makes one call on one pattern, and watches only views and surroundings.
+    needs_aim = ("_foreach_abs", "clamp_", "erf", "hardswish", "repeat", "silu", "sin")
+    must_hold = [alone[result.id] for result in report.failures if result.id.partition("/")[0] not in needs_aim]
 
     assert [text for status, text in run_scripts([*aimed, *alone.values()], "") if status] == []
     spoiled = run_scripts([*aimed, *must_hold], FAULTS)

@@ -55,5 +55,42 @@ def transposes(x):
     return torch.sin(x, out=torch.empty_strided(x.shape, (1, len(x)), dtype=x.dtype, device=x.device))
 
 
+@fault("clamp_")
+def clamps_a_sixth_element(x, low=None, high=None):
+    for part in (x, x.as_strided([1], [1], x.storage_offset() + 5)):
+        torch.clamp(part, low, high, out=part)
+    return x
+
+
+@fault("_foreach_abs")
+def returns_one_tensor_twice(xs):
+    return list(xs[0].abs().expand(2, -1))
+
+
+@fault("repeat")
+def expands(x, sizes):
+    return (x * 1).expand(sizes)
+
+
+buffers = {}
+
+
+@fault("erf")
+def keeps_its_buffer(x):
+    return torch.erf(x, out=buffers.setdefault((x.shape, x.dtype), torch.empty_like(x))).view(x.shape)
+
+
+@fault("hardswish_backward")
+def writes_over_the_cotangent(cotangent, x):
+    return cotangent.mul_(x / 3 + 0.5)
+
+
+@fault("silu_backward")
+def wipes_the_input(cotangent, x):
+    gradient = torch.ops.aten.silu_backward.grad_input(cotangent, x, grad_input=torch.empty_like(x))
+    x.data.zero_()
+    return gradient
+
+
 if ON_NPU:
     fault("cos")(lambda x: x.cpu().cos())

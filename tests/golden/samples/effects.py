@@ -25,6 +25,12 @@ values(20_000)[16_384:16_400].erfinv()
 torch.zeros(1024, 256, device=device).index_copy_(0, torch.tensor([3], device=device), values(1, 256))
 values(3, 4).sin()
 torch.cos(values(8))
+values(4, 8)[:, :5].clamp_(-1, 1)
+torch._foreach_abs([values(4), values(4)])
+torch.ones(1, device=device).repeat(4, 8)
+values(7).erf()
+torch.nn.functional.hardswish(values(6).requires_grad_()).backward(values(6))
+torch.nn.functional.silu(values(6).requires_grad_()).backward(values(6))
 
 cache = values(64, 80, 64)
 cache[:, torch.tensor([7], device=device)] = 0.0

@@ -82,6 +82,8 @@ OUTCOMES = [
     ),
     ({"shares": {"out.0": {"argument": 1}}}, "shares memory with a tensor that it lacks"),
     ({"stray_writes": [-1]}, "writes beside a tensor that it lacks"),
+    ({"overlaps": {"out.0": 7}}, "overlap of outputs that it lacks"),
+    ({"spoiled": {"arg.9": ["backward"]}}, "unknown label"),
     ({"error": ""}, "empty error"),
     ({"micros": 10**18}, "24 hours"),
     ({"reruns": [{"reruns": [{}]}]}, "reruns of a rerun"),
