@@ -149,6 +149,7 @@ class OpSpec:
     compares_targets: bool = False  # It tests targets of 1 and -1 for equality.
     narrow_gradients: tuple[int, ...] = ()  # the tensors whose gradients torch's 16-bit kernels sum in their own dtype
     eliminates: bool = False  # It works through a matrix row by row, and each row adds to the error of the rest.
+    interpolates: bool = False  # It works out positions in float32, whose steps grow with the size of the image.
     rounds_then_chooses: bool = False  # It takes a whole number or a bin from a value that it has rounded.
     follows_dtype: bool = False  # Its answer rests on its dtype's bits or limits, so float64 answers another question.
     eps_parameter: str = ""  # It defaults to the step of the dtype that the op computes in.

@@ -150,7 +150,8 @@ SELECTING = [
         """
         eq ne|not_equal lt|less le|less_equal gt|greater ge|greater_equal isnan isinf isposinf isneginf isfinite signbit
         logical_not logical_and logical_or logical_xor all any count_nonzero nonzero argwhere isin
-        """
+        """,
+        defines_gradient=True,
     ),
     exact("max min median nanmedian mode", "input dim", ambiguity=Ambiguity((1,), "picks")),
     exact("kthvalue", "input k dim", ambiguity=Ambiguity((1,), "picks")),
@@ -161,7 +162,7 @@ SELECTING = [
     exact("msort", ambiguity=Ambiguity((), "sorted gradient")),
     OpSpec("argsort", "input dim", When(is_true("stable"), ambiguity=None), ambiguity=Ambiguity((0,), "indices")),
     OpSpec("argmax argmin", "input dim", ambiguity=Ambiguity((0,), "flat indices")),
-    OpSpec("quantile nanquantile", unordered=GRADIENTS),
+    OpSpec("quantile nanquantile", unordered=GRADIENTS, rounds_then_chooses=True),
 ]
 
 ELEMENTWISE = [
@@ -198,8 +199,9 @@ ELEMENTWISE = [
         "floor_divide|floordiv|ifloordiv rfloordiv fmod remainder|mod|imod rmod round digamma polygamma histogram",
         rounds_then_chooses=True,
     ),
+    OpSpec("polar", defines_gradient=True),  # for a magnitude that is not negative
     OpSpec("__rand__"),  # the reflected `&`, which is no sampler
-    OpSpec("fused_ada* fused_sgd", writes="*", basic=True),
+    OpSpec("fused_ada* fused_sgd", writes="*", basic=True, defines_gradient=True),
 ]
 
 SUMS = [
@@ -267,8 +269,8 @@ PRODUCTS = [
     OpSpec("einsum", product=Product.MATMUL, view=View.MAYBE),
     OpSpec("cov corrcoef lstm_cell gru_cell", product=Product.MATMUL, saves_results=True),
     OpSpec("rnn_tanh_cell rnn_relu_cell", product=Product.MATMUL, saves_results=True, unordered=GRADIENTS),
-    OpSpec("conv1d conv2d conv3d convolution", product=Product.CONV, unordered=GRADIENTS),
-    OpSpec("conv_transpose*", product=Product.CONV, unordered=RESULTS),
+    OpSpec("conv1d conv2d conv3d convolution", product=Product.CONV, unordered=GRADIENTS, narrow_gradients=(1, 2)),
+    OpSpec("conv_transpose*", product=Product.CONV, unordered=RESULTS, narrow_gradients=(1, 2)),
     OpSpec("*conv?d* *convolution* conv_* *_conv_*", product=Product.CONV),
     attention("scaled_dot_product_attention", "query key value attn_mask dropout_p", dropout=Dropout("dropout_p")),
     attention(
@@ -325,9 +327,11 @@ RESAMPLING = [
         )
         for rank in (1, 2, 3)
     ),
-    OpSpec("*_pool3d* adaptive_*pool* fractional_*pool* interpolate upsample*", unordered=GRADIENTS),
+    OpSpec("fractional_*pool*", unordered=GRADIENTS, rounds_then_chooses=True),
+    OpSpec("*_pool3d* adaptive_*pool* unsafe_masked_index", unordered=GRADIENTS),
+    OpSpec("interpolate upsample*", unordered=GRADIENTS, interpolates=True),
     OpSpec("avg_pool1d avg_pool2d lp_pool1d lp_pool2d", narrow_gradients=(0,)),
-    OpSpec("grid_sample*", unordered=GRADIENTS, rounds_then_chooses=True),
+    OpSpec("grid_sample*", unordered=GRADIENTS, interpolates=True, rounds_then_chooses=True),
     OpSpec("max_unpool?d", defines_gradient=True),
     OpSpec("embedding_bag", ambiguity=Ambiguity((1, 2, 3)), unordered=GRADIENTS, defines_gradient=True),
     OpSpec("embedding_bag_forward_only", ambiguity=Ambiguity((1, 2, 3))),
@@ -357,7 +361,7 @@ FACTORISATIONS = [
     factorisation("svdvals", iterative=True),
     factorisation("pinv pinverse", when=When(is_true("hermitian"), defines_gradient=True), iterative=True),
     # These read one triangle, and give the gradient for a symmetric matrix.
-    factorisation("cholesky cholesky_ex cholesky_inverse cholesky_solve eigvalsh", defines_gradient=True),
+    factorisation("cholesky cholesky_ex cholesky_inverse cholesky_solve eigvalsh matrix_sqrth", defines_gradient=True),
     factorisation("linalg_eigh", "input UPLO", ambiguity=Ambiguity((1,), "eigh", signed={1: -1})),
     factorisation("linalg_eig", ambiguity=Ambiguity((0, 1), "eig")),
     factorisation("linalg_eigvals", ambiguity=Ambiguity((0,), "eigenvalues")),

@@ -12,14 +12,21 @@ from golden.model.labels import Label
 from golden.model.records import Call, Outcome, Reference, Tensor
 from golden.ops.arithmetic import dtype_eps, sums_narrowly
 from golden.ops.lookup import written_tensors
-from golden.ops.oracles import has_derivative, has_float64_twin, rounds
+from golden.ops.oracles import computes, has_derivative, has_float64_twin, rounds
 from golden.store.memory import MemoryStore
 from golden.trials import References
 from golden_replay.check.arrange import rounded_like
 from golden_replay.reference.derivative import Differences
 from golden_replay.reference.float64 import Measure, in_float64, operands, step_of, stored, widened_call
 from golden_replay.reference.sensitivity import Arrays, WideCall
-from golden_replay.reference.slack import inner_roundings, narrow_sums, out_of_range, running_sums, sizes_of_terms
+from golden_replay.reference.slack import (
+    inner_roundings,
+    mixed_dtypes,
+    narrow_sums,
+    out_of_range,
+    running_sums,
+    sizes_of_terms,
+)
 
 _MOST_DIFFERENTIATED = 1 << 23  # elements of a call
 
@@ -29,6 +36,7 @@ class Float64:
 
     def __init__(self, call: Call, like: Outcome, store: MemoryStore, kind: str, vectors: np.ndarray | None) -> None:
         """`like` gives the results' dtypes and layouts, and the values of those that float64 cannot speak for."""
+        call = _promoted(call, like, store)
         self._call, self._like, self._store, self._kind, self._vectors = call, like, store, kind, vectors
         # An argument that the call should have written counts too. A copy does not change with one that overlaps it.
         written = {Label.argument(index): _as_result(call.tensors[index]) for index in written_tensors(call)}
@@ -108,13 +116,14 @@ class Float64:
     @cached_property
     def _slack(self) -> References:
         found = dict(self._sensitive)
-        narrowest = min((DTYPES[tensor.dtype] for tensor in self._rounded.values()), key=lambda dtype: dtype.largest)
-        if not narrowest.is_below_float64:
+        if not any(DTYPES[tensor.dtype].is_below_float64 for tensor in (*self._call.tensors, *self._rounded.values())):
             return found
+        narrowest = min((DTYPES[tensor.dtype] for tensor in self._rounded.values()), key=lambda dtype: dtype.largest)
         inner = self._computed(partial(inner_roundings, eps=self._step, dtype=narrowest))[1]
         lost = self._computed(out_of_range)[1]
         for label, reference in self._sensitive.items():
-            if (slack := inner[label] + lost[label] + self._slack_of_sums(label)).any():
+            mixed = mixed_dtypes(self._call, self._rounded[label], self.values[label], self._sensitivities[label])
+            if (slack := inner[label] + lost[label] + mixed + self._slack_of_sums(label)).any():
                 found[label] = replace(reference, slack=stored(slack.astype(np.float32), self._store))
         return found
 
@@ -129,6 +138,20 @@ class Float64:
     @cached_property
     def _sizes_of_terms(self) -> Arrays:
         return self._computed(sizes_of_terms)[1]
+
+
+def _promoted(call: Call, like: Outcome, store: MemoryStore) -> Call:
+    """The call on floats, where it computes floats from integers alone. torch rounds those to float32 first."""
+    dtypes = {tensor.dtype for tensor in like.tensors.values()}
+    if not computes(call) or dtypes != {"float32"} or any(DTYPES[tensor.dtype].eps for tensor in call.tensors):
+        return call
+    tensors = (
+        rounded_like(store.operands(tensor), Tensor("float32", tensor.shape, device=tensor.device), store)
+        if tensor.size and tensor.dtype != "bool"
+        else tensor
+        for tensor in call.tensors
+    )
+    return replace(call, tensors=tuple(tensors))
 
 
 def _as_result(argument: Tensor) -> Tensor:

@@ -16,6 +16,7 @@ from golden_replay.reference.sensitivity import Arrays, WideCall
 _STEP = 2.0**-17  # of each input's size
 _NOISE = 2.0**-44  # of the sizes of the results, as the error of a float64 kernel
 _AGREEMENT = 1e-4  # relative
+_STEEPEST = 2.0**34  # beyond this, float64's own rounding may be all that a slope shows
 _MOST_PROBES = 24  # elements of one argument that are moved one by one
 _BUDGET = 1 << 21  # elements that those probes may read in all
 
@@ -106,7 +107,7 @@ class Differences:
                 continue
             slopes = [self._rise(*losses[start : start + 2]) / steps[place] for start in range(4)]
             slope, doubt = (slopes[1] + slopes[2]) / 2, 8 * np.ptp(slopes) + self._noise / steps[place]
-            is_smooth = np.ptp(slopes) <= abs(slope) / 64
+            is_smooth = np.ptp(slopes) <= abs(slope) / 64 < _STEEPEST
             if is_smooth and abs(slope - self._gradients[index][place]) > doubt + _AGREEMENT * abs(slope):
                 yield int(place), slope
 

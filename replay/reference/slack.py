@@ -9,9 +9,9 @@ import torch
 
 from golden.errors import GoldenError
 from golden.model.dtypes import DTYPES, DType
-from golden.model.labels import Label
-from golden.model.records import Call
-from golden.ops.arithmetic import terms
+from golden.model.labels import FIRST_OUTPUT, Label
+from golden.model.records import Call, Tensor
+from golden.ops.arithmetic import is_elementwise, terms
 from golden.ops.lookup import spec_of
 from golden.ops.oracles import may_leave_range
 from golden.ops.spec import Sum
@@ -34,8 +34,9 @@ class _Rounding(compat.TorchDispatchMode):
     A value always rounds the same way, so a step that compares its input with an earlier result still finds it.
     """
 
-    def __init__(self, eps: float, dtype: DType, way: int) -> None:
+    def __init__(self, eps: float, dtype: DType, forward_range: DType, way: int) -> None:
         super().__init__()
+        self._forward_range = forward_range
         self._dropped, self._dtype, self._way = np.uint64(round(eps / DTYPES["float64"].eps) - 1), dtype, way
 
     @classmethod
@@ -54,17 +55,15 @@ class _Rounding(compat.TorchDispatchMode):
         return result
 
     def _limit(self, values: np.ndarray) -> None:
-        """A forward pass in float16 can widen its steps, and should. float32 has no wider type at hand."""
-        dtype = self._dtype if compat.backward_pass_id() >= 0 else _FLOAT32
+        dtype = self._dtype if compat.backward_pass_id() >= 0 else self._forward_range
         if self._way % 2:
             smallest, sizes = dtype.tiny * dtype.eps, np.abs(values)
             np.copyto(values, values * np.inf, where=sizes > dtype.largest)
             np.copyto(values, np.rint(values / smallest) * smallest, where=sizes < dtype.tiny)
 
     def _rounded(self, value: float) -> float:
-        values = np.array([value])
-        self._round(values.view(np.uint64))
-        return float(values[0])
+        dtype = _FLOAT32 if self._dtype.is_complex else self._dtype
+        return float(dtype.values(dtype.rounded(np.array([value])))[0])
 
     def _round(self, bits: np.ndarray) -> None:
         """To the nearest in the first way. In the others, the bits that are dropped choose between up and down."""
@@ -93,11 +92,14 @@ def inner_roundings(wide: WideCall, exact: Arrays, eps: float, dtype: DType) -> 
     That is without bound for a value that a step's overflow turns into NaN or inf.
     """
     largest = {label: np.zeros(values.shape) for label, values in exact.items()}
-    if spec_of(wide.call).rounds_then_chooses:
+    spec = spec_of(wide.call)
+    # A forward pass in float16 can widen its steps, and should. Only a product hands on its result in float16.
+    forward_range = dtype if spec.product else _FLOAT32
+    if spec.rounds_then_chooses or spec.eliminates:  # a matrix that is nearly singular jumps too
         largest = wide.largest_moves(exact, 2 * eps)
     for way in range(_WAYS):
         try:
-            with _Rounding(eps, dtype, way):
+            with _Rounding(eps, dtype, forward_range, way):
                 rounded = wide.values()
         except GoldenError:
             raise
@@ -105,32 +107,37 @@ def inner_roundings(wide: WideCall, exact: Arrays, eps: float, dtype: DType) -> 
             continue
         for label, values in exact.items():
             if rounded[label].shape == values.shape:
-                error = _beyond_rounding(rounded[label], values, eps, dtype)
+                error = _beyond_rounding(rounded[label], values, dtype)
                 np.fmax(largest[label], error, out=largest[label])
     return {label: np.asarray(_MARGIN * moved) for label, moved in largest.items()}
 
 
-def _beyond_rounding(found: np.ndarray, exact: np.ndarray, eps: float, dtype: DType) -> np.ndarray:
-    error = np.abs(found - exact) - eps * (np.abs(exact) + dtype.tiny)
+def _beyond_rounding(found: np.ndarray, exact: np.ndarray, dtype: DType) -> np.ndarray:
+    error = np.abs(found - exact) - dtype.eps * (np.abs(exact) + dtype.tiny)
     is_same = (found == exact) | (np.isnan(found) & np.isnan(exact))
     overflows = np.isinf(found) & (np.abs(exact) > dtype.largest)
     return np.where(is_same | overflows, 0, np.nan_to_num(error, nan=np.inf, posinf=np.inf))
 
 
 def out_of_range(wide: WideCall, exact: Arrays) -> Arrays:
-    """Inf for each value that a float32 kernel may lose to overflow or underflow, and 0 for the others.
+    """Inf for each value that a float32 kernel may lose to overflow or underflow, NaN where any NaN or inf will do.
 
-    Those are the values that rest on an input whose square is outside float32's range. Any value that a huge input
+    The first are the values that rest on an input whose square is outside float32's range. Any value that a huge input
     reaches does, which a NaN in its place shows. A tiny input counts only where a zero in its place would show.
     """
     sizes = [np.abs(widened(array)) if array.dtype.kind not in "biu" else np.zeros(()) for array in wide.arrays]
     huge = _changed(wide, exact, [np.isfinite(size) & (size > _HUGE) for size in sizes], np.nan)
     tiny = _changed(wide, exact, [(size > 0) & (size < _TINY) for size in sizes], 0)
-    is_finite = all(np.isfinite(size).all() for size in sizes)  # then NaN and inf mean an overflow or a pole
+    spec, is_finite = spec_of(wide.call), all(np.isfinite(size).all() for size in sizes)
+    # A transform or a product turns an inf into NaN or leaves it, by the order of its terms.
+    mixes = spec.product is not None or spec.interpolates or spec.sums is Sum.DIMENSION
     found = {}
     for label, values in exact.items():
-        is_lost = huge[label] | tiny[label] | (is_finite & ~(np.abs(values) <= _FLOAT32.largest))
-        found[label] = np.where(is_lost & may_leave_range(wide.call, label), np.inf, 0)
+        is_swamped = spec.eliminates and not (is_finite and np.abs(values).max() < _HUGE)
+        is_lost = huge[label] | tiny[label] | is_swamped
+        is_any_nonfinite = (is_finite or mixes) & ~(np.abs(values) <= _FLOAT32.largest)
+        slack = np.where(is_lost, np.inf, np.where(is_any_nonfinite, np.nan, 0))
+        found[label] = np.where(may_leave_range(wide.call, label), slack, 0)
     return found
 
 
@@ -149,13 +156,29 @@ def _changed(wide: WideCall, exact: Arrays, chosen: list[np.ndarray], substitute
         return dict.fromkeys(exact, np.ones((), bool))
 
 
+def mixed_dtypes(call: Call, result: Tensor, exact: np.ndarray, sensitivity: np.ndarray) -> np.ndarray:
+    """The roundings of a step that sees only the narrowest of several floating inputs, and so stays in its dtype."""
+    given = {DTYPES[tensor.dtype].eps for tensor in call.tensors} - {0}
+    if len(given) < 2 or max(given) <= DTYPES[result.dtype].eps:
+        return np.zeros(exact.shape)
+    reach = np.nan_to_num(np.abs(exact) + sensitivity, posinf=0)
+    return _MARGIN * max(given) * (reach + np.median(reach))
+
+
 def running_sums(call: Call, label: Label, exact: np.ndarray, sensitivity: np.ndarray) -> np.ndarray:
     """The drift of a float32 sum that takes its terms one after another, where they are alike and so round alike."""
-    spec = spec_of(call)
-    count = 0 if spec.sums is Sum.REDUCED else terms(call, label, exact.size) // _DRIFTING_TERMS  # those go in pairs
+    spec, reach = spec_of(call), np.nan_to_num(np.abs(exact) + sensitivity, posinf=0)
+    if spec.sums is Sum.REDUCED or not call.tensors or is_elementwise(call):  # torch takes those sums in pairs
+        return np.zeros(exact.shape)
+    shape, count = call.tensors[0].shape, terms(call, label, exact.size)
+    if label.is_gradient and call.backward[0].cotangents:  # it starts from the sums of the forward pass
+        count = max(count, terms(call, FIRST_OUTPUT, next(iter(call.backward[0].cotangents.values())).size))
+    slack = count // _DRIFTING_TERMS * _FLOAT32.eps * reach
     if spec.eliminates:
-        count += max(call.tensors[0].shape[-2:], default=0)
-    return np.nan_to_num(count * _FLOAT32.eps * (np.abs(exact) + sensitivity), posinf=0)
+        slack += max(shape[-2:], default=0) * _FLOAT32.eps * (reach + np.median(reach))
+    if spec.interpolates:
+        slack += 2 * max(shape[2:], default=0) * _FLOAT32.eps * reach.max()
+    return slack
 
 
 def sizes_of_terms(wide: WideCall, exact: Arrays) -> Arrays:

@@ -111,8 +111,9 @@ class TensorPair:
         double = exact is not None or dtype.eps < 1e-10
         wide = np.result_type(np.complex64 if dtype.is_complex else np.float32, np.float64 if double else np.float32)
         recorded, replayed = recorded.astype(wide, copy=False), replayed.astype(wide, copy=False)
-        if slack is not None:  # where it has no bound, any value is as good as the recorded one
-            replayed, slack = np.where(np.isinf(slack), recorded, replayed), _finite(slack)
+        if slack is not None:  # inf allows any value, and NaN any that is not finite
+            is_free = np.isinf(slack) | (np.isnan(slack) & ~np.isfinite(replayed))
+            replayed, slack = np.where(is_free, recorded, replayed), _finite(slack)
         change, size = replayed - recorded, np.abs(recorded)
         distance = np.abs(change)
         largest = float(distance.max())
@@ -123,6 +124,8 @@ class TensorPair:
         else:
             # Neither side's own error widens it, and nor does a float64 kernel that shares a fault.
             smaller = np.fmin(np.abs(exact), np.fmax(size, np.abs(replayed)))
+            if at_the_edges and dtype.is_complex:  # the finite part beside an infinite one rounds as ever
+                smaller = np.where(np.isfinite(smaller), smaller, size)
             best = min(self._worst_error(side, exact) for side in (recorded, replayed)) if self.tolerance.capped else 0
             allowed = self.tolerance.referenced(smaller, swing, best)
         if slack is not None:

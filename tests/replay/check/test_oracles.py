@@ -50,6 +50,11 @@ HEALTHY = {
     "a scalar that the dtype cannot hold": call(torch.gt, values([0.1, 0.3], "bfloat16"), 0.1),
     "a resized out=": call(torch.exp, bell(9), out=torch.empty(0)),
     "an overflow": call(torch.exp, values([12, 100], "float16")),
+    "an infinite real part": call(torch.add, values([complex(np.inf, 0.3)] * 9, "complex64"), 0.1j),
+    "a scalar that overflows": call(torch.add, values([-np.inf, 1], "float16"), 70001.0),
+    "integers that float32 rounds": call(torch.cos, values([2**40 + 1, 2**31 - 1])),
+    "mixed dtypes": call(torch.atan2, bell(50, grad=True), bell(50, "float64", grad=True)),
+    "positions in a long row": call(F.interpolate, bell((1, 1, 5000)), scale_factor=1.7, mode="linear"),
     "complex numbers": call(torch.sin, bell(9, "complex64", grad=True)),
 }
 
