@@ -158,7 +158,7 @@ def test_references_by_rows_match_the_results_and_gradients(bench, case):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-@pytest.mark.parametrize("arguments", [(torch.tanh,), (F.gelu,), (torch.softmax, 1)], ids=str)
+@pytest.mark.parametrize("arguments", [(torch.tanh,), (F.gelu,), (torch.softmax, 1)], ids=["tanh", "gelu", "softmax"])
 def test_a_large_reference_takes_a_few_times_the_memory_of_its_result(bench, monkeypatch, arguments, dtype):
     for module in (slices, float64):
         monkeypatch.setattr(module, "SLICE", 1 << 12)
