@@ -6,7 +6,6 @@ get that far, and calls `require_all` first.
 
 import ctypes
 from collections.abc import Container, Sequence
-from functools import cache
 from typing import Any, NoReturn
 
 import torch
@@ -86,10 +85,16 @@ def base_of(view: torch.Tensor) -> torch.Tensor | None:
     return _view_base.__get__(view)
 
 
-@cache
-def zero_fill_switch() -> ctypes.c_bool:
-    """While it is on, the CPU's allocator clears all that it hands out. Python has no name for it."""
-    return ctypes.c_bool.in_dll(ctypes.CDLL(torch._C.__file__), "FLAGS_caffe2_cpu_allocator_do_zero_fill")
+def _required_switch(name: str) -> ctypes.c_bool:
+    """A flag of torch's C++ libraries that Python has no name for."""
+    try:
+        return ctypes.c_bool.in_dll(ctypes.CDLL(torch._C.__file__), name)
+    except ValueError:
+        _missing.append(f"_C.{name}")
+        return ctypes.c_bool()
+
+
+zero_fill = _required_switch("FLAGS_caffe2_cpu_allocator_do_zero_fill")  # the CPU's allocator clears what it hands out
 
 
 # Modes

@@ -39,14 +39,13 @@ def zeros_like(tensor: torch.Tensor) -> torch.Tensor:
 @contextmanager
 def zeroed_allocations() -> Iterator[None]:
     """Make torch's CPU allocator hand out zeros, for code that capture cannot see into. That commits the memory."""
-    switch = compat.zero_fill_switch()
     _open_blocks.append(None)
-    switch.value = True
+    compat.zero_fill.value = True
     try:
         yield
     finally:
         _open_blocks.pop()
-        switch.value = bool(_open_blocks)
+        compat.zero_fill.value = bool(_open_blocks)
 
 
 def with_zeroed_allocations(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -92,11 +92,11 @@ def test_what_the_heap_held_is_not_stored(cases, tmp_path, name):
 
 
 @pytest.mark.parametrize("key", [np.s_[1:], np.s_[::2], np.s_[..., :3], np.s_[0], np.s_[:, [0]], False], ids=repr)
-def test_a_write_to_a_part_keeps_the_rest(cases, tmp_path, key):
+def test_a_write_to_a_part_keeps_the_rest(cases, key):
     x = torch.arange(8.0).view(2, 4)
     (case,) = cases(lambda: x.__setitem__(key, -1))
 
-    assert case.call.tensors[0].digest and golden.diff(tmp_path / "r.h5", tmp_path / "r.h5").ok
+    assert case.call.tensors[0].digest
 
 
 def resident_bytes(field="VmRSS:"):
