@@ -68,7 +68,7 @@ class Engine:
         if named not in ("cpu", "meta", self._runner.device.kind):
             return replace(case, outcome=Outcome(error=f"it names the device {named}; record it with --device {named}"))
         run = self._runner.run(case.call, seed=seed_of(case.id))
-        call, outcome, vectors = run.call, run.outcome, run.vectors
+        call, outcome, vectors, varies = run.call, run.outcome, run.vectors, run.varies
         if outcome.error_kind is ErrorKind.MISSING_KERNEL and outcome.error:
             outcome = Outcome(skipped=outcome.error)
         elif outcome.error_kind is ErrorKind.DEVICE and call.raises:
@@ -89,7 +89,8 @@ class Engine:
             is_large = sum(tensor.size for tensor in call.tensors) > _LARGE
             on_cpu = self._runner.device.kind == "cpu"
             if call.referenced or not on_cpu or call.modes.threads > 1:
-                outcome = self._repeated(call, outcome, 1 if on_cpu or is_large else _ACCELERATOR_RERUNS, vectors)
+                fewest = _RERUNS if varies else 1
+                outcome = self._repeated(call, outcome, fewest if on_cpu or is_large else _ACCELERATOR_RERUNS, vectors)
             if call.referenced:
                 outcome = self._referenced(call, outcome, vectors)
         return Case(case.id, call, outcome)
@@ -111,10 +112,11 @@ class Engine:
         vectors = self._vectors(golden)
         run = self._runner.run(case.call, vectors=vectors)
         call, outcome = run.call, run.outcome
+        newly_varies = run.varies and golden.outcome.stable is not False
         del run  # its tensors may be most of the memory
         if golden.outcome.raised and outcome.tensors and runnable(call) is not call:
             return Case(case.id, call, Outcome(skipped="it raised with named dimensions, which this torch lacks"))
-        if outcome.tensors and not same_bits(outcome, golden.outcome):
+        if outcome.tensors and (newly_varies or not same_bits(outcome, golden.outcome)):
             outcome = self._repeated(case.call, outcome, _RERUNS, vectors)
             outcome = self._referenced(case.call, outcome, vectors, golden.outcome.references)
             hidden = _changed_outside_samples(golden.outcome, outcome)

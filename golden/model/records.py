@@ -246,7 +246,7 @@ class Outcome(Record, frozen=True):
     stray_writes: tuple[int, ...] = ()  # the arguments beside whose elements it wrote
     stray_pattern: int = 0  # which of the patterns round them showed that, see `golden.model.surroundings`
     overlaps: dict[Label, int] = {}  # an output outside the arguments' memory, and another that has some of its own
-    spoiled: dict[Label, tuple[Spoiler, ...]] | None = None  # None where nobody looked, as in a program's capture
+    spoiled: dict[Label, tuple[Spoiler, ...]] | None = None  # None is nothing for a torch op, and else unknown
 
     def has_bits_of(self, other: "Outcome") -> bool:
         """Whether the two have the same tensors, bit for bit."""

@@ -1,7 +1,7 @@
 """Finds the harm that a call does to memory, where its results do not show it."""
 
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from msgspec.structs import replace
@@ -21,6 +21,11 @@ from golden_replay.devices import Device
 _MOST_MADE_TWICE = 1 << 28  # bytes of outputs, which must fit in memory twice
 
 Remake = Callable[[Call, Guards | None], tuple[list[torch.Tensor], Any]]  # gives its new arguments and its result
+
+
+class SecondCall(NamedTuple):
+    reused: list[Label]  # the outputs whose memory it handed out again
+    varies: bool  # whether it gave other bits
 
 
 def changed(tensors: Mapping[Label, torch.Tensor], records: Mapping[Label, Tensor]) -> Iterator[Label]:
@@ -65,18 +70,20 @@ class FurtherRuns:
         tensors, _ = remake(replace(call, tensors=(filled, *others)), None)
         return changes_untouched(first, self._device.fetch(tensors[0]))
 
-    def reused(self, remake: Remake, call: Call, seen: Outcome, results: Mapping[Label, torch.Tensor]) -> list[Label]:
-        """The outputs whose memory a second call hands out again. A signature that passes is not tried again."""
+    def second_call(
+        self, remake: Remake, call: Call, seen: Outcome, results: Mapping[Label, torch.Tensor]
+    ) -> SecondCall | None:
+        """Made while the first one's results are alive. A signature that gets new memory is not tried again."""
         signature = hash((call.op, *[(each.dtype, each.shape) for each in (*call.tensors, *seen.tensors.values())]))
         if signature in self._allocating or seen.shares is None:
-            return []
+            return None
         own = {label: results[label] for label in seen.tensors if label.is_output and label not in seen.shares}
         if not 0 < sum(output.nbytes for output in own.values()) <= _MOST_MADE_TWICE:
-            return []
+            return None
         encoder = Encoder()
         encoder(remake(call, None)[1])
-        later = {Label.output(number): output for number, output in enumerate(encoder.tensors)}
-        found = [label for label in own if label in later and have_common_memory(own[label], later[label])]
-        if not found:
+        later = {label: encoder.tensors[label.number] for label in own if label.number < len(encoder.tensors)}
+        reused = [label for label, output in later.items() if have_common_memory(own[label], output)]
+        if not reused:
             self._allocating.add(signature)
-        return found
+        return SecondCall(reused, varies=any(changed(later, seen.tensors)))

@@ -47,6 +47,7 @@ class Execution:
     live: Any = None
     results: dict[Label, torch.Tensor] = field(default_factory=dict)
     drew: bool = False
+    varies: bool = False  # whether a second call was made and gave other bits, which reruns must then look for
     vectors: np.ndarray | None = None  # a factorisation's, with the signs that its cotangents were made for
     spoiled: dict[Label, tuple[Spoiler, ...]] = field(default_factory=dict)
 
@@ -137,7 +138,9 @@ class Runner:
             run.outcome = problem
             return
         strays, pattern = self._further.stray_writes(self._remake, call, seen, guards)
-        run.add_spoiled(self._further.reused(self._remake, call, seen, run.results), Spoiler.NEXT_CALL)
+        if second := self._further.second_call(self._remake, call, seen, run.results):
+            run.add_spoiled(second.reused, Spoiler.NEXT_CALL)
+            run.varies = second.varies
         outcome = replace(
             seen,
             tensors=records,
@@ -145,7 +148,7 @@ class Runner:
             micros=micros,
             stray_writes=tuple(sorted(strays)),
             stray_pattern=pattern,
-            spoiled=run.spoiled,
+            spoiled=None if call.is_torch_op and not run.spoiled else run.spoiled,
         )
         run.outcome = self.device.review(call, live.tensors, outcome)
 

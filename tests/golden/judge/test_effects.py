@@ -1,6 +1,7 @@
 """What a suite's call does besides giving values, on kernels that change one effect."""
 
 import dataclasses
+import itertools
 
 import numpy as np
 import pytest
@@ -211,6 +212,15 @@ def test_an_output_must_have_memory_of_its_own_if_the_recorded_one_had(bench, pl
 
     assert seen(finding) == ("different", "aliasing") and reason in finding.reason
     assert judge(recorded, bench.replay(recorded, kernel)).verdict is Verdict.IDENTICAL
+
+
+def test_the_second_call_does_not_hide_a_kernel_that_is_wrong_every_other_time(bench):
+    def alternating():
+        errors = itertools.cycle([0, 1])
+        return lambda x: x.exp() + next(errors)
+
+    assert bench.record(call(torch.exp, X), alternating()).outcome.stable is False
+    assert seen(bench.judge(call(torch.exp, X), alternating())) == ("different", "values")
 
 
 @pytest.mark.parametrize("dim", [0, 1])
