@@ -135,6 +135,7 @@ class Backward(Record, frozen=True):
     modes: Modes | None = None  # None where they are the call's
     lag: int = 0  # how many later cases of its program had begun when the pass reached the call
     layout: str = ""  # that a suite asks for, until the cotangents are filled in
+    specials: tuple[str, ...] = ()  # the same for a few values in each, as in `Recipe`
 
 
 class Call(Record, frozen=True):
