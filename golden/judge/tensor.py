@@ -89,6 +89,7 @@ def tolerance_of(recorded: Side, replayed: Side, label: Label, drifted: bool = F
         unbiased=spec.basic and is_wide_and_real and not (gradient or drifted),
         against_oracle=recorded.environment.is_oracle,
         rounds_inputs=bool(mode or call.modes.autocast) or eps > DTYPES[tensor.dtype].eps,
+        interpolates=spec.interpolates,
         terms=arithmetic.terms(call, label, tensor.size),
         exponentials=arithmetic.exponentials(call),
         logarithms=arithmetic.logarithms(call, label),
@@ -185,24 +186,25 @@ def _judge_outside_sample(recorded: Side, replayed: Side, pair: TensorPair, what
     """For a result whose digest changed, while its sample has the same values."""
     before, after = recorded.result(label).tensor, replayed.result(label).tensor
     sample, tolerance = wording.sample(pair), pair.tolerance
-    error = replayed.outcome.furthest.get(label)
-    if error is not None and error > tolerance.gross:
-        reason = f"{what} is far from float64 in some element outside {sample}"
-        return Finding(Verdict.DIFFERENT, reason, severity=error / tolerance.gross, symptom=Symptom.VALUES, label=label)
+    error, is_comparable = replayed.outcome.furthest.get(label), _walk(before) == _walk(after)
+    verdict, severity = Verdict.EQUIVALENT, 0.0
     if recorded.environment.is_oracle:
-        reason = f"{what} has the expected bits in {sample}"
-    elif error is not None:
-        reason = f"{what} has other bits only outside {sample}, and every element is close to float64"
+        reason = f"has the expected bits in {sample}"
     elif before.sample != after.sample:
-        reason = f"{what} has the same values in {sample}, with other signs of zero or other NaNs"
-    elif _walk(before) != _walk(after):
-        reason = f"{what} has another layout, and the same bits in {sample}"
-    elif _must_keep_bits(recorded.call, before, label, tolerance):
-        reason = f"{what} has other values outside {sample}"
-        return Finding(Verdict.DIFFERENT, reason, severity=math.inf, symptom=Symptom.VALUES, label=label)
+        reason = f"has the same values in {sample}, with other signs of zero or other NaNs"
+    elif is_comparable and _must_keep_bits(recorded.call, before, label, tolerance):
+        verdict, severity, reason = Verdict.DIFFERENT, math.inf, f"has other values outside {sample}"
+    elif error is not None and error > tolerance.gross:
+        verdict, severity = Verdict.DIFFERENT, error / tolerance.gross
+        reason = f"is far from float64 in some element outside {sample}"
+    elif error is not None:
+        reason = f"has other bits only outside {sample}, and every element is close to float64"
+    elif not is_comparable:
+        reason = f"has another layout, and the same bits in {sample}"
     else:
         return Finding(Verdict.SKIPPED, f"{what} has other bits, but only outside {sample}", label=label)
-    return Finding(Verdict.EQUIVALENT, reason, symptom=Symptom.ROUNDING, label=label)
+    symptom = Symptom.VALUES if verdict is Verdict.DIFFERENT else Symptom.ROUNDING
+    return Finding(verdict, f"{what} {reason}", severity=severity, symptom=symptom, label=label)
 
 
 def _must_keep_bits(call: Call, result: Tensor, label: Label, tolerance: Tolerance) -> bool:

@@ -94,6 +94,8 @@ def terms(call: Call, label: Label, size: int) -> int:
         count = max(count, call.tensors[0].size / max(call.tensors[1].size, 1))
     elif spec.sums is Sum.DIMENSION:
         count = max(count, max(first.shape, default=1))
+    elif spec.interpolates:  # a position is off by as much as a sum of so many terms would be
+        count = max(count, (8 * max(call.tensors[0].shape[2:], default=0) + 32) ** 2)
     return max(1, round(count))
 
 

@@ -183,6 +183,8 @@ ELEMENTWISE = [
     OpSpec("expm1 sigmoid|expit tanh", rounding=Rounding.ONCE, saves_results=True),
     OpSpec("ldexp leaky_relu rpow", rounding=Rounding.ELEMENTWISE),
     OpSpec("radd rdiv|rtruediv rmul addcdiv addcmul", rounding=Rounding.ELEMENTWISE, basic=True),
+    OpSpec("cross", basic=True),
+    OpSpec("bessel_?? spherical_bessel_j0", rows=Rows.ELEMENTS, cancels_input=True),
     OpSpec("lerp", rows=Rows.ELEMENTS, basic=True),
     OpSpec(
         "_foreach_addcdiv _foreach_addcmul",

@@ -67,6 +67,7 @@ class Tolerance:
     unbiased: bool = False  # whether a correct kernel's errors stay under a few steps on average, with their signs
     against_oracle: bool = False  # whether the first side is no kernel's result, and has no error but its last rounding
     rounds_inputs: bool = False  # whether `eps` is that of a cast inside the call, as under autocast or TF32
+    interpolates: bool = False  # whether a rounded position gives a small element a share of its large neighbour
     terms: int = 1
     exponentials: int = 0  # in each sum of the softmax family
     logarithms: int = 0  # of those sums, in each element
@@ -139,6 +140,7 @@ class Tolerance:
             middle = _unmasked(float(np.median(finite)), finite) if len(finite) else 0
             floor = max(1, self.steps / 2) * self.eps * scale
             floor += 4 * min(self.eps, _FLOAT32_EPS) * middle
+            floor += self._accumulation * scale if self.interpolates else 0
             allowed += self._carried(floor, len(size))
         # Where everything cancels, as in the variance of a constant, a side is exact by luck.
         if self.capped and scale > _CANCELLED * float(np.median(swing)):

@@ -1,5 +1,6 @@
 import math
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -285,3 +286,17 @@ def test_float32_attention_on_cuda_may_lose_two_more_bits(bench):
         EQUIVALENT,
         DIFFERENT,
     )
+
+
+def test_an_interpolation_may_round_its_positions_but_not_move_them(bench):
+    def shifted(by):
+        def kernel(x, size, mode):
+            places = ((torch.arange(size) + 0.5).double() * (x.shape[2] / size) - 0.5 + by).clamp(0, x.shape[2] - 1)
+            return torch.from_numpy(np.interp(places, np.arange(x.shape[2]), x[0, 0])).float()[None, None]
+
+        return kernel
+
+    case = call(torch.nn.functional.interpolate, uniform((1, 1, 500)), 851, mode="linear")
+
+    assert bench.judge(case, shifted(0)).verdict is Verdict.EQUIVALENT
+    assert bench.judge(case, shifted(0.01)).verdict is Verdict.DIFFERENT
