@@ -74,6 +74,7 @@ STRIDES: dict[str, Callable[[Shape], Shape]] = {
     "swapped": _swapped,
     "narrowed": _narrowed,
     "broadcast": _broadcast,
+    "single": lambda shape: (0,) * len(shape),  # one element, as in the cotangent of a sum
     "conjugated": contiguous_strides,  # and is conjugated lazily, where it is complex
 }
 LAYOUTS = ("contiguous", "transposed", "sliced", "expanded", "channels_last", "unaligned")  # the commonest
@@ -175,6 +176,7 @@ class Planned:
     is_referenced: bool = True
     flags: dict[str, bool | int | str] = field(default_factory=dict)
     cotangent_layout: str = ""
+    cotangent_specials: tuple[float, ...] = ()
 
     def named(self, label: str) -> "Planned":
         """Put a word into the case's id, to tell it from calls that differ only in their values."""
@@ -206,10 +208,10 @@ class Planned:
             raise GoldenError(f"There is no flag {min(unknown)!r}. Choose from {', '.join(FLAGS)}.")
         return replace(self, flags=flags)
 
-    def cotangents(self, layout: str) -> "Planned":
-        """Give the cotangents of its backward pass this layout."""
+    def cotangents(self, layout: str = "contiguous", specials: Sequence[float] = ()) -> "Planned":
+        """Give the cotangents of its backward pass this layout, and a few values such as NaN."""
         _check_layout(layout)
-        return replace(self, cotangent_layout=layout)
+        return replace(self, cotangent_layout=layout, cotangent_specials=tuple(specials))
 
 
 def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Planned:

@@ -110,6 +110,8 @@ def _case(planned: Planned, call: Call, repeats: Counter[str], sink: Sink) -> Ca
         if isinstance(item, Input) and item.kind != "values":
             tensors[index] = seeded(tensors[index], item.recipe(seed_of(f"{case_id} {index}")), sink)
     wanted = tuple(index for index, tensor in enumerate(tensors) if tensor.grad)
+    specials = tuple(map(str, planned.cotangent_specials))
+    backward = Backward(wanted=wanted, layout=planned.cotangent_layout, specials=specials)
     # As inner nodes they may be changed in place, and the gradient is the one that flows on to their maker.
     tensors = [replace(tensor, grad="inner") if tensor.grad else tensor for tensor in tensors]
     return Case(
@@ -118,7 +120,7 @@ def _case(planned: Planned, call: Call, repeats: Counter[str], sink: Sink) -> Ca
             call,
             tensors=tuple(tensors),
             modes=Modes(threads=planned.thread_count, flags=planned.flags),
-            backward=(Backward(wanted=wanted, layout=planned.cotangent_layout),) if wanted else (),
+            backward=(backward,) if wanted else (),
             raises=planned.should_raise,
             draws=planned.draw_count,
             sampled=planned.is_sampled,

@@ -73,7 +73,7 @@ def in_stored_order(elements: np.ndarray, strides: tuple[int, ...] | None) -> np
     return elements.transpose(order)[key]
 
 
-def _on_cpu(tensor: torch.Tensor) -> torch.Tensor:
+def on_cpu(tensor: torch.Tensor) -> torch.Tensor:
     """The tensor's values in plain memory, which is the tensor itself as a rule."""
     if compat.is_zero_tensor(tensor):
         return torch.zeros(tensor.shape, dtype=tensor.dtype, device="cpu")
@@ -90,7 +90,7 @@ def _on_cpu(tensor: torch.Tensor) -> torch.Tensor:
 
 def _contents(tensor: torch.Tensor, strides: tuple[int, ...] | None) -> tuple[str | None, str | None, Bytes]:
     """The digest or the fill, and the stored bytes."""
-    plain = _on_cpu(tensor)
+    plain = on_cpu(tensor)
     size = plain.element_size()
     raw: Bytes
     if strides is None and plain.is_contiguous():

@@ -25,7 +25,7 @@ from golden_replay.bridge.modes import applied
 from golden_replay.bridge.observe import describe_gradient, failure, fill_uninitialised, may_leave_unwritten, observe
 from golden_replay.bridge.rebuild import rebuild
 from golden_replay.bridge.seeded import seeded
-from golden_replay.bridge.snapshot import DTYPE_NAMES, HAS_NAMES, TORCH_DTYPES, describe, generator_states
+from golden_replay.bridge.snapshot import DTYPE_NAMES, HAS_NAMES, TORCH_DTYPES, describe, generator_states, on_cpu
 from golden_replay.execute.damage import FurtherRuns, changed
 from golden_replay.execute.live import LiveCall, as_array
 from golden_replay.execute.signs import Signs, deciding_output, signed_outputs
@@ -215,7 +215,7 @@ class Runner:
             return record
         if record.size <= size:
             return describe_gradient(tensor, sink)
-        plain = self.device.fetch(tensor).detach().resolve_conj().resolve_neg()
+        plain = on_cpu(tensor).detach()
         plain = plain.rename(None) if record.names else plain  # type: ignore[attr-defined]
         raw = plain.unsqueeze(-1).view(torch.uint8).numpy()  # NumPy picks, because indexing is under test too
         picked = raw[np.unravel_index(sample_positions(record.size, size), record.shape)]
@@ -225,9 +225,10 @@ class Runner:
     def _planned_backward(self, run: Execution) -> tuple[Backward, ...]:
         """Seeded cotangents for every result that has a graph, now that their shapes are known."""
         results = {label: tensor for label, tensor in run.results.items() if label.is_output} or run.results
-        cotangents, layout = {}, run.call.backward[0].layout or "contiguous"
+        cotangents, asked = {}, run.call.backward[0]
         for index, (label, tensor) in enumerate(results.items()):
             if tensor.requires_grad:
                 record = Tensor(DTYPE_NAMES[tensor.dtype], tuple(tensor.shape), device=tensor.device.type)
-                cotangents[label] = seeded(laid_out(record, layout), Recipe("uniform", index, -1, 1), None)
-        return (replace(run.call.backward[0], cotangents=cotangents, layout=""),) if cotangents else ()
+                recipe = Recipe("uniform", index, -1, 1, asked.specials, record.size // 3 + 2 if asked.specials else 1)
+                cotangents[label] = seeded(laid_out(record, asked.layout or "contiguous"), recipe, None)
+        return (replace(asked, cotangents=cotangents, layout="", specials=()),) if cotangents else ()

@@ -18,7 +18,7 @@ from golden.support.selection import may_match, words_in
 from golden_recorder.suites import database
 from golden_recorder.suites.edges import extras
 from golden_recorder.suites.edges.rules.values import FLOAT_VALUES, INTEGER_VALUES, redrawn
-from golden_recorder.suites.edges.sample import Path, Sample
+from golden_recorder.suites.edges.sample import Path, Sample, by_key
 from golden_replay.bridge import functions
 from golden_replay.bridge.placement import device_kind
 from golden_replay.bridge.snapshot import DTYPE_NAMES, TORCH_DTYPES, check_storable
@@ -116,7 +116,7 @@ def _converted(info: Any, given: Any, dtype: str) -> Sample | None:
     if found is None:
         return None
     function, args, kwargs = found
-    arguments, encode = {**dict(enumerate(args)), **kwargs}, Encoder()
+    arguments, encode = by_key(*args, **kwargs), Encoder()
     try:
         values = [encode(value) for value in arguments.values()]
         for tensor in encode.tensors:

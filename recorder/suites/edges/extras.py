@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from golden.suite import Input
-from golden_recorder.suites.edges.sample import Sample
+from golden_recorder.suites.edges.sample import Sample, by_key, seed_for
 from golden_replay.bridge import functions
 from golden_replay.bridge.snapshot import TORCH_DTYPES
 
@@ -18,32 +18,28 @@ _TARGETS = [*_ALL, "float8_e4m3fn", "float8_e5m2"]
 Arguments = dict[int | str, Any]
 
 
-def _arguments(*args: Any, **kwargs: Any) -> Arguments:
-    return {**dict(enumerate(args)), **kwargs}
-
-
 def _data(dtype: str, *shape: int, seed: int = 0, low: float = 0, high: float = 9) -> Input:
-    return Input(shape, dtype, "uniform", low, 2 if dtype == "bool" else high, seed=seed)
+    return Input(shape, dtype, "uniform", low, 2 if dtype == "bool" else high, seed=seed_for(seed))
 
 
 def _casts(dtype: str) -> Iterator[Arguments]:
-    yield from (_arguments(_data(dtype, 4, 6), TORCH_DTYPES[target]) for target in _TARGETS if target != dtype)
+    yield from (by_key(_data(dtype, 4, 6), TORCH_DTYPES[target]) for target in _TARGETS if target != dtype)
 
 
 def _copies(dtype: str) -> Iterator[Arguments]:
-    yield _arguments(_data(dtype, 3, 4, 6), _data(dtype, 3, 4, 6, seed=1))
-    yield _arguments(_data(dtype, 4, 6), _data(dtype, 6, seed=1))
-    yield from (_arguments(_data(dtype, 4, 6), _data(source, 4, 6, seed=1)) for source in ("float32", "int64"))
+    yield by_key(_data(dtype, 3, 4, 6), _data(dtype, 3, 4, 6, seed=1))
+    yield by_key(_data(dtype, 4, 6), _data(dtype, 6, seed=1))
+    yield from (by_key(_data(dtype, 4, 6), _data(source, 4, 6, seed=1)) for source in ("float32", "int64"))
 
 
 def _assignments(dtype: str) -> Iterator[Arguments]:
     target, index = _data(dtype, 5, 4, 6), Input((3,), "int64", "values", data=np.array([3, 0, 2]))
-    yield _arguments(target, (index,), _data(dtype, 3, 4, 6, seed=1))
-    yield _arguments(target, (slice(None), index), _data(dtype, 5, 3, 6, seed=1))
-    yield _arguments(target, (index, slice(None), index), _data(dtype, 3, 4, seed=1))
-    yield _arguments(target, (..., slice(1, None, 2)), _data(dtype, 5, 4, 1, seed=1))
-    yield _arguments(target, _data("bool", 5, 4, 6, seed=1), 1)
-    yield _arguments(target, -1, 1)
+    yield by_key(target, (index,), _data(dtype, 3, 4, 6, seed=1))
+    yield by_key(target, (slice(None), index), _data(dtype, 5, 3, 6, seed=1))
+    yield by_key(target, (index, slice(None), index), _data(dtype, 3, 4, seed=1))
+    yield by_key(target, (..., slice(1, None, 2)), _data(dtype, 5, 4, 1, seed=1))
+    yield by_key(target, _data("bool", 5, 4, 6, seed=1), 1)
+    yield by_key(target, -1, 1)
 
 
 def _weights(dtype: str, gates: int, inputs: int, seed: int = 0) -> list[Input]:
@@ -57,7 +53,7 @@ def _state(dtype: str, gates: int, *shape: int) -> Any:
 
 
 def _cells(gates: int, dtype: str) -> Iterator[Arguments]:
-    yield _arguments(_data(dtype, 3, 5, low=-1, high=1), _state(dtype, gates, 3), *_weights(dtype, gates, 5))
+    yield by_key(_data(dtype, 3, 5, low=-1, high=1), _state(dtype, gates, 3), *_weights(dtype, gates, 5))
 
 
 def _layers(gates: int, dtype: str) -> Iterator[Arguments]:
@@ -69,7 +65,7 @@ def _layers(gates: int, dtype: str) -> Iterator[Arguments]:
         ]
         steps = _data(dtype, *((3, 6) if batch_first else (6, 3)), 5, low=-1, high=1)
         state = _state(dtype, gates, layers * directions, 3)
-        yield _arguments(steps, state, weights, True, layers, 0.0, True, directions == 2, batch_first)
+        yield by_key(steps, state, weights, True, layers, 0.0, True, directions == 2, batch_first)
 
 
 def _lists(dtype: str, count: int) -> list[list[Input]]:
@@ -86,21 +82,21 @@ def _steps() -> list[Input]:
 
 def _adam(dtype: str) -> Iterator[Arguments]:
     options = {"lr": 0.1, "beta1": 0.9, "beta2": 0.99, "weight_decay": 0.25, "eps": 1e-3, "maximize": False}
-    yield _arguments(*_lists(dtype, 4), [], _steps(), **options, amsgrad=False)
-    yield _arguments(*_lists(dtype, 5), _steps(), **options, amsgrad=True)
+    yield by_key(*_lists(dtype, 4), [], _steps(), **options, amsgrad=False)
+    yield by_key(*_lists(dtype, 5), _steps(), **options, amsgrad=True)
 
 
 def _adagrad(dtype: str) -> Iterator[Arguments]:
-    yield _arguments(*_lists(dtype, 3), _steps(), lr=0.1, lr_decay=0.1, weight_decay=0.25, eps=1e-3, maximize=False)
+    yield by_key(*_lists(dtype, 3), _steps(), lr=0.1, lr_decay=0.1, weight_decay=0.25, eps=1e-3, maximize=False)
 
 
 def _sgd(dtype: str) -> Iterator[Arguments]:
     options = {"weight_decay": 0.25, "momentum": 0.9, "lr": 0.1, "dampening": 0.1}
-    yield _arguments(*_lists(dtype, 3), **options, nesterov=False, maximize=False, is_first_step=False)
+    yield by_key(*_lists(dtype, 3), **options, nesterov=False, maximize=False, is_first_step=False)
 
 
 def _integer_products(dtype: str) -> Iterator[Arguments]:
-    yield _arguments(_data(dtype, 24, 8, low=-128, high=128), _data(dtype, 8, 16, seed=1, low=-128, high=128))
+    yield by_key(_data(dtype, 24, 8, low=-128, high=128), _data(dtype, 8, 16, seed=1, low=-128, high=128))
 
 
 _CASTS = "torch.Tensor.to"

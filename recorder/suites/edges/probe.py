@@ -26,7 +26,7 @@ from golden_replay.execute.live import Inner
 
 _MOST_SECONDS = 5  # of CPU time, which only a call that would never end takes
 _MOST_COMPARED = 1 << 14  # elements
-_FILLER = 0x45  # makes an ordinary number in every dtype
+_FILLER = 0xFF  # makes a NaN in every floating type
 _MARGIN = 1024  # elements after each tensor
 _MOST_RESULTS = 64
 
@@ -54,7 +54,7 @@ class Probe:
     def __init__(self, may_try: Callable[[int], bool] = lambda attempt: True) -> None:
         """`may_try` hears the number of each attempt beforehand, and refuses one that is known to crash."""
         self._may_try, self._attempts = may_try, itertools.count(1)
-        self._suspects: set[str] = set()
+        self.is_trusting = True  # until some call is undefined. Large ones are taken to be defined meanwhile.
 
     def accepted(self, sample: Sample) -> Trial | None:
         """What a call gives, unless torch refuses it. Its sizes may not fit, which oneDNN would not check."""
@@ -72,19 +72,15 @@ class Probe:
         first = self._attempt(sample, 0)
         if not isinstance(first, _Run):
             return None
-        if sample.is_elementwise or (sample.size + first.trial.size > _MOST_COMPARED and self.trusts(sample)):
+        if sample.is_elementwise or (sample.size + first.trial.size > _MOST_COMPARED and self.is_trusting):
             return first.trial
         torch.set_deterministic_debug_mode("warn")  # which fills new tensors with NaN
         second = self._attempt(sample, _FILLER)
         torch.set_deterministic_debug_mode("default")
         if isinstance(second, _Run) and _keeps_margins(second) and _contents(first) == _contents(second):
             return first.trial
-        self._suspects.add(sample.dtype)
+        self.is_trusting = False
         return None
-
-    def trusts(self, sample: Sample) -> bool:
-        """Whether every call so far in its dtype was defined, so that a large one can be taken to be."""
-        return sample.dtype not in self._suspects
 
     def _attempt(self, sample: Sample, filler: int) -> _Run | Exception | None:
         if not self._may_try(next(self._attempts)):
@@ -135,6 +131,8 @@ def _run(sample: Sample, filler: int) -> _Run | None:
     if len(outputs) > _MOST_RESULTS or any(
         output.layout is not torch.strided or output.dtype not in DTYPE_NAMES for output in outputs
     ):
+        return None
+    if sample.must_be_finite and not all(output.detach().to(torch.complex128).isfinite().all() for output in outputs):
         return None
     ends = [tensor for tensor in outputs or built.values() if tensor.requires_grad]
     found = compat.differentiate(ends, [torch.ones_like(end) for end in ends], leaves) if ends else ()

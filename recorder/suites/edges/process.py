@@ -73,8 +73,10 @@ def _plan_rest(
         return True
 
     die_with(parent)
-    if platform.libc_ver()[0] == "glibc":  # fill new memory, so that a result which reads it shows every time
-        ctypes.CDLL(None).mallopt(_M_PERTURB, 0xA5)
+    if (
+        platform.libc_ver()[0] == "glibc"
+    ):  # new memory then holds zeros, and never by chance what the probe fills it with
+        ctypes.CDLL(None).mallopt(_M_PERTURB, 0xFF)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     allowed, hard = resource.getrlimit(resource.RLIMIT_DATA)
     if not 0 <= allowed <= _MOST_MEMORY:

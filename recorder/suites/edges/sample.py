@@ -21,6 +21,7 @@ Path = tuple[Key, ...]  # a key, and then places within lists
 OUT = "out"
 SAMPLE_SIZE = 256  # elements kept of a larger result
 _DRAWS = 1 << 12  # the `random` suite is the one that looks closely
+_CALLS = 64  # at least, since a whole channel may share one draw
 _INDEX_DTYPES = ("int32", "int64", "bool")
 
 
@@ -37,6 +38,15 @@ def is_floating(dtype: str) -> bool:
     return bool(DTYPES[dtype].eps)
 
 
+def seed_for(place: int) -> int:
+    """For the tensor at this place among a call's. Cotangents have the smallest seeds, and must be unrelated."""
+    return 1000 + place
+
+
+def by_key(*args: Any, **kwargs: Any) -> dict[Key, Any]:
+    return dict([*enumerate(args), *kwargs.items()])
+
+
 def word_for(key: Key) -> str:
     return key if isinstance(key, str) else f"arg{key}"
 
@@ -51,7 +61,9 @@ class Sample:
     words: tuple[str, ...] = ()  # they name its variations
     flags: dict[str, bool | int | str] = field(default_factory=dict)
     cotangent_layout: str = ""
+    cotangent_specials: tuple[float, ...] = ()
     raises: bool = False
+    must_be_finite: bool = False  # past an overflow, the order of the steps decides between inf and NaN
     is_whole: bool = False  # whether its results are kept whole, however large
 
     @property
@@ -119,12 +131,13 @@ class Sample:
             line=None,
             label="+".join(self.words),
             should_raise=True if self.raises else None,  # another device may refuse what the CPU takes
-            draw_count=_DRAWS if self.row.sampling else None,
+            draw_count=max(_DRAWS, _CALLS * self.size) if self.row.sampling else None,
             is_sampled=not (self.is_whole or self.row.sampling),
             sample_size=None if self.is_whole else SAMPLE_SIZE,
             is_referenced=False,
             flags=self.flags,
             cotangent_layout=self.cotangent_layout,
+            cotangent_specials=self.cotangent_specials,
         )
 
     def __getstate__(self) -> dict[str, Any]:

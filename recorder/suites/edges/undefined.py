@@ -3,6 +3,8 @@
 One thread repeats its bits although others could race. A kernel that checks nothing may spoil the heap and go on.
 """
 
+import math
+import re
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -18,11 +20,47 @@ from golden_replay.bridge.snapshot import DTYPE_NAMES
 Arguments = Sequence[Any]
 Keywords = dict[str, Any]
 
+_NORMS = ("norm", "matrix_norm")
+
 
 def applies(sample: Sample, args: Arguments, kwargs: Keywords) -> bool:
     name = sample.name.strip("_")
-    rule = _has_huge_degree if "_polynomial_" in name else _RULES.get(name)
+    if _lacks_variance(name, args) or _interpolates_integers(sample):
+        return True
+    if _decomposes(sample) and not all(tensor.isfinite().all() for tensor in _tensors(args)):
+        return True
+    rule = _has_no_polynomial if "_polynomial_" in name else _RULES.get(name)
     return bool(rule and rule(args, kwargs)) or _leaves_integer_range(sample, args, kwargs)
+
+
+def _decomposes(sample: Sample) -> bool:
+    """Whether it may need eigenvalues or singular values. LAPACK's iterations have no answer for NaN or inf."""
+    by_order = any(order in ("nuc", 2, -2) for order in sample.leaves.values() if type(order) in (int, float, str))
+    return bool(re.search("eig|svd|pinv|lstsq|cond|matrix_rank", sample.name) or (sample.name in _NORMS and by_order))
+
+
+def _lacks_variance(name: str, args: Arguments) -> bool:
+    """Whether a normalisation divides nothing but the rounding error of a mean by its epsilon."""
+    kind = re.search("(layer|batch|instance|group)_norm", name)
+    if not kind or not args[0].numel():
+        return False
+    x = args[0].detach()
+    if kind[1] == "layer":
+        groups = x.reshape(-1, math.prod(args[1]))
+    elif kind[1] == "batch":
+        groups = x.transpose(0, 1).flatten(1)
+    else:
+        count = x.shape[1] if kind[1] == "instance" else args[1] if isinstance(args[1], int) else args[6]
+        groups = x.reshape(len(x) * count, -1)
+    if groups.shape[1] == 2 and args[0].requires_grad:  # two values become 1 and -1, whose gradient is all rounding
+        return True
+    return bool(((groups == groups[:, :1]).all(1) & (groups[:, 0] != 0) & groups[:, 0].isfinite()).any())
+
+
+def _interpolates_integers(sample: Sample) -> bool:
+    """No rule says how that rounds."""
+    is_nearest = "nearest" in f"{sample.name} {sample.arguments.get('mode')}"
+    return sample.row.interpolates and not is_nearest and not DTYPES[sample.dtype].eps
 
 
 def _repeats(indices: np.ndarray, axis: int = 0) -> bool:
@@ -114,9 +152,15 @@ def _counts_up_for_ever(args: Arguments, kwargs: Keywords) -> bool:
     return bool(((values < -1e6) & (values.frac() != 0) & values.isfinite()).any())
 
 
-def _has_huge_degree(args: Arguments, kwargs: Keywords) -> bool:
-    """Its recurrence takes that many steps, and a degree that is NaN or inf is no number of steps."""
-    return not (torch.as_tensor(args[1]).detach().double().abs() <= 1000).all()
+def _has_no_polynomial(args: Arguments, kwargs: Keywords) -> bool:
+    """Its recurrence loses digits with each degree, and returns a variable that it never set if it starts from NaN."""
+    x, degree = (torch.as_tensor(value).detach().double().abs() for value in args)
+    return not ((degree <= 16).all() and (x < 1e30).all())
+
+
+def _reads_unset_values(args: Arguments, kwargs: Keywords) -> bool:
+    """The CPU's vectorised step of SGD does, in 16-bit types."""
+    return args[0][0].element_size() == 2 or _has_unlike_states(args, kwargs)
 
 
 def _has_unlike_states(args: Arguments, kwargs: Keywords) -> bool:
@@ -145,8 +189,9 @@ _RULES: dict[str, Callable[[Arguments, Keywords], bool]] = {
     "lu_unpack": _has_odd_pivots,
     **dict.fromkeys(("native_batch_norm", "native_batch_norm_legit", "batch_norm_with_update"), _has_odd_statistics),
     "polygamma": _counts_up_for_ever,
-    **dict.fromkeys(("fused_adam", "fused_adamw", "fused_adagrad", "fused_sgd"), _has_unlike_states),
-    "eigvals": lambda args, kwargs: not args[0].isfinite().all(),
+    **dict.fromkeys(("fused_adam", "fused_adamw", "fused_adagrad"), _has_unlike_states),
+    "fused_sgd": _reads_unset_values,
+    "lstsq": lambda args, kwargs: kwargs.get("driver") in (None, "gelsy"),  # it starts from pivots that nothing wrote
     "ctc_loss": lambda args, kwargs: _is_outside(args[1], 0, args[0].shape[-1] - 1),
     "embedding_bag": _has_unsorted_bags,
 }

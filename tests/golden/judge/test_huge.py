@@ -63,6 +63,12 @@ def test_a_verdict_on_a_sample_says_so_and_names_the_real_index(bench, layout):
     assert rounded.verdict is Verdict.EQUIVALENT and "a sample of 256 of its 5,000 elements" in rounded.reason
 
 
+def test_a_huge_gradient_that_torch_keeps_no_memory_for_is_sampled(bench):
+    gradient = bench.record(call(torch.sgn, uniform(5000, grad=True)).sampled()).outcome.tensors["grad.0.0"]
+
+    assert gradient.sample.fill == "00000000"
+
+
 def test_a_huge_output_that_is_now_constant_is_different(bench):
     recorded = bench.record(call(torch.exp, uniform(5000)).sampled())
     replayed = bench.replay(recorded, torch.zeros_like)

@@ -15,7 +15,7 @@ from golden_recorder.suites.edges.rules import forms, values
 from golden_recorder.suites.edges.sample import SAMPLE_SIZE, Path, Sample, is_floating, shape_of
 
 HALVES = ("float16", "bfloat16")
-_MOST_WHOLE = 1 << 11  # elements of results that are kept whole because they have several right answers
+_MOST_WHOLE = 5000  # elements of results that are kept whole because they have several right answers
 _MOST_FACTORS = 1 << 14  # the same for a factorisation, which no choice of values makes unique
 
 
@@ -47,7 +47,8 @@ class Draft:
 
     def add_with_gradients(self, sample: Sample) -> Trial | None:
         """With as many gradients as the op has, which may be none."""
-        keys = forms.tensor_keys(sample) if is_floating(sample.dtype) else []
+        is_erratic = sample.is_solver and DTYPES[sample.dtype].is_complex  # those do not even repeat their own bits
+        keys = forms.tensor_keys(sample) if is_floating(sample.dtype) and not is_erratic else []
         graded = (forms.with_gradients(sample, keys[:count]) for count in range(len(keys), 0, -1))
         return self.add_first(graded) or (None if sample.cotangent_layout else self.add(sample))
 

@@ -51,9 +51,11 @@ def add_forms(draft: Draft, seeds: Sequence[Sample]) -> None:
 
 
 def _add_cotangents(draft: Draft, seeds: Sequence[Sample]) -> None:
-    done = set()
+    done: set[str] = set()
     for seed in seeds:
         if (trial := draft.add_with_gradients(seed)) and trial.has_gradient and trial.outputs:
+            if not done and not (seed.is_solver or seed.row.sampling):
+                draft.add_with_gradients(forms.with_nan_in_cotangents(seed))
             for layout in forms.layouts_for(*trial.outputs[0]):
                 if layout not in done and draft.add_with_gradients(forms.with_cotangents(seed, layout)):
                     done.add(layout)

@@ -11,7 +11,7 @@ from golden_recorder.suites.edges.sample import OUT, Sample
 _SIZES = (1, 3, 8, 16, 33, 64, 67, 129, 512, 515, 1031, 2048)
 _MOST_ELEMENTS = 1 << 15
 _COMMON_VALUES = ("nan", "nonfinite", "large", "ties")
-_COTANGENT_LAYOUTS = ("transposed", "sliced", "expanded", "channels_last")
+_COTANGENT_LAYOUTS = ("transposed", "sliced", "expanded", "single", "channels_last")
 
 
 def add_mixtures(draft: Draft, given: Sequence[Sample], resizable: Sequence[Resizable]) -> None:
@@ -40,6 +40,8 @@ def _any_size(draft: Draft, resizable: Resizable) -> Sample:
 
 def _add_mixture(draft: Draft, sample: Sample) -> None:
     chance, choice, name = draft.random.random, draft.random.choice, ""
+    if chance() < 0.3 and (others := values.with_other_axes(sample)):
+        sample = next(filter(draft.probe.accepted, [choice(others)]), sample)
     if chance() < 0.5:
         sample = draft.retyped(sample)
     if sample.data and chance() < 0.6:
@@ -48,7 +50,7 @@ def _add_mixture(draft: Draft, sample: Sample) -> None:
     form = chance()
     if form < 0.15 and draft.entry.has_out:
         sample = draft.with_out(sample)
-    elif form > 0.85 and draft.entry.in_place:
+    elif form > 0.85 and draft.entry.in_place and name != "all-nan":  # which would show no write
         sample = replace(sample, op=draft.entry.in_place)
     for key in forms.tensor_keys(sample):
         if chance() < 0.45 and (layouts := forms.layouts_of(sample, key)):

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from golden.model.dtypes import DTYPES
+from golden.ops.spec import Rounding
 from golden.suite import Input
 from golden_recorder.suites.edges.design.draft import HALVES, Draft
 from golden_recorder.suites.edges.design.seeds import spread
@@ -38,7 +39,17 @@ def add_dtypes(draft: Draft, seeds: Sequence[Sample]) -> None:
     for seed in seeds[:2]:
         for path in list(seed.data)[:3] if len(seed.data) > 1 else ():
             for dtype in ("int64", "float16", "float64"):
-                draft.add_with_gradients(values.retyped(seed, dtype, [path]))
+                _add_mixed(draft, values.retyped(seed, dtype, [path]))
+
+
+def _add_mixed(draft: Draft, sample: Sample) -> None:
+    """A wide result may rest on a step in a narrower argument's dtype, unless the op has one step only."""
+    trial = draft.probe.accepted(sample)
+    coarsest = max(DTYPES[tensor.dtype].eps for tensor in sample.data.values())
+    if trial and not any(0 < DTYPES[dtype].eps < coarsest for _, dtype in trial.outputs):
+        draft.add_with_gradients(sample)
+    elif sample.row.rounding in (Rounding.ONCE, Rounding.EXACT):
+        draft.add(sample)
 
 
 def add_options(draft: Draft, given: Sequence[Sample], seeds: Sequence[Sample]) -> None:
@@ -52,7 +63,7 @@ def add_options(draft: Draft, given: Sequence[Sample], seeds: Sequence[Sample]) 
             draft.add_with_gradients(sample)
             if any(type(value) is float and not value for value in sample.arguments.values()):
                 draft.add_values(sample, "nan")  # a factor of 0 may have to hide it
-        for sample in values.with_other_indices(seed):
+        for sample in (*values.with_other_indices(seed), *values.with_other_axes(seed)):
             draft.add_with_gradients(sample)
 
 

@@ -1,5 +1,6 @@
 """Rules that make the same computation in another way: other layouts, `out=`, in place, and with gradients."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import lru_cache
@@ -9,9 +10,9 @@ from golden.model.geometry import Shape
 from golden.ops.spec import Access
 from golden.suite import STRIDES, Input
 from golden_recorder.suites.edges.probe import Trial
-from golden_recorder.suites.edges.sample import OUT, Key, Sample, is_floating, shape_of, word_for
+from golden_recorder.suites.edges.sample import OUT, Key, Sample, is_floating, seed_for, shape_of, word_for
 
-REPEATING = ("expanded", "broadcast")  # nothing may be written into these
+REPEATING = ("expanded", "broadcast", "single")  # nothing may be written into these
 _MOVED = ("unaligned", "offset")
 
 
@@ -36,7 +37,8 @@ def layouts_of(sample: Sample, key: Key) -> list[str]:
         return []
     tensors = (tensor for path, tensor in sample.tensors.items() if path[0] == key)
     found = dict.fromkeys(layout for tensor in tensors for layout in layouts_for(shape_of(tensor), tensor.dtype))
-    return [layout for layout in found if not (layout in REPEATING and key in _written(sample))]
+    barred = [*(REPEATING if key in _written(sample) else ()), *(["conjugated"] if sample.row.sampling else ())]
+    return [layout for layout in found if layout not in barred]
 
 
 def _written(sample: Sample) -> list[Key]:
@@ -70,10 +72,22 @@ def with_cotangents(sample: Sample, layout: str) -> Sample:
     return sample.having({}, f"cotangent-{layout}", cotangent_layout=layout)
 
 
+def with_nan_in_cotangents(sample: Sample) -> Sample:
+    """Loss scaling relies on a backward pass to hand it on."""
+    return sample.having({}, "cotangent-nan", cotangent_layout="contiguous", cotangent_specials=(math.nan,))
+
+
 def with_out(sample: Sample, trial: Trial) -> Sample:
     """The call with `out=` buffers, which hold values so that an element that it fails to write shows."""
     buffers = [
-        Input(shape, dtype, "uniform", 0 if dtype == "bool" else 40, 2 if dtype == "bool" else 90, seed=place)
+        Input(
+            shape,
+            dtype,
+            "uniform",
+            0 if dtype == "bool" else 40,
+            2 if dtype == "bool" else 90,
+            seed=seed_for(100 + place),
+        )
         for place, (shape, dtype) in enumerate(trial.outputs)
     ]
     return sample.having({(OUT,): buffers[0] if trial.is_one_tensor else tuple(buffers)}, "out")

@@ -13,7 +13,8 @@ from golden.model.dtypes import DTYPES, DType
 from golden.model.geometry import Shape
 from golden.ops.spec import Rounding
 from golden.suite import Input
-from golden_recorder.suites.edges.sample import Path, Sample, is_floating, shape_of, size_of, word_for
+from golden_recorder.suites.edges.sample import Key, Path, Sample, is_floating, seed_for, shape_of, size_of, word_for
+from golden_replay import compat
 from golden_replay.bridge.snapshot import TORCH_DTYPES
 
 NAN, INF = math.nan, math.inf
@@ -42,7 +43,9 @@ def redrawn(tensor: Input, shape: Shape, seed: int) -> Input:
     data = np.real(tensor.data).astype(np.float64)
     levels = np.unique(data[np.isfinite(data)]).tolist() or [0.0, 1.0]
     low, high = levels[0], levels[-1]
-    drawn = replace(tensor, shape=shape, kind="rising" if is_sorted(tensor) else "uniform", data=None, seed=seed)
+    drawn = replace(
+        tensor, shape=shape, kind="rising" if is_sorted(tensor) else "uniform", data=None, seed=seed_for(seed)
+    )
     if not is_floating(tensor.dtype):
         kind = "distinct" if drawn.kind == "uniform" and len(levels) == data.size else drawn.kind
         return (
@@ -77,7 +80,12 @@ def _subnormal(dtype: DType) -> float:
 
 def _root(dtype: DType) -> float:
     """The squares of such numbers overflow."""
-    return 4 * math.sqrt(dtype.largest)
+    return 3 * math.sqrt(dtype.largest)
+
+
+def _spike(dtype: DType) -> float:
+    """Kernels compute in float32 at least, and a product of this with an ordinary number stays within that."""
+    return min(0.9 * dtype.largest, max(dtype.largest, DTYPES["float32"].largest) / 1024)
 
 
 # Each gives the fields of an `Input`, from its dtype and size. What a rule leaves out stays as it was.
@@ -102,7 +110,7 @@ FLOAT_VALUES: dict[str, Values] = {
     "small": lambda dtype, size: _within(-1e-4, 1e-4),
     "large": lambda dtype, size: _within(-400, 400),
     "past-root": lambda dtype, size: _within(-_root(dtype), _root(dtype)),
-    "near-overflow": lambda dtype, size: _among([0.9 * dtype.largest], size + 1),
+    "near-overflow": lambda dtype, size: _among([_spike(dtype)], size + 1),
     "subnormal": lambda dtype, size: _within(-dtype.tiny, dtype.tiny),
 }
 INTEGER_VALUES: dict[str, Values] = {
@@ -113,12 +121,15 @@ INTEGER_VALUES: dict[str, Values] = {
     "constant": lambda dtype, size: _among([1], 1),
     "last-nonzero": lambda dtype, size: _within(0, 0) | _among([1], size + 1),
     "last-zero": lambda dtype, size: _within(1, 1) | _among([0], size + 1),
+    "all-positive": lambda dtype, size: _within(0, 2) if dtype.name == "bool" else _within(1, 10),
     "all-negative": lambda dtype, size: _within(max(-9, _integer_limits(dtype.name)[0]), 0),
 }
 # Gradients there are a matter of which formula a backend uses.
 WITHOUT_GRADIENTS = frozenset(
     "nan inf minus-inf nonfinite all-minus-inf all-nan past-root near-overflow subnormal".split()
 )
+_INFINITE = ("inf", "minus-inf", "nonfinite", "all-minus-inf")
+_OVERFLOWING = ("past-root", "near-overflow")
 
 
 def _wide_integers(dtype: str) -> list[int]:
@@ -133,16 +144,26 @@ def names_for(dtype: str) -> list[str]:
 
 
 def with_values(sample: Sample, name: str, paths: Iterable[Path] | None = None) -> Sample:
-    """The call with such values in some of its data, or in all."""
+    """The call with such values in some of its data, or in all. It stays as it is where they make no sense."""
     changes = {}
-    for seed, (path, tensor) in enumerate(sample.data.items()):
+    for place, (path, tensor) in enumerate(sample.data.items()):
         rule = (FLOAT_VALUES if is_floating(tensor.dtype) else INTEGER_VALUES).get(name)
-        if rule and (paths is None or path in paths) and not is_sorted(tensor):
-            drawn = redrawn(tensor, shape_of(tensor), seed)
+        if rule and (paths is None or path in paths) and _suits(name, sample, tensor):
+            drawn = redrawn(tensor, shape_of(tensor), place)
             changes[path] = replace(drawn, **rule(DTYPES[tensor.dtype], size_of(tensor)))
+    if not changes:
+        return sample
     keys = {path[0] for path in changes}
     is_partial = len(keys) == 1 and keys != {path[0] for path in sample.data}
-    return sample.having(changes, f"{word_for(keys.pop())}-{name}" if is_partial else name) if changes else sample
+    word = f"{word_for(keys.pop())}-{name}" if is_partial else name
+    return sample.having(changes, word, must_be_finite=name in _OVERFLOWING)
+
+
+def _suits(name: str, sample: Sample, tensor: Input) -> bool:
+    """Complex kernels follow no one rule for inf. An interpolation's smallest weights have no accuracy."""
+    if DTYPES[tensor.dtype].is_complex and name in _INFINITE:
+        return False
+    return not is_sorted(tensor) and not (name in ("near-overflow", "small") and sample.row.interpolates)
 
 
 def retyped(sample: Sample, dtype: str, paths: Iterable[Path] | None = None) -> Sample:
@@ -180,6 +201,7 @@ def with_equal_arguments(sample: Sample) -> Iterator[Sample]:
     alike = [path for path, other in others if (other.shape, other.dtype) == (tensor.shape, tensor.dtype)]
     if alike:
         yield sample.having({path: replace(tensor) for path in alike}, "same-values")
+    if alike and (sample.is_elementwise or not sample.row.basic):  # or else its terms cancel, but for their rounding
         yield sample.having(dict.fromkeys([first, alike[0]], tensor), "same-tensor")
 
 
@@ -192,6 +214,18 @@ def with_other_options(sample: Sample) -> Iterator[Sample]:
         if key != 0 and type(value) in (Input, float):
             others.append(None)
         yield from (sample.having({(key,): other}) for other in others if other is None or other != value)
+
+
+def with_other_axes(sample: Sample) -> list[Sample]:
+    """For an op that works along one dimension: the call along each dimension of its first tensor, the last first."""
+    schemas = compat.schemas_of(f"aten::{sample.name}")
+    positions = [at for schema in schemas for at, each in enumerate(schema.arguments) if each.name == "dim"]
+    keys: list[Key] = ["dim", *positions]
+    key = next((key for key in keys if type(sample.arguments.get(key)) is int), None)
+    if key is None or not sample.tensors:
+        return []
+    rank = len(shape_of(next(iter(sample.tensors.values()))))
+    return [sample.having({(key,): dim}) for dim in (-1, *range(rank - 1))]
 
 
 def with_numbers(sample: Sample) -> Iterator[Sample]:
@@ -221,17 +255,17 @@ def with_other_indices(sample: Sample) -> Iterator[Sample]:
 
 
 @cache
-def _special_numbers(dtype: str, count: int) -> np.ndarray:
-    """The `count` most telling values of a dtype."""
+def _special_numbers(dtype: str) -> np.ndarray:
+    """The most telling first."""
     if not is_floating(dtype):
         low, high = _integer_limits(dtype)
         numbers = [0, 1, -1, high, low, 2, -7, 3, high - 1, low + 1, 7, -3, 8, 31, 32, 64, *_wide_integers(dtype)]
-        return np.array([number for number in numbers if low <= number <= high][:count], dtype)
+        return np.array([number for number in numbers if low <= number <= high], dtype)
     kind = DTYPES[dtype]
     sizes = [0.0, INF, 1.0, 3.0, 0.5, 0.9 * kind.largest, _subnormal(kind), 100.0, 2.0, 2.5, 1e-4, 3e4]
     sizes += [1.5, 6.0, 20.0, 88.5, 1e3, kind.tiny, kind.largest, _root(kind), 1 - kind.eps, 1 + kind.eps]
     sizes += [0.1, 4.0, 5.0, 10.0, 12.0, 50.0, 1e-2, 1e-7, 1e-20, math.pi, 1e6, 1 / kind.eps + 1, 2.0**31, 1e15]
-    return np.array([NAN, *(sign * size for size in sizes for sign in (1, -1))][:count])
+    return np.array([NAN, *(sign * size for size in sizes for sign in (1, -1))])
 
 
 def _crossed(sample: Sample, numbers: Callable[[str, int], np.ndarray], word: str) -> Sample:
@@ -255,7 +289,22 @@ def _crossed(sample: Sample, numbers: Callable[[str, int], np.ndarray], word: st
 
 def with_every_special_value(sample: Sample) -> Sample:
     """For an elementwise op."""
-    return _crossed(sample, _special_numbers, "special-values")
+    operands = {path[0] for path in sample.data}
+    has_factor = any(type(leaf) in (int, float) for leaf in sample.leaves.values())
+    # A fused multiply-add does not overflow where two steps do.
+    may_fuse = len(operands) + has_factor > 2
+
+    def numbers(dtype: str, count: int) -> np.ndarray:
+        found, kind = _special_numbers(dtype), DTYPES[dtype]
+        if kind.is_complex:
+            return found[(found == 0) | ((np.abs(found) < _root(kind) / 8) & (np.abs(found) > kind.tiny**0.5))][:count]
+        return (
+            found[~(np.isfinite(found) & (np.abs(found) > _root(kind)))][:count]
+            if may_fuse and kind.eps
+            else found[:count]
+        )
+
+    return _crossed(sample, numbers, "special-values")
 
 
 def with_corners(sample: Sample) -> Sample:

@@ -88,8 +88,9 @@ def test_boundaries_stay_sorted_whatever_the_values_and_sizes():
         ),
         (sample("torch.Tensor.to", data(9), torch.int8), sample("torch.Tensor.to", data(9), torch.uint8)),
         (sample("torch.searchsorted", indices(1, 2, 3), 2), sample("torch.searchsorted", indices(1, 3, 2), 2)),
+        (sample("torch.layer_norm", data(3, 4), [4]), sample("torch.layer_norm", data(3, 1), [1])),
     ],
-    ids=["unwritten", "past the end", "one place twice", "one place by two names", "out of range", "unsorted"],
+    ids=["unwritten", "past the end", "one place twice", "two names", "out of range", "unsorted", "no variance"],
 )
 def test_what_torch_takes_and_leaves_undefined_is_left_out(defined, undefined):
     assert Probe().defined(defined) and not Probe().defined(undefined)

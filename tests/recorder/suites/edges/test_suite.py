@@ -52,15 +52,34 @@ def test_an_op_gets_every_kind_of_variation_and_its_id_names_it(folder):
     assert {case.call.name for case in cases} == {"log1p", "topk", "addmv"}
     assert words >= {"arg1-transposed", "arg2-offset", "out-sliced", "cotangent-expanded", "arg0-nan", "limits"}
     assert words >= {"size-0", "size-1031", "size-70001", "size-530003", "deterministic", "ties", "subnormal"}
+    assert words >= {"arg1-single", "cotangent-nan"}
     assert {case.call.tensors[0].dtype for case in cases} >= {"bfloat16", "int8", "bool", "complex64"}
     assert not any(case.outcome.error or case.outcome.skipped or case.outcome.references for case in cases)
     assert all(bool(case.outcome.raised) == ("/error/" in case.id) for case in cases)
 
 
+def test_a_matrix_gets_long_rows_and_long_columns_with_nan_in_them(folder):
+    with golden.open(folder / "edges.h5") as recording:
+        calls = [recording[name].call for name in recording.ids if name.startswith("topk/size-1031+nan/")]
+
+    found = {(call.tensors[0].shape.index(1031), call.args[2]) for call in calls if len(call.tensors[0].shape) == 2}
+    assert found == {(0, 0), (0, -1), (1, 0), (1, -1)}
+
+
+def test_no_cotangent_is_made_from_the_seed_of_an_argument(folder):
+    with golden.open(folder / "edges.h5") as recording:
+        for case in recording:
+            cotangents = [tensor for backward in case.call.backward for tensor in backward.cotangents.values()]
+            seeds = [
+                {tensor.recipe.seed for tensor in side if tensor.recipe} for side in (cotangents, case.call.tensors)
+            ]
+            assert not seeds[0] & seeds[1]
+
+
 def test_it_is_small_and_replays_bit_for_bit(folder, golden_cli):
     golden_cli("replay", "edges.h5", "--exact", cwd=folder, status=0)
 
-    assert (folder / "edges.h5").stat().st_size < 2e6
+    assert (folder / "edges.h5").stat().st_size < 3e6
 
 
 def test_it_finds_faults_that_only_hard_inputs_show_and_names_their_triggers(folder, golden_cli):
