@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from golden.errors import Unsupported
 from golden.model.recipes import seed_of
-from golden.model.records import Call, Case, Outcome
+from golden.model.records import Call, Case, Environment, Modes, Outcome
 from golden.ops.lookup import spec_of
 from golden.ops.retarget import retarget
 from golden.store.memory import MemoryStore
@@ -42,6 +42,8 @@ class Examiner:
         """Nothing is written to `source`, so all that the trials make goes when they do."""
         self._fingerprints.fallback = source
         store = MemoryStore(self._fingerprints)
+        if not self._in_suite:
+            given = replace(given, call=_without_flags_of(self._environment, given.call))
         try:
             case, trials = self._run(given, store)
         except Unsupported as error:
@@ -70,6 +72,17 @@ class Examiner:
         if case.outcome.expected:
             return case, iter([_by_function(case, store)])
         return case, iter(Trials(call, case.outcome, store, self._target, run.vectors, self._in_suite))
+
+
+def _without_flags_of(environment: Environment, call: Call) -> Call:
+    """The call without the flags that the stack under test sets by itself, which must widen no tolerance."""
+
+    def asked(modes: Modes) -> Modes:
+        flags = {name: value for name, value in modes.flags.items() if environment.facts.get(name) != str(value)}
+        return replace(modes, flags=flags)
+
+    passes = tuple(replace(each, modes=each.modes and asked(each.modes)) for each in call.backward)
+    return replace(call, modes=asked(call.modes), backward=passes)
 
 
 def _whole(runner: Runner, call: Call, seed: int) -> Execution:

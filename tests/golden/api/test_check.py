@@ -129,6 +129,25 @@ def test_a_programs_own_results_are_judged_and_so_is_the_first_repeat_that_makes
     assert case["symptom"] == "nonfinite" and case["commands"]["repro"].startswith("golden repro kept.h5 log1p/")
 
 
+def test_a_precision_that_an_imported_backend_lowers_widens_no_tolerance(write):
+    backend = """
+        import torch
+
+        def mm(left, right):
+            if left.dtype == torch.float32:
+                left, right = left.bfloat16().float(), right.bfloat16().float()
+            return torch.mm(left, right, out=left.new_empty(0))
+
+        torch.set_float32_matmul_precision("medium")
+        library = torch.library.Library("aten", "IMPL")
+        library.impl("mm", mm, "CPU")
+        """
+    program = write("product.py", "import torch\nx = torch.linspace(-1, 2, 1024).view(32, 32)\ntorch.mm(x, x)")
+    assert [result.op for result in golden.check(program, imports=write("backend.py", backend)).failures] == [
+        "torch.mm"
+    ]
+
+
 def test_a_program_that_fails_fails_its_check(write):
     report = golden.check(write("dies.py", "import torch\ntorch.ones(3).exp()\nraise SystemExit(3)"))
     assert not report.failures and report.problems == ["dies.py failed with status 3, so it may have stopped early."]
