@@ -21,8 +21,8 @@ from golden_replay.bridge import functions
 from golden_replay.sampling.samplers.table import sampler_of
 
 NAMES = [(name, row) for row in ROWS for name in re.split(r"[\s|]+", row.names.strip())]
-ONLY_WITH_TORCH_NPU = {
 ONLY_IN_LATER_RELEASES = {"matrix_sqrth"}
+ONLY_WITH_TORCH_NPU = {
     "npu",
     "npu_format_cast",
     "npu_fusion_attention",
@@ -57,7 +57,11 @@ def test_every_name_reaches_an_op_of_torch(ops):
         pattern = name.removeprefix("functional.").removeprefix("linalg_").replace("*", ".*").replace("?", ".")
         return any(re.fullmatch(rf"(_*|_foreach_|_?linalg_|special_|fft_){pattern}_*", op) for op in reached[id(row)])
 
-    assert [name for name, row in NAMES if name not in ONLY_WITH_TORCH_NPU | ONLY_IN_LATER_RELEASES and not is_used(name, row)] == []
+    assert [
+        name
+        for name, row in NAMES
+        if name not in ONLY_WITH_TORCH_NPU | ONLY_IN_LATER_RELEASES and not is_used(name, row)
+    ] == []
 
 
 def test_an_alias_has_the_row_of_its_op():
