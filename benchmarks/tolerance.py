@@ -33,10 +33,10 @@ from golden_replay.execute.target import Target
 
 CPU = device_named("cpu")
 RESEEDED_SUITE = """
-from golden_recorder.suites import opinfo
+from golden_recorder.suites import database, opinfo
 
-seed_of, cases = opinfo.seed_of, opinfo.cases
-opinfo.seed_of = lambda text: seed_of(text) + {seed}
+seed_of, cases = database.seed_of, opinfo.cases
+database.seed_of = lambda text: seed_of(text) + {seed}
 """
 
 
