@@ -16,7 +16,7 @@ EXEMPT = (
     "replay/emulator/",
     "replay/devices/npu/",
     "recorder/capture/patches.py",
-    "recorder/suites/opinfo.py",
+    "recorder/suites/database.py",
 )
 NOT_TORCH = {"self", "cls", "os", "sys"}
 
@@ -29,6 +29,7 @@ def private_names(source):
     """What it imports from torch's private modules, and the private attributes that it uses and does not define."""
     nodes = list(ast.walk(ast.parse(source)))
     own = {node.name for node in nodes if isinstance(node, ast.FunctionDef)}
+    own.add("_replace")  # public in a named tuple
     attributes = [node for node in nodes if isinstance(node, ast.Attribute)]
     own |= {node.attr for node in attributes if ast.unparse(node.value) in NOT_TORCH}
     found = [ast.unparse(node) for node in attributes if is_private(node.attr) and node.attr not in own]
