@@ -21,7 +21,7 @@ from msgspec.structs import replace
 
 import golden
 from golden.judge.case import judge
-from golden.judge.tensor import same_values, side_of
+from golden.judge.tensor import judge_tensor, same_values, side_of
 from golden.model.records import Verdict
 from golden.store.memory import MemoryStore
 from golden_replay.bridge.rebuild import rebuild
@@ -44,8 +44,14 @@ def live(source, record):
     return rebuild([replace(record, device="cpu")], source, CPU)[0]
 
 
+def verdicts_on_values(before, after):
+    """Planting a fault can change a result's strides too, which must not count as finding it."""
+    return {judge_tensor(before, after, label, drifted=False).verdict for label in before.outcome.tensors}
+
+
 def golden_rule(before, after):
-    return judge(before, after).verdict not in (Verdict.IDENTICAL, Verdict.EQUIVALENT)
+    passes = judge(before, after).verdict in (Verdict.IDENTICAL, Verdict.EQUIVALENT)
+    return not passes and Verdict.DIFFERENT in verdicts_on_values(before, after)
 
 
 def by_assertion(check):
@@ -120,7 +126,7 @@ def score(tally, before, after):
     """Only where the two hold the same kinds of tensors, with other values."""
     ours, theirs = before.outcome.tensors, after.outcome.tensors
     forms = [{label: (record.dtype, record.shape) for label, record in side.items()} for side in (ours, theirs)]
-    if not ours or forms[0] != forms[1] or judge(before, after).verdict is Verdict.IDENTICAL:
+    if not ours or forms[0] != forms[1] or verdicts_on_values(before, after) == {Verdict.IDENTICAL}:
         return
     tally.update(["cases", *(name for name, alarms in RULES.items() if alarms(before, after))])
 

@@ -5,13 +5,13 @@ from typing import Any
 
 import torch
 import torch.fx.experimental.symbolic_shapes  # ops import it at first use; workers can while they await the plan
-from torch.utils._pytree import tree_leaves
 
 from golden.errors import Unsupported
 from golden.suite import Planned, call
 from golden_recorder.suites import database
 from golden_replay.bridge.placement import device_kind
 from golden_replay.bridge.values import Encoder
+from golden_replay.compat import tree_leaves
 
 FLOATS = (torch.float32, torch.float16, torch.bfloat16)
 _OTHER_DTYPES = (torch.int64, torch.complex64)  # for ops that take no floats
