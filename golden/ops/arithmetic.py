@@ -10,6 +10,7 @@ from golden.model.records import Call, Group, Outcome, Ref, Value
 from golden.ops.lookup import argument, spec_of
 from golden.ops.spec import Arguments, Normalised, Rounding, Sum, Unordered
 
+_SHORT_SIDE = 16  # up to this length, an image's positions round by less than its values may
 _LOST_TERMS = 16  # in a long sum that one term dominates, about one in so many terms costs a whole `eps`
 
 
@@ -95,7 +96,8 @@ def terms(call: Call, label: Label, size: int) -> int:
     elif spec.sums is Sum.DIMENSION:
         count = max(count, max(first.shape, default=1))
     elif spec.interpolates:  # a position is off by as much as a sum of so many terms would be
-        count = max(count, (8 * max(call.tensors[0].shape[2:], default=0) + 32) ** 2)
+        longest = max(call.tensors[0].shape[2:], default=0)
+        count = max(count, (8 * longest) ** 2 if longest > _SHORT_SIDE else 1)
     return max(1, round(count))
 
 

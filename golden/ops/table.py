@@ -184,7 +184,7 @@ ELEMENTWISE = [
     OpSpec("ldexp leaky_relu rpow", rounding=Rounding.ELEMENTWISE),
     OpSpec("radd rdiv|rtruediv rmul addcdiv addcmul", rounding=Rounding.ELEMENTWISE, basic=True),
     OpSpec("cross", basic=True),
-    OpSpec("bessel_?? spherical_bessel_j0", rows=Rows.ELEMENTS, cancels_input=True),
+    OpSpec("bessel_?? spherical_bessel_j0", rows=Rows.ELEMENTS),
     OpSpec("lerp", rows=Rows.ELEMENTS, basic=True),
     OpSpec(
         "_foreach_addcdiv _foreach_addcmul",
@@ -194,7 +194,7 @@ ELEMENTWISE = [
         host_parameter="scalars",
     ),
     OpSpec("elu celu selu i0e i1 i1e erfcx", rows=Rows.ELEMENTS, saves_results=True),
-    OpSpec("tanhshrink", rows=Rows.ELEMENTS, saves_results=True, cancels_input=True),
+    OpSpec("tanhshrink", rows=Rows.ELEMENTS, saves_results=True),
     OpSpec("gelu mish", rows=Rows.ELEMENTS, cancels_input=True),
     OpSpec("silu softplus log_sigmoid|logsigmoid hardswish hardsigmoid hardtanh erfinv logit", rows=Rows.ELEMENTS),
     OpSpec(
