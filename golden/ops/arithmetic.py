@@ -10,7 +10,7 @@ from golden.model.records import Call, Group, Outcome, Ref, Value
 from golden.ops.lookup import argument, spec_of
 from golden.ops.spec import Arguments, Normalised, Rounding, Sum, Unordered
 
-_SHORT_SIDE = 16  # up to this length, an image's positions round by less than its values may
+_SHORT_SIDE = 64  # up to this length, an image's positions round by less than its values may
 _LOST_TERMS = 16  # in a long sum that one term dominates, about one in so many terms costs a whole `eps`
 
 
