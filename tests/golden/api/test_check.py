@@ -22,7 +22,7 @@ for step in range(int(sys.argv[1])):
     model(data[step : step + 4]).square().mean().backward()
     optimizer.step()
     torch.ones(step + 1).cumsum(0)
-    torch.full((4,), 3e38 if step == 20 else 1.0).log1p()
+    torch.full((4,), 1e31 if step == 20 else 1.0).log1p()
 """
 
 # It multiplies in pieces, and rounds each piece's sum.
