@@ -77,6 +77,12 @@ def with_its_own_eps(call: Call) -> Call:
     return replace(call, args=(*call.args[:position], eps, *call.args[position + 1 :]))
 
 
+def rounded_side(call: Call) -> int:
+    """The longest side of an image in which rounded positions matter, and 0 for any other call."""
+    longest = max(call.tensors[0].shape[2:], default=0) if spec_of(call).interpolates and call.tensors else 0
+    return longest if longest > _SHORT_SIDE else 0
+
+
 def terms(call: Call, label: Label, size: int) -> int:
     """About how many inputs feed one element of a result of this size."""
     spec, inputs = spec_of(call), list(call.tensors)
@@ -95,9 +101,8 @@ def terms(call: Call, label: Label, size: int) -> int:
         count = max(count, call.tensors[0].size / max(call.tensors[1].size, 1))
     elif spec.sums is Sum.DIMENSION:
         count = max(count, max(first.shape, default=1))
-    elif spec.interpolates:  # a position is off by as much as a sum of so many terms would be
-        longest = max(call.tensors[0].shape[2:], default=0)
-        count = max(count, (8 * longest) ** 2 if longest > _SHORT_SIDE else 1)
+    elif side := rounded_side(call):  # a position is off by as much as a sum of so many terms would be
+        count = max(count, (8 * side) ** 2)
     return max(1, round(count))
 
 
