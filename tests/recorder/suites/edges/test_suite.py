@@ -54,8 +54,11 @@ def test_an_op_gets_every_kind_of_variation_and_its_id_names_it(folder):
     assert words >= {"size-0", "size-1031", "size-70001", "size-530003", "deterministic", "ties", "subnormal"}
     assert words >= {"arg1-single", "cotangent-nan"}
     assert {case.call.tensors[0].dtype for case in cases} >= {"bfloat16", "int8", "bool", "complex64"}
-    assert not any(case.outcome.error or case.outcome.skipped or case.outcome.references for case in cases)
-    assert all(bool(case.outcome.raised) == ("/error/" in case.id) for case in cases)
+    assert not any(case.outcome.error or case.outcome.references for case in cases)
+    # Some of torch's error samples ask for a dtype that has no kernel, which is a skip and no refusal to demand.
+    skipped = [case for case in cases if case.outcome.skipped]
+    assert all("/error/" in case.id and "NotImplementedError" in case.outcome.skipped for case in skipped)
+    assert all(bool(case.outcome.raised or case.outcome.skipped) == ("/error/" in case.id) for case in cases)
 
 
 def test_a_matrix_gets_long_rows_and_long_columns_with_nan_in_them(folder):
