@@ -11,7 +11,7 @@ from golden.judge.numerics.precision import SHORTENED, as_asked, shortened
 from golden.judge.numerics.tolerance import Tolerance
 from golden.judge.numerics.totals import Totals, compare
 from golden.judge.symptom import Symptom
-from golden.model.dtypes import DTYPES
+from golden.model.dtypes import DTYPES, FLOAT32_EPS
 from golden.model.geometry import stored_layout, strides_of
 from golden.model.labels import Label
 from golden.model.records import Call, Case, Environment, Outcome, Tensor, Verdict
@@ -21,7 +21,6 @@ from golden.ops.lookup import spec_of
 from golden.ops.spec import Rows, Sum
 from golden.store.source import IndexedSource, Source
 
-_FLOAT32_EPS = DTYPES["float32"].eps
 _ENOUGH_ELEMENTS = 16
 _UNKNOWN = Environment("unknown", "unknown")
 
@@ -69,12 +68,12 @@ def tolerance_of(recorded: Side, replayed: Side, label: Label, drifted: bool = F
     eps, gradient = arithmetic.dtype_eps(call, recorded.outcome, label, tensor.dtype), label.is_gradient
     # The recording says what was asked for. The stack under test may add only its device's documented defaults.
     modes = [shortened(call, found, label) for found in (recorded.environment, as_asked(replayed.environment))]
-    mode = max(filter(None, modes), key=SHORTENED.__getitem__, default=None) if eps == _FLOAT32_EPS else None
+    mode = max(filter(None, modes), key=SHORTENED.__getitem__, default=None) if eps == FLOAT32_EPS else None
     devices = {recorded.environment.device, replayed.environment.device}
     spec, accelerated = spec_of(call), devices != {"cpu"}
     split_products = spec.splits_products and "cuda" in devices and tensor.dtype == "float32"
     adds_in_place = accelerated and arithmetic.sums_in_any_order(call, label) and not spec.product
-    is_wide_and_real = eps <= _FLOAT32_EPS and not DTYPES[tensor.dtype].is_complex
+    is_wide_and_real = eps <= FLOAT32_EPS and not DTYPES[tensor.dtype].is_complex
     return Tolerance(
         DTYPES[tensor.dtype],
         SHORTENED[mode] if mode else eps,
@@ -104,7 +103,7 @@ def _is_capped(recorded: Side, label: Label, tensor: Tensor, eps: float) -> bool
     another correct kernel cancels, and a narrow type may hold partial results. An oracle shows nothing of kernels.
     """
     call = recorded.call
-    if eps < _FLOAT32_EPS or (label.is_gradient and spec_of(call).saves_results):
+    if eps < FLOAT32_EPS or (label.is_gradient and spec_of(call).saves_results):
         return False
     if arithmetic.is_accurate_everywhere(call):
         return True
@@ -112,7 +111,7 @@ def _is_capped(recorded: Side, label: Label, tensor: Tensor, eps: float) -> bool
     may_fuse = arithmetic.is_elementwise(call) or spec.basic
     shares_a_mean = spec.sums is Sum.CHANNEL or spec.rows is Rows.NORMALIZED_SHAPE  # exact by luck for a constant input
     return (
-        eps == _FLOAT32_EPS
+        eps == FLOAT32_EPS
         and tensor.size >= _ENOUGH_ELEMENTS
         and not (may_fuse or shares_a_mean or recorded.environment.is_oracle)
     )
@@ -269,7 +268,7 @@ def _agree(one: StoredTensor, other: StoredTensor, dtype: str) -> bool:
     """Whether two float64 results are the same, as far as a result in this dtype could tell."""
     if one.tensor.contents[:2] != other.tensor.contents[:2]:
         return False
-    tolerance = Tolerance(DTYPES[one.tensor.dtype], min(DTYPES[dtype].eps, _FLOAT32_EPS) / 64)
+    tolerance = Tolerance(DTYPES[one.tensor.dtype], min(DTYPES[dtype].eps, FLOAT32_EPS) / 64)
     return same_values(one.tensor, other.tensor) or not compare(TensorPair(one, other, tolerance, None)).off
 
 

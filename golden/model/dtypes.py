@@ -82,3 +82,4 @@ DTYPES = {
         DType("bits16", 2, "uint16"),
     ]
 }
+FLOAT32_EPS = DTYPES["float32"].eps

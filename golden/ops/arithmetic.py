@@ -2,13 +2,11 @@
 
 import math
 
-from msgspec.structs import replace
-
-from golden.model.dtypes import DTYPES
+from golden.model.dtypes import DTYPES, FLOAT32_EPS
 from golden.model.labels import Label
 from golden.model.records import Call, Group, Outcome, Ref, Value
-from golden.ops.lookup import argument, spec_of
-from golden.ops.spec import Arguments, Normalised, Rounding, Sum, Unordered
+from golden.ops.lookup import argument, spec_of, with_argument
+from golden.ops.spec import Normalised, Rounding, Sum, Unordered
 
 _SHORT_SIDE = 64  # up to this length, an image's positions round by less than its values may
 _LOST_TERMS = 16  # in a long sum that one term dominates, about one in so many terms costs a whole `eps`
@@ -67,14 +65,11 @@ def sums_narrowly(call: Call, label: Label) -> bool:
 
 def with_its_own_eps(call: Call) -> Call:
     """The call with a default that follows its dtype written out, so that it holds in float64 too."""
-    spec = spec_of(call)
-    name = spec.eps_parameter
+    name = spec_of(call).eps_parameter
     if not name or not call.tensors or argument(call, name) is not None:
         return call
-    eps = min(DTYPES[call.tensors[0].dtype].eps, DTYPES["float32"].eps)
-    if (position := Arguments(call, spec).position(name)) is None:
-        return replace(call, kwargs={**call.kwargs, name: eps})
-    return replace(call, args=(*call.args[:position], eps, *call.args[position + 1 :]))
+    eps = min(DTYPES[call.tensors[0].dtype].eps, FLOAT32_EPS)
+    return with_argument(call, name, eps)
 
 
 def rounded_side(call: Call) -> int:
@@ -111,7 +106,7 @@ def dtype_eps(call: Call, outcome: Outcome, label: Label, dtype: str) -> float:
     names = [dtype]
     if label.is_gradient:
         names += (tensor.dtype for key, tensor in outcome.tensors.items() if key.is_output)
-    if spec_of(call).product and DTYPES[dtype].eps >= DTYPES["float32"].eps:
+    if spec_of(call).product and DTYPES[dtype].eps >= FLOAT32_EPS:
         names += call.modes.autocast.values()
     if "out" in call.kwargs and len(call.tensors) > 1:
         inputs = [tensor.dtype for tensor in call.tensors[:-1] if DTYPES[tensor.dtype].eps]
@@ -132,7 +127,7 @@ def exponentials(call: Call) -> int:
 
 def lost_share(eps: float, count: int) -> float:
     """The share of a sum of so many exponentials that a kernel may lose. It keeps the sum in float32 at least."""
-    return min(eps, DTYPES["float32"].eps) * count / _LOST_TERMS
+    return min(eps, FLOAT32_EPS) * count / _LOST_TERMS
 
 
 def logarithms(call: Call, label: Label) -> int:

@@ -3,8 +3,7 @@
 from msgspec.structs import replace
 
 from golden.model.records import Call
-from golden.ops.lookup import argument, spec_of
-from golden.ops.spec import Arguments
+from golden.ops.lookup import argument, spec_of, with_argument
 
 WITHOUT_DROPOUT = "/no-dropout"  # ends the id of the case that `without_dropout` gives
 
@@ -17,10 +16,7 @@ def without_dropout(call: Call) -> Call | None:
     name, off = spec.dropout.parameter, spec.dropout.off
     if argument(call, name, off) == off:
         return None
-    plain, position = replace(call, random=False, stand_in=None, draws=None), Arguments(call, spec).position(name)
-    if position is None:
-        return replace(plain, kwargs={**call.kwargs, name: off})
-    return replace(plain, args=(*call.args[:position], off, *call.args[position + 1 :]))
+    return replace(with_argument(call, name, off), random=False, stand_in=None, draws=None)
 
 
 def draws_unseen(call: Call) -> bool:

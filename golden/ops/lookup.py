@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from functools import lru_cache
 
+from msgspec.structs import replace
+
 from golden.model.records import Call, Group, Symbol, Value, tensors_in
 from golden.ops.spec import ARITHMETIC, Access, Arguments, OpSpec, Rounding, Sum
 from golden.ops.table import ROWS
@@ -58,6 +60,13 @@ def _arithmetic_of(op: str) -> OpSpec:
 def argument(call: Call, name: str, default: Value = None) -> Value:
     """An argument by its name in the op's row."""
     return Arguments(call, spec_of(call)).get(name, default)
+
+
+def with_argument(call: Call, name: str, value: Value) -> Call:
+    """The call with another value for an argument: in its position, or else by keyword."""
+    if (position := Arguments(call, spec_of(call)).position(name)) is None:
+        return replace(call, kwargs={**call.kwargs, name: value})
+    return replace(call, args=(*call.args[:position], value, *call.args[position + 1 :]))
 
 
 def is_in_place(call: Call) -> bool:

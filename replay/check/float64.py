@@ -7,7 +7,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from golden.errors import Unsupported
-from golden.model.dtypes import DTYPES
+from golden.model.dtypes import DTYPES, FLOAT32_EPS
 from golden.model.labels import Label
 from golden.model.records import Call, Outcome, Reference, Tensor
 from golden.ops.arithmetic import dtype_eps, sums_narrowly
@@ -131,7 +131,7 @@ class Float64:
     def _slack_of_sums(self, label: Label) -> np.ndarray:
         call, exact, sensitivity = self._call, self.values[label], self._sensitivities[label]
         eps = dtype_eps(call, self._like, label, self._rounded[label].dtype)
-        if eps > DTYPES["float32"].eps and sums_narrowly(call, label):
+        if eps > FLOAT32_EPS and sums_narrowly(call, label):
             return narrow_sums(call, exact, sensitivity, self._sizes_of_terms[label], eps)
         return running_sums(call, label, exact, sensitivity)
 

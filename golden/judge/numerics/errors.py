@@ -7,9 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from golden.judge.numerics.tolerance import Tolerance, sum_of_products
-from golden.model.dtypes import DTYPES, DType
+from golden.model.dtypes import FLOAT32_EPS, DType
 
-_FLOAT32_EPS = DTYPES["float32"].eps
 _ENOUGH_ELEMENTS = 256  # for a mean error that owes nothing to luck
 
 
@@ -51,7 +50,7 @@ class Errors:
         scale = math.sqrt(squares / max(len(sizes), 1)) if tolerance.cancels else 0
         self.steps = max(self.steps, float((tested / step_at(sizes, scale, tolerance.dtype)).max(initial=0)))
         if tolerance.against_oracle:  # float64, rounded once, stands for a kernel that computes in float32
-            inner = tolerance.eps if tolerance.rounds_inputs else _FLOAT32_EPS
+            inner = tolerance.eps if tolerance.rounds_inputs else FLOAT32_EPS
             trusted = np.fmax(trusted, inner * (np.nan_to_num(sensitivity, posinf=0) + scale))
         counted = sizes > _small_value(tolerance.dtype)
         sizes = sizes[counted]
@@ -64,7 +63,7 @@ class Errors:
         """A trusted error counts as no less than a floor, since a few elements can be exact by luck."""
         count, trusted, tested = max(self._count, 1), self._trusted, self._tested
         floor = mean_floor = rms_floor = max(dtype.eps / 2, 2.0**-14)
-        if dtype.eps > _FLOAT32_EPS and count >= _ENOUGH_ELEMENTS:
+        if dtype.eps > FLOAT32_EPS and count >= _ENOUGH_ELEMENTS:
             # The standard's floor is three times the mean error of a rounding, and would hide several more.
             mean_floor = floor / 4
             rms_floor = min(floor, mean_floor * math.sqrt(self._squares / count))
@@ -82,4 +81,4 @@ def step_at(sizes: np.ndarray | float, scale: float, dtype: DType) -> np.ndarray
 
 def _small_value(dtype: DType) -> float:
     """The standard leaves values up to this size out of its three errors."""
-    return 2.0**-10 if dtype.eps > _FLOAT32_EPS else 2.0**-20
+    return 2.0**-10 if dtype.eps > FLOAT32_EPS else 2.0**-20

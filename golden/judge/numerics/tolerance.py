@@ -8,10 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from golden.model.dtypes import DTYPES, DType
+from golden.model.dtypes import FLOAT32_EPS, DType
 from golden.ops.arithmetic import lost_share
 
-_FLOAT32_EPS = DTYPES["float32"].eps
 _WIDE_STEPS = 8
 _PLAIN_WIDENING = 4  # stands in for the sensitivity, where there is no float64 result
 TAIL_SHARE = 256  # at most one element in so many belongs to the tail
@@ -76,7 +75,7 @@ class Tolerance:
 
     @property
     def narrow(self) -> bool:
-        return self.eps > _FLOAT32_EPS
+        return self.eps > FLOAT32_EPS
 
     @property
     def bounds_the_mean(self) -> bool:
@@ -97,7 +96,7 @@ class Tolerance:
     @property
     def _accumulation(self) -> float:
         """Long sums in another order. They are kept in float32 at least."""
-        return min(self.eps, _FLOAT32_EPS) * math.sqrt(self.terms) / 4
+        return min(self.eps, FLOAT32_EPS) * math.sqrt(self.terms) / 4
 
     @property
     def gross(self) -> float:
@@ -133,25 +132,25 @@ class Tolerance:
         reach = size + swing
         allowed = self.steps * (self.eps * reach + self._tiny) + self._accumulation * reach
         if self.rounds_once and self.narrow:
-            allowed = np.minimum(allowed, 2 * (self.eps * size + self._tiny) + _WIDE_STEPS * _FLOAT32_EPS * reach)
+            allowed = np.minimum(allowed, 2 * (self.eps * size + self._tiny) + _WIDE_STEPS * FLOAT32_EPS * reach)
         scale = _unmasked(_rms(size), size) if self.cancels or self.capped else 0
         if self.cancels:
             finite = reach[np.isfinite(reach)]
             middle = _unmasked(float(np.median(finite)), finite) if len(finite) else 0
             floor = max(1, self.steps / 2) * self.eps * scale
-            floor += 4 * min(self.eps, _FLOAT32_EPS) * middle
+            floor += 4 * min(self.eps, FLOAT32_EPS) * middle
             floor += self._accumulation * scale if self.interpolates else 0
             allowed += self._carried(floor, len(size))
         # Where everything cancels, as in the variance of a constant, a side is exact by luck.
         if self.capped and scale > _CANCELLED * float(np.median(swing)):
-            relative = max(4 * self.steps * self.eps, _FAR * _FLOAT32_EPS) + self._accumulation
+            relative = max(4 * self.steps * self.eps, _FAR * FLOAT32_EPS) + self._accumulation
             allowed = np.minimum(allowed, relative * (size + scale) + _FAR * best + self.steps * self._tiny)
         return allowed + self._lost_terms(size) if self.exponentials else allowed
 
     def inside(self, operand: np.ndarray) -> np.ndarray:
         """For a formula that cancels among numbers as large as its input, or its gradient's as its cotangent."""
         size = np.nan_to_num(np.abs(operand), posinf=0)
-        return _WIDE_STEPS * min(self.eps, _FLOAT32_EPS) * (size if self.gradient else np.minimum(size, _ORDINARY))
+        return _WIDE_STEPS * min(self.eps, FLOAT32_EPS) * (size if self.gradient else np.minimum(size, _ORDINARY))
 
     def everywhere(self, size: np.ndarray) -> np.ndarray:
         """What a correct kernel may be off by in all elements at once: K whole steps, and the drift of a long sum."""

@@ -5,7 +5,7 @@ import random
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 
-from golden.model.dtypes import DTYPES
+from golden.model.dtypes import DTYPES, FLOAT32_EPS
 from golden.model.recipes import seed_of
 from golden.ops.lookup import argument, spec_of
 from golden.suite import Input
@@ -102,7 +102,7 @@ def _judgeable(sample: Sample, trial: Trial) -> Sample | None:
 
 def _has_one_answer(sample: Sample) -> bool:
     def is_untied(tensor: Input) -> bool:
-        is_fine = 0 < DTYPES[tensor.dtype].eps <= DTYPES["float32"].eps
+        is_fine = 0 < DTYPES[tensor.dtype].eps <= FLOAT32_EPS
         return is_fine and tensor.kind == "distinct" and not tensor.specials and tensor.layout not in forms.REPEATING
 
     is_unsorted = argument(sample.call, "sorted") is False
