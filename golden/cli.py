@@ -221,6 +221,8 @@ class _Record(click.Command):
 @click.option(
     "--suite", metavar="NAME|FILE.py", help="core, random, opinfo, edges, large, soak, or a file of your own."
 )
+@click.option("--light", is_flag=True, help="Keep sketches of a program's results, to diff two runs of any size.")
+@click.option("--seeded", is_flag=True, help="Keep a program's calls with seeded inputs: small, and without its data.")
 @_select
 @_running
 @_jobs
@@ -236,7 +238,7 @@ def record(
         raise GoldenError("Say what to record: either --suite NAME, or SCRIPT.py, or -m MODULE.")
     if suite:
         if filters:
-            raise GoldenError("Those filters are for programs. Choose a suite's cases with -k.")
+            raise GoldenError("Those options are for programs. Choose a suite's cases with -k.")
         written = golden.record_suite(output, suite, select=select, force=force, **options)
     else:
         if select:

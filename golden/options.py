@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from golden.errors import GoldenError
-from golden.model.records import Record
+from golden.model.records import Record, Way
 
 DEFAULT_CHIP = "Ascend910B3"
 DEFAULT_MAX_SIZE = 20e9  # bytes
@@ -20,7 +20,7 @@ Steps = int | Iterable[int | tuple[int, int]]
 
 
 class Filters(Record, frozen=True):
-    """Which of a program's calls are recorded. Patterns are shell-style."""
+    """Which of a program's calls are recorded, and how they are kept. Patterns are shell-style."""
 
     ops: tuple[str, ...] = ()
     skip_ops: tuple[str, ...] = ()
@@ -30,6 +30,18 @@ class Filters(Record, frozen=True):
     paused: bool = False  # until the program calls `golden.resume`
     max_size: float = DEFAULT_MAX_SIZE
     for_check: bool = False  # whether few sizes of each call are enough, and a repeat that makes a NaN or inf is wanted
+    light: bool = False
+    seeded: bool = False
+
+    def __post_init__(self) -> None:
+        if self.light and self.seeded:
+            raise GoldenError("A recording is either light or seeded. Give one of --light and --seeded.")
+
+    @property
+    def way(self) -> Way:
+        if self.light:
+            return Way.LIGHT
+        return Way.SEEDED if self.seeded else Way.WHOLE
 
 
 class Setup(Record, frozen=True):

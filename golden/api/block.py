@@ -20,6 +20,8 @@ def record(
     *,
     force: bool = False,
     title: str | None = None,
+    light: bool = False,
+    seeded: bool = False,
     ops: Patterns = (),
     skip_ops: Patterns = (),
     modules: Patterns = (),
@@ -41,6 +43,8 @@ def record(
     """
     filters = checked_options(
         Filters,
+        light=light,
+        seeded=seeded,
         ops=ops,
         skip_ops=skip_ops,
         modules=modules,

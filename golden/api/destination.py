@@ -22,8 +22,9 @@ def program_header(title: str, filters: Filters, setup: Setup) -> Header:
     """The header that a program's recording starts with. It notes the filters that narrow it."""
     if setup.device:
         raise GoldenError("A device can be given to a suite or a replay. A program chooses its own, so leave it out.")
-    narrowing = msgspec.json.encode(msgspec.structs.replace(filters, max_size=DEFAULT_MAX_SIZE)).decode()
-    return Header("program", title, partial=None if narrowing == "{}" else scrub(narrowing))
+    chosen = msgspec.structs.replace(filters, max_size=DEFAULT_MAX_SIZE, light=False, seeded=False)
+    narrowing = msgspec.json.encode(chosen).decode()
+    return Header("program", title, partial=None if narrowing == "{}" else scrub(narrowing), way=filters.way)
 
 
 def _rank() -> tuple[int, int]:

@@ -16,6 +16,8 @@ def record_program(
     program: Sequence[StrPath],
     *,
     force: bool = False,
+    light: bool = False,
+    seeded: bool = False,
     ops: Patterns = (),
     skip_ops: Patterns = (),
     modules: Patterns = (),
@@ -37,6 +39,8 @@ def record_program(
     """
     filters = checked_options(
         Filters,
+        light=light,
+        seeded=seeded,
         ops=ops,
         skip_ops=skip_ops,
         modules=modules,

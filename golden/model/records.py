@@ -306,6 +306,14 @@ class Origin(Record, frozen=True):
     shard: tuple[int, int] | None = None
 
 
+class Way(str, Enum):
+    """How a program's tensors are kept."""
+
+    WHOLE = "whole"
+    SEEDED = "seeded"  # as recipes that follow the real inputs
+    LIGHT = "light"  # as sketches
+
+
 class Header(Record, frozen=True):
     kind: Literal["program", "suite"]
     title: str = ""
@@ -321,6 +329,7 @@ class Header(Record, frozen=True):
     origin: Origin | None = None
     ancestors: tuple[str, ...] = ()  # the digests that this golden had before cases were accepted into it
     random_cases: int = 0  # they share the false-alarm budget
+    way: Way = Way.WHOLE
 
 
 class Verdict(str, Enum):
