@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from golden.model.dtypes import FLOAT32_EPS, DType
+from golden.model.dtypes import DTYPES, FLOAT32_EPS, DType
 from golden.ops.arithmetic import lost_share
 
 _WIDE_STEPS = 8
@@ -81,6 +81,11 @@ class Tolerance:
     def bounds_the_mean(self) -> bool:
         """In a wide type, a narrower one inside the kernel is beyond each element's own tolerance."""
         return self.narrow and not self.shares_errors
+
+    @property
+    def could_hide_bfloat16(self) -> bool:
+        """Whether it is for float16 arithmetic, whose steps are only eight times as fine."""
+        return self.dtype is DTYPES["float16"] and self.eps == self.dtype.eps
 
     @property
     def steps(self) -> int:

@@ -7,6 +7,7 @@ import numpy as np
 
 from golden.judge.numerics.blocks import Block, TensorPair, distance_from
 from golden.judge.numerics.errors import Errors
+from golden.judge.numerics.narrowing import Narrowing
 from golden.judge.numerics.tolerance import TAIL_SHARE, mean_limit, sum_of_products, tail_limit
 
 Number = bool | int | float | complex
@@ -49,6 +50,12 @@ class Totals:
     recorded_error: float = 0.0  # from here on, only where there is a reference
     replayed_error: float = 0.0
     errors: Errors = field(default_factory=Errors)
+    recorded_narrowing: Narrowing = field(default_factory=Narrowing)
+    replayed_narrowing: Narrowing = field(default_factory=Narrowing)
+
+    @property
+    def is_narrowed(self) -> bool:
+        return self.recorded_narrowing.is_shown or self.replayed_narrowing.is_shown
 
     @property
     def mean_ratio(self) -> float:
@@ -73,7 +80,8 @@ class Totals:
 
     @property
     def is_different(self) -> bool:
-        return (self.off > 0 and not self.is_tail) or self.mean_ratio > 1 or self.bias_ratio > 1
+        is_off_throughout = self.mean_ratio > 1 or self.bias_ratio > 1 or self.is_narrowed
+        return (self.off > 0 and not self.is_tail) or is_off_throughout
 
     def add(self, block: Block, pair: TensorPair) -> None:
         if block.largest:
@@ -90,6 +98,9 @@ class Totals:
             self._add_errors(block, block.exact, pair)
         if pair.tolerance.bounds_the_mean:
             self._add_overuse(block, pair)
+        if pair.tolerance.could_hide_bfloat16:
+            self.recorded_narrowing.add(block, block.recorded, block.replayed)
+            self.replayed_narrowing.add(block, block.replayed, block.recorded)
 
     def _add_bias(self, block: Block) -> None:
         self.magnitude += _total(block.size)

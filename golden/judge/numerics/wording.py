@@ -34,6 +34,8 @@ def reason(found: Totals, pair: TensorPair, what: str) -> str:
     elif found.bias_ratio > 1:
         moved = max(found.growth, found.shift, key=abs) / found.magnitude if found.magnitude else math.inf
         text = f"{what} leans one way throughout, by {abs(moved):.2g} of its size, which rounding does not explain"
+    elif found.is_narrowed:
+        text = f"{what} has lost its last bits throughout"
     elif found.off:
         text = f"{what} has other bits; {found.off:,} of {found.size:,} elements lie in the tail just past tolerance"
     elif found.worst:
@@ -52,6 +54,9 @@ def details(found: Totals, pair: TensorPair, devices: tuple[str, str], suspects:
     assert worst
     yield f"worst at {list(pair.index(worst.position))}: off by {worst.distance:.4g}, allowed {worst.allowed:.3g}"
     yield from ("", *_table(worst, pair, *devices), "")
+    if found.is_narrowed:
+        side = "replayed" if found.replayed_narrowing.is_shown else "recorded"
+        yield f"Every {side} element is a bfloat16 number, so that side rounds float16 to bfloat16."
     if has_wider(pair) and not pair.tolerance.against_oracle:
         yield from _closer_side(found, suspects)
     if _is_plain(pair):

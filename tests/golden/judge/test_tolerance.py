@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from golden.judge.case import judge
 from golden.model.records import Environment, Verdict
 from golden.suite import bell, call, uniform, values
 
@@ -35,6 +36,30 @@ def test_one_step_everywhere_passes_and_many_do_not(bench, dtype, plain):
 
     assert bench.judge(case, then(torch.exp, one_step_down), plain=plain).verdict is EQUIVALENT
     assert bench.judge(case, then(torch.exp, lambda y: y * scale), plain=plain).verdict is DIFFERENT
+
+
+@pytest.mark.parametrize(("op", "reason"), [(torch.cumsum, "off"), (torch.logcumsumexp, "last bits")])
+def test_a_float16_result_that_went_through_bfloat16_is_named(bench, op, reason):
+    case = call(op, uniform((20, 3), torch.float16, -9, 9), 1)
+    narrowed = then(op, lambda y: y.bfloat16().half())
+
+    finding = bench.judge(case, narrowed)
+    faulty = bench.record(case, narrowed)
+
+    assert finding.verdict is DIFFERENT and reason in finding.reason
+    assert "Every replayed element is a bfloat16 number" in " ".join(finding.details)
+    assert "Every recorded element" in " ".join(judge(faulty, bench.replay(faulty)).details)
+
+
+def test_last_bits_that_cancel_or_are_lost_by_chance_are_no_sign_of_bfloat16(bench):
+    def rounds_its_product(x, y, z):
+        return x + y * z
+
+    close = call(torch.addcmul, *(uniform(500, torch.float16, *ends) for ends in [(-97, -96), (9.8, 9.9), (9.8, 9.9)]))
+    constant = call(F.silu, values([20 + 2**-6] * 100, torch.float16))
+
+    assert bench.judge(close, rounds_its_product).verdict is EQUIVALENT
+    assert bench.judge(constant, then(F.silu, lambda y: y.bfloat16().half())).verdict is EQUIVALENT
 
 
 def test_small_errors_throughout_break_the_bound_on_the_mean(bench):
