@@ -95,6 +95,7 @@ def _required_switch(name: str) -> ctypes.c_bool:
 
 
 zero_fill = _required_switch("FLAGS_caffe2_cpu_allocator_do_zero_fill")  # the CPU's allocator clears what it hands out
+junk_fill = _required_switch("FLAGS_caffe2_cpu_allocator_do_junk_fill")  # or fills it with float32 NaNs
 
 
 # Modes

@@ -32,6 +32,7 @@ from golden_recorder.capture.mode import Capture, current_capture, has_no_values
 from golden_recorder.capture.mode_stack import under, without_capture
 from golden_recorder.capture.sites import is_backend
 from golden_replay import compat
+from golden_replay.bridge.allocations import zeroed_allocations
 
 Function = Callable[..., Any]
 Replacer = Callable[[Capture, Any], Any]  # from the capture and the original, what takes its place
@@ -110,7 +111,7 @@ def _skip_region(op: str, reason: str) -> None:
 @_wrapper
 def _scripted(capture: Capture, original: Function, /, *args: Any, **kwargs: Any) -> Any:
     _skip_region(SCRIPT_OP, "ops inside TorchScript are not recorded")
-    with zeros.zeroed_allocations():
+    with zeroed_allocations():
         return original(*args, **kwargs)
 
 
@@ -143,7 +144,7 @@ def _compiled(capture: Capture, original: Function, /, *args: Any, **kwargs: Any
     _skip_region(COMPILE_OP, _COMPILED)
     before = _count_graphs()
     try:
-        with without_capture(), zeros.zeroed_allocations() if current_capture() else nullcontext():
+        with without_capture(), zeroed_allocations() if current_capture() else nullcontext():
             return original(*args, **kwargs)
     finally:
         _GRAPHS["seen"] += _count_graphs() - before

@@ -1,18 +1,15 @@
 """Puts zeros into memory without a torch kernel, so that no mode or tracer sees it."""
 
 import functools
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
 
 from golden.store.blobs import nonzero_runs
-from golden_replay import compat
+from golden_replay.bridge.allocations import zeroed_allocations
 from golden_replay.bridge.snapshot import memory
-
-_open_blocks: list[None] = []  # one for each `zeroed_allocations`, on any thread
 
 
 def zero(storage: torch.UntypedStorage, start: int = 0) -> None:
@@ -34,18 +31,6 @@ def zeros_like(tensor: torch.Tensor) -> torch.Tensor:
     fresh = torch.empty_like(tensor)
     zero(fresh.untyped_storage())
     return fresh
-
-
-@contextmanager
-def zeroed_allocations() -> Iterator[None]:
-    """Make torch's CPU allocator hand out zeros, for code that capture cannot see into. That commits the memory."""
-    _open_blocks.append(None)
-    compat.zero_fill.value = True
-    try:
-        yield
-    finally:
-        _open_blocks.pop()
-        compat.zero_fill.value = bool(_open_blocks)
 
 
 def with_zeroed_allocations(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -1,6 +1,7 @@
 """A stored call with real tensors."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import torch
 
 from golden.model.labels import Label
 from golden.model.records import Backward, Call
+from golden_replay.bridge.allocations import junk_allocations
 from golden_replay.bridge.functions import Function
 from golden_replay.bridge.values import decode
 from golden_replay.compat import differentiate
@@ -38,6 +40,7 @@ class LiveCall:
     def __init__(self, function: Function, call: Call, tensors: list[torch.Tensor]) -> None:
         self.function = function
         self.tensors = tensors
+        self._allocations = nullcontext if call.is_torch_op else junk_allocations
         self.leaves: dict[int, torch.Tensor] = {}
         for index, record in enumerate(call.tensors):
             if record.grad == "leaf":
@@ -50,7 +53,8 @@ class LiveCall:
         self.kwargs = {key: decode(value, tensors, self.generators) for key, value in call.kwargs.items()}
 
     def make(self) -> Any:
-        return self.function(*self.args, **self.kwargs)
+        with self._allocations():
+            return self.function(*self.args, **self.kwargs)
 
     def result(self, label: Label, results: dict[Label, torch.Tensor]) -> torch.Tensor:
         return self.tensors[label.number] if label.is_argument else results[label]
@@ -59,6 +63,7 @@ class LiveCall:
         self, number: int, backward: Backward, cotangents: Sequence[torch.Tensor], results: dict[Label, torch.Tensor]
     ) -> dict[Label, torch.Tensor]:
         outputs = [self.result(label, results) for label in backward.cotangents]
-        found = differentiate(outputs, cotangents, [self.leaves[index] for index in backward.wanted])
+        with self._allocations():
+            found = differentiate(outputs, cotangents, [self.leaves[index] for index in backward.wanted])
         pairs = zip(backward.wanted, found, strict=True)
         return {Label.gradient(number, index): gradient for index, gradient in pairs if gradient is not None}

@@ -9,6 +9,11 @@ from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
 import golden
+from golden.model.labels import FIRST_OUTPUT
+from golden.store.memory import MemoryStore
+from golden_replay.devices import device_named
+from golden_replay.execute.runner import Runner
+from golden_replay.execute.target import Target
 
 SECRET = b"hf_madeup_secret"
 SIZE = 4000  # bytes
@@ -128,3 +133,21 @@ def test_a_large_allocation_stays_uncommitted_and_replays(tmp_path):
         torch.exp(destination, out=destination)  # which reads what it overwrites
 
     assert grown < 2**25 and golden.replay(tmp_path / "r.h5", policy="exact").ok
+
+
+@golden.op
+def half_written(x):
+    result = torch.empty(SIZE, dtype=torch.uint8)
+    result[: len(x)] = x
+    return result
+
+
+def test_a_replay_gives_a_users_op_neither_the_heap_nor_zeros(tmp_path):
+    with golden.record(tmp_path / "r.h5"):
+        half_written(torch.ones(16, dtype=torch.uint8))
+
+    with golden.open(tmp_path / "r.h5") as recording:
+        (case,) = [case for case in recording if case.call.op.endswith("half_written")]
+        run = Runner(recording, MemoryStore(), Target(device_named("cpu"))).run(case.call)
+
+    assert run.results[FIRST_OUTPUT][16:].view(torch.float32).isnan().all()
