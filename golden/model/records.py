@@ -138,6 +138,39 @@ class Backward(Record, frozen=True):
     specials: tuple[str, ...] = ()  # the same for a few values in each, as in `Recipe`
 
 
+class Node(Record, frozen=True):
+    """One call in a graph. A `Ref` among its arguments names one of the graph's values, see `golden.model.graphs`."""
+
+    op: str
+    args: tuple[Value, ...] = ()
+    kwargs: dict[str, Value] = {}
+    grad: bool | None = None  # None where it is as round the graph
+    autocast: dict[str, str] | None = None  # the same; else all that is on, as in `Modes`
+    graphs: "tuple[Graph, ...]" = ()  # the parts of a custom function or of a condition
+    source: str = ""  # file:line
+
+
+class Input(Record, frozen=True):
+    """An input of a graph. One that is a number is always symbolic."""
+
+    symbolic: tuple[int, ...] = ()  # the dimensions of a tensor whose sizes the compiler is not told
+
+
+class Graph(Record, frozen=True):
+    inputs: tuple[Input, ...] = ()
+    nodes: tuple[Node, ...] = ()
+    outputs: tuple[Value, ...] = ()
+
+
+class Compiler(Record, frozen=True):
+    """How a program had a graph compiled."""
+
+    backend: str = "inductor"
+    options: dict[str, bool | int | float] = {}
+    omitted: tuple[str, ...] = ()  # the names of options that a file may not hold
+    rewritten: bool = False  # whether the stored graph has other nodes than the backend was given
+
+
 class Call(Record, frozen=True):
     op: str
     args: tuple[Value, ...] = ()
@@ -156,6 +189,8 @@ class Call(Record, frozen=True):
     code: str = ""
     module: str = ""
     rounds_like: str = ""  # for a user's op: the op of torch whose rounding it shares
+    graph: Graph | None = None  # what runs in place of the op, with `args` as its inputs
+    compiler: Compiler = Compiler()  # of that graph
 
     @property
     def name(self) -> str:
@@ -248,6 +283,7 @@ class Outcome(Record, frozen=True):
     stray_pattern: int = 0  # which of the patterns round them showed that, see `golden.model.surroundings`
     overlaps: dict[Label, int] = {}  # an output outside the arguments' memory, and another that has some of its own
     spoiled: dict[Label, tuple[Spoiler, ...]] | None = None  # None is nothing for a torch op, and else unknown
+    backend: str = ""  # that ran a graph, where it is not the one that the call names
 
     def has_bits_of(self, other: "Outcome") -> bool:
         """Whether the two have the same tensors, bit for bit."""
