@@ -38,15 +38,18 @@ def test_one_step_everywhere_passes_and_many_do_not(bench, dtype, plain):
     assert bench.judge(case, then(torch.exp, lambda y: y * scale), plain=plain).verdict is DIFFERENT
 
 
-@pytest.mark.parametrize(("op", "reason"), [(torch.cumsum, "off"), (torch.logcumsumexp, "last bits")])
-def test_a_float16_result_that_went_through_bfloat16_is_named(bench, op, reason):
-    case = call(op, uniform((20, 3), torch.float16, -9, 9), 1)
-    narrowed = then(op, lambda y: y.bfloat16().half())
+def test_a_float16_result_that_went_through_bfloat16_is_named(bench):
+    case = call(torch.flip, uniform(40, torch.float16, -2, 2, grad=True), [0])
+
+    def narrowed(x, dims):
+        flipped = x.flip(dims)
+        flipped.register_hook(lambda gradient: gradient.bfloat16().half())
+        return flipped
 
     finding = bench.judge(case, narrowed)
     faulty = bench.record(case, narrowed)
 
-    assert finding.verdict is DIFFERENT and reason in finding.reason
+    assert finding.verdict is DIFFERENT and "lost its last bits" in finding.reason
     assert "Every replayed element is a bfloat16 number" in " ".join(finding.details)
     assert "Every recorded element" in " ".join(judge(faulty, bench.replay(faulty)).details)
 
