@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import gc
+import shlex
 import signal
 import sys
 from collections.abc import Callable, Iterable
@@ -332,8 +333,6 @@ def accept(file: str, new: str, cases: tuple[str, ...], **options: Any) -> None:
 @click.option("-o", "--output", default=".", metavar="FOLDER", help="Where to write it.")
 def repro(file: str, case: str, against: str | None, output: str) -> None:
     """Write a script that shows one case with only torch and NumPy."""
-    import shlex
-
     script = golden.repro(file, case, against=against, folder=output)
     _say(
         [

@@ -4,6 +4,8 @@ import ast
 import graphlib
 import inspect
 import re
+import subprocess
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -12,6 +14,7 @@ import pytest
 import torch
 
 from golden.model.dtypes import DTYPES
+from golden.support.slow import LIBRARIES
 
 ROOT = Path(__file__).parents[1]
 PACKAGES = {"golden": "golden", "recorder": "golden_recorder", "replay": "golden_replay"}
@@ -21,15 +24,12 @@ HOMES_OF_OPS = ("golden.ops", "golden_replay.emulator", "golden_recorder.suites"
 
 TRAITS = ("complex", "cpu", "cuda", "float", "int")  # methods of tensors, but far more often a type or a device
 
-# Any module without torch may import one with torch inside a function: that is torch's border. These are the others,
-# each with what it may import late.
+# A function may import torch, and one in a module without torch may import a module with it: that is torch's border.
+# These are the rest of the two borders, each with what it may import late.
 BORDERS = {
-    "golden.api.paths": ["golden_replay.pool.jobs"],  # a recorded program starts without waiting for h5py
     "golden.cli": ["golden"],  # `--help` and a mistyped option answer at once
     "golden.plugin.session": ["golden.plugin"],  # pytest's command line, which loads the plugin in every project
-    "golden.store.staging": ["golden.store.writer"],  # a recorded program starts without waiting for h5py
-    "golden_recorder.program.startup.sitecustomize": ["golden_recorder.program"],  # Python's own start
-    "golden_replay.emulator": ["golden_replay.emulator"],  # its modules need parts that an older torch lacks
+    "golden_replay.emulator": ["golden_replay.emulator"],  # its modules import parts that an older torch lacks
 }
 
 
@@ -94,8 +94,8 @@ def late_imports_off_the_borders(modules) -> list[str]:
     for module, tree in modules.items():
         for found in imports(tree, modules):
             at_torchs_border = module not in with_torch and found.target in with_torch
-            at_a_border = at_torchs_border or is_within(found.target, BORDERS.get(module, []))
-            if found.is_late and found.target in modules and not at_a_border:
+            at_a_border = at_torchs_border or is_within(found.target, ["torch", *BORDERS.get(module, [])])
+            if found.is_late and not at_a_border:
                 wrong.append(f"{module}:{found.line} imports {found.target}")
     return sorted(set(wrong))
 
@@ -179,8 +179,16 @@ def test_only_the_table_of_ops_tests_an_ops_name(modules):
     assert op_names_in_conditions(modules) == []
 
 
-def test_the_projects_modules_are_imported_inside_functions_only_at_its_borders(modules):
+def test_functions_import_only_at_the_borders_of_torch_and_the_command_line(modules):
     assert late_imports_off_the_borders(modules) == []
+
+
+def test_a_recorded_program_starts_before_any_slow_library_is_loaded():
+    code = "import sys, golden.cli, golden.api.record; print(*sys.modules)"
+
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+
+    assert "golden.store.writer" in loaded and not set(loaded) & set(LIBRARIES.values())
 
 
 def test_importing_any_part_of_golden_loads_no_torch(modules):
@@ -216,13 +224,14 @@ def test_a_late_import_is_found_unless_it_keeps_torch_out_or_is_at_a_listed_bord
         "golden.plain": "",
         "golden.heavy": "from torch import nn",
         "golden.user": "import golden.heavy\ndef f():\n    import golden.heavy",
-        "golden.api": "def f():\n    from golden import user\n    from golden.plain import x",
+        "golden.api": "def f():\n    from golden import user\n    from golden.plain import x\n    import h5py",
         "golden.cli": "def f():\n    from golden import plain",
     }
 
     assert loading_torch(parsed(sources)) == {"golden.heavy", "golden.user"}
     assert late_imports_off_the_borders(parsed(sources)) == [
         "golden.api:3 imports golden.plain",
+        "golden.api:4 imports h5py",
         "golden.user:3 imports golden.heavy",
     ]
 

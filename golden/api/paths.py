@@ -5,6 +5,7 @@ from pathlib import Path
 
 from golden.api import StrPath, require_torch
 from golden.options import Setup
+from golden_replay.pool.chip import hardware
 
 PLACEHOLDER = "{device}"
 
@@ -17,7 +18,5 @@ def for_this_chip(path: StrPath, setup: Setup) -> Path:
     """Fill in the chip of the chosen device; without one, this machine's accelerator, or else its CPU."""
     if PLACEHOLDER not in str(path):
         return Path(path)
-    from golden_replay.pool.jobs import hardware
-
     require_torch()
     return for_chip(path, hardware(setup))

@@ -8,6 +8,7 @@ import numpy as np
 from golden.fingerprint import keys
 from golden.fingerprint.format import NamedDistribution
 from golden.fingerprint.significance import Change, HistogramPair
+from golden.support import slow
 
 # The names that a recording may ask scipy for, with the number of arguments.
 ARITY = {
@@ -28,10 +29,8 @@ ARITY = {
 
 class ScipyDistribution:
     def __init__(self, textbook: NamedDistribution) -> None:
-        import scipy.stats  # slow to import, and only a difference needs it
-
         self.title = f"scipy.stats.{textbook.name}({', '.join(f'{arg:.6g}' for arg in textbook.args)})"
-        self.distribution: Any = getattr(scipy.stats, textbook.name)(*textbook.args)
+        self.distribution: Any = getattr(slow.stats, textbook.name)(*textbook.args)
         self.discrete = hasattr(self.distribution, "pmf")
 
     def distances(self, pair: HistogramPair) -> list[float]:

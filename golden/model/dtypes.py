@@ -5,6 +5,8 @@ from functools import cached_property
 import numpy as np
 from msgspec import Struct
 
+from golden.support import slow
+
 _WIDENED_BYTES = 1 << 22  # beyond this, the memory of a copy matters more
 
 
@@ -29,9 +31,8 @@ class DType(Struct, frozen=True, dict=True):
     def numpy(self) -> np.dtype:
         if self.name == self.native or not self.eps or self.is_complex:
             return np.dtype(self.native)
-        import ml_dtypes  # takes 0.4 s, so `operands` and `rounded` do without it for bfloat16
-
-        return np.dtype(getattr(ml_dtypes, self.name))
+        # It takes 0.4 s to import, so `operands` and `rounded` do without it for bfloat16.
+        return np.dtype(getattr(slow.ml_dtypes, self.name))
 
     def values(self, raw: np.ndarray) -> np.ndarray:
         """Flat bytes as NumPy values of this type, or of the next wider where no library has it."""

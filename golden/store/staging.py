@@ -19,6 +19,7 @@ from golden.model.records import Case, Header, Record
 from golden.store.frames import Frame, frames
 from golden.store.journal import Journals
 from golden.store.source import Source
+from golden.store.writer import write
 from golden.support.locks import lock
 from golden.support.privacy import scrub
 
@@ -146,8 +147,6 @@ class Staging:
 
     def publish(self, header: Header, cases: Iterable[Case], sources: Sequence[Source]) -> Path:
         """Write the recording at its `target`, and return that path."""
-        from golden.store.writer import write  # h5py is slow to import, so a program starts without it
-
         sealed = self._sealed
         try:
             sealed.unlink(missing_ok=True)

@@ -1,12 +1,13 @@
 """The only code that writes HDF5."""
 
+from __future__ import annotations
+
 import os
 import zlib
 from array import array
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-import h5py
 import msgspec
 import numpy as np
 from msgspec.structs import replace
@@ -19,6 +20,7 @@ from golden.store.blobs import BLOB_ROW, BLOCK, LARGE, PIECE, digest_of, nonzero
 from golden.store.layout import BLOCK_ROW, CASE_COLUMNS, MAGIC, index_digest
 from golden.store.source import Source
 from golden.store.validation import Invalid, check_case
+from golden.support import slow
 
 _DTYPE_CODES = {name: bytes([code]) for code, name in enumerate(DTYPES)}
 _NEED = np.dtype([("digest", "S32"), ("dtype", "u1")])
@@ -66,15 +68,15 @@ def write(path: Path, header: Header, cases: Iterable[Case], sources: Sequence[S
     return len(tables["cases"])
 
 
-def _create(path: Path) -> h5py.File:
-    access = h5py.h5p.create(h5py.h5p.FILE_ACCESS)
-    access.set_libver_bounds(h5py.h5f.LIBVER_V110, h5py.h5f.LIBVER_V110)
+def _create(path: Path) -> slow.h5py.File:
+    access = slow.h5py.h5p.create(slow.h5py.h5p.FILE_ACCESS)
+    access.set_libver_bounds(slow.h5py.h5f.LIBVER_V110, slow.h5py.h5f.LIBVER_V110)
     # With either cache on, a full disk makes HDF5 crash at close instead of raising.
     access.set_cache(0, 1, 0, 1.0)
     access.set_sieve_buf_size(0)
-    creation = h5py.h5p.create(h5py.h5p.FILE_CREATE)
+    creation = slow.h5py.h5p.create(slow.h5py.h5p.FILE_CREATE)
     creation.set_obj_track_times(False)
-    return h5py.File(h5py.h5f.create(os.fsencode(path), h5py.h5f.ACC_TRUNC, fapl=access, fcpl=creation))
+    return slow.h5py.File(slow.h5py.h5f.create(os.fsencode(path), slow.h5py.h5f.ACC_TRUNC, fapl=access, fcpl=creation))
 
 
 def storable(case: Case) -> tuple[Case, bytes]:
@@ -171,7 +173,7 @@ class _Blobs:
             return []
         return [(*self._large[digest][:2], offset, length) for digest, offset, length in annexed]
 
-    def write(self, file: h5py.File, tensors: h5py.Group) -> None:
+    def write(self, file: slow.h5py.File, tensors: slow.h5py.Group) -> None:
         """All but those that `tensors` has already."""
         rows, small = self.rows, self._small
         pooled = zip(rows["digest"][small], self._holders[small], strict=True)
@@ -184,7 +186,7 @@ class _Blobs:
                 _write_large(dataset, self._sources[self._holders[row]].pieces(digest))
 
 
-def _write_pool(pool: h5py.Dataset, blobs: Iterable[np.ndarray]) -> None:
+def _write_pool(pool: slow.h5py.Dataset, blobs: Iterable[np.ndarray]) -> None:
     pending, written, total = bytearray(), 0, len(pool)
     for blob in blobs:
         pending += blob.data
@@ -193,7 +195,7 @@ def _write_pool(pool: h5py.Dataset, blobs: Iterable[np.ndarray]) -> None:
             pending, written = bytearray(), written + len(pending)
 
 
-def _write_large(dataset: h5py.Dataset, pieces: Iterable[np.ndarray]) -> None:
+def _write_large(dataset: slow.h5py.Dataset, pieces: Iterable[np.ndarray]) -> None:
     """Write a blob but for its blocks of zeros. A chunk that is never written reads as zeros and takes no room."""
     dtype = dataset.dtype
     for number, piece in enumerate(pieces):

@@ -5,15 +5,17 @@ have those same addresses and no bytes yet. The rest of that file is then copied
 recording. Its tensors never move, so the journal stays recoverable throughout.
 """
 
+from __future__ import annotations
+
 import os
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-import h5py
 import numpy as np
 
 from golden.store.blobs import ANNEX_START
+from golden.support import slow
 
 Slot = tuple[str, np.dtype, int, int]  # a dataset's name and type, and the offset and length of its bytes
 
@@ -29,10 +31,10 @@ def link(annex: Path, path: Path) -> bool:
     return True
 
 
-def reserve(group: h5py.Group, slots: Sequence[Slot]) -> bool:
+def reserve(group: slow.h5py.Group, slots: Sequence[Slot]) -> bool:
     """Make the datasets, first thing in a new file. False, and nothing made, where HDF5 places them elsewhere."""
 
-    def create(name: str, dtype: np.dtype, length: int) -> h5py.Dataset:
+    def create(name: str, dtype: np.dtype, length: int) -> slow.h5py.Dataset:
         return group.create_dataset(name, (length // dtype.itemsize,), dtype, fill_time="never")
 
     # A contiguous dataset gets its room at its first write. One holds it all while the others' headers are made.

@@ -6,6 +6,8 @@ from functools import partial
 from itertools import islice
 from typing import Any, Protocol, TypeVar
 
+from golden.support import slow
+
 T = TypeVar("T")
 _CHUNKS_PER_JOB = 64  # many, since neighbours can be ten times as costly as the rest
 _LONGEST_CHUNK = 2000
@@ -27,12 +29,9 @@ def in_chunks(
     if jobs == 1 or sys.platform != "linux":
         yield from map(partial(work, *files), chunks)
         return
-    import multiprocessing  # these two would add a tenth to the time of a small diff
-    from concurrent.futures import ProcessPoolExecutor
-
     # Forked, so that a caller's script is not run again; these processes use NumPy alone.
-    context = multiprocessing.get_context("fork")
-    with ProcessPoolExecutor(jobs, context, _begin, (work, files)) as pool:
+    context = slow.multiprocessing.get_context("fork")
+    with slow.futures.ProcessPoolExecutor(jobs, context, _begin, (work, files)) as pool:
         yield from pool.map(_do, chunks)
 
 

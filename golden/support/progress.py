@@ -4,6 +4,8 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from golden.support import slow
+
 
 @contextmanager
 def progress(label: str, total: int | None) -> Iterator[Callable[..., None]]:
@@ -11,10 +13,8 @@ def progress(label: str, total: int | None) -> Iterator[Callable[..., None]]:
     if not sys.stderr.isatty():
         yield lambda count, total=None: None
         return
-    from rich.console import Console  # slow to import, and only a terminal needs it
-    from rich.progress import MofNCompleteColumn, Progress
-
-    columns = *Progress.get_default_columns(), MofNCompleteColumn()
-    with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+    columns = *slow.progress.Progress.get_default_columns(), slow.progress.MofNCompleteColumn()
+    console = slow.console.Console(stderr=True)
+    with slow.progress.Progress(*columns, console=console, transient=True, redirect_stdout=False) as bar:
         task = bar.add_task(label, total=total)
         yield lambda count, total=None: bar.update(task, advance=count, total=total)

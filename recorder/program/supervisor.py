@@ -53,7 +53,7 @@ def run_program(command: Sequence[str], staging: Staging, filters: Filters, setu
         if threading.current_thread() is threading.main_thread():
             for number in (signal.SIGINT, signal.SIGTERM):
                 stack.callback(signal.signal, number, signal.signal(number, forward))
-        import_module("golden.store.writer")  # h5py takes 80 ms to import, which need not follow the program
+        import_module("h5py")  # it takes 80 ms to import, which need not follow the program
         status = program.wait()
         if not presence.all_end_within(str(staging.folder), _WAIT_FOR_CHILDREN):
             (staging.folder / OUTLIVED).touch()

@@ -1,11 +1,9 @@
-"""What the API asks of workers, from the side that has no torch: a replay, and the name of a chip."""
+"""Has workers replay a recording, from the side that has no torch."""
 
-import subprocess
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cache
 
-import msgspec
 from msgspec.structs import replace
 
 from golden.errors import GoldenError
@@ -14,7 +12,6 @@ from golden.options import Setup
 from golden.store.reader import Recording
 from golden.store.staging import Staging
 from golden.support.progress import progress
-from golden_replay.pool import spawn
 from golden_replay.pool.job import Action, Job
 from golden_replay.pool.pool import Pool
 from golden_replay.pool.ray import Cluster
@@ -26,22 +23,6 @@ def kind_of(devices: str) -> str:
     if len(kinds) > 1:
         raise GoldenError(f"--device {devices} mixes kinds of device. Run once for each kind.")
     return kinds.pop()
-
-
-def hardware(setup: Setup) -> str:
-    """Ask a new process which chip this setup runs on."""
-    arguments = [msgspec.json.encode(setup).decode()]
-    process = spawn.start(
-        "golden_replay.pool.hardware", arguments, setup, stdout=subprocess.PIPE, stderr=subprocess.PIPE
-    )
-    output, errors = process.communicate()
-    if process.returncode:
-        raise GoldenError(_last_line(errors))
-    return _last_line(output)
-
-
-def _last_line(output: bytes) -> str:
-    return output.decode(errors="replace").strip().rpartition("\n")[2]
 
 
 @contextmanager

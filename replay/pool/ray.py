@@ -13,6 +13,7 @@ from golden.errors import GoldenError
 from golden.store.journal import Journal, Journals
 from golden.store.reader import Recording
 from golden.store.writer import write
+from golden.support import slow
 from golden_replay.pool.job import Job
 from golden_replay.pool.pool import Pool
 from golden_replay.pool.shards import split
@@ -45,17 +46,16 @@ class Cluster:
 
     def __init__(self, job: Job, folder: Path, recording: Recording) -> None:
         try:
-            import ray  # optional, and slow to import
+            self._ray: Any = slow.ray
         except ImportError:
             raise GoldenError("--ray needs Ray. Install golden with its `ray` extra, here and on every node.") from None
-        self._ray: Any = ray
         self._folder, self._recording, self._address = folder, recording, job.setup.ray
         kind = str(job.setup.device).partition(":")[0]
         # Ray shows a task only the device that it was given.
         self._job = replace(job, setup=msgspec.structs.replace(job.setup, device=kind, jobs=1, ray=None))
         self._resource = "CPU" if job.setup.emulated_chip else _RESOURCES.get(kind, "CPU")
         self._files = {name: Path(name).read_bytes() for name in job.setup.imports if name.endswith(".py")}
-        self._owns_connection = not ray.is_initialized()
+        self._owns_connection = not self._ray.is_initialized()
 
     def __enter__(self) -> "Cluster":
         if self._owns_connection:

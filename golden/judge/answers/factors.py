@@ -10,6 +10,7 @@ import numpy as np
 
 from golden.judge.answers.answer import Answer, require
 from golden.ops.lookup import argument
+from golden.support import slow
 
 _SLACK = 2
 
@@ -65,8 +66,6 @@ def check_eigh(answer: Answer) -> None:
 
 def check_eigenvalues(answer: Answer) -> None:
     """Rounding moves an eigenvalue by its condition number, and never by more than it moves a double one."""
-    from scipy.optimize import linear_sum_assignment
-
     size, old, new = answer.input.shape[-1], answer.old(0), answer.new(0)
     require(np.isfinite(answer.input).all() and np.isfinite(old + new).all(), "an eigenvalue is not finite")
     for matrix, before, after in zip(
@@ -74,7 +73,8 @@ def check_eigenvalues(answer: Answer) -> None:
     ):
         gaps = np.abs(before[:, None] - after)
         moved = min(_rounding(answer) * np.linalg.cond(np.linalg.eig(matrix)[1]), math.sqrt(_rounding(answer)))
-        require(gaps[linear_sum_assignment(gaps)].max() <= moved * np.linalg.norm(matrix, 2), "its eigenvalues changed")
+        paired = slow.optimize.linear_sum_assignment(gaps)
+        require(gaps[paired].max() <= moved * np.linalg.norm(matrix, 2), "its eigenvalues changed")
 
 
 def check_eig(answer: Answer) -> None:

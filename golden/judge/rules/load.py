@@ -14,6 +14,7 @@ from golden.judge.rules.spelling import names_device, names_op
 from golden.judge.symptom import CHANGES_OF_FORM, Symptom
 from golden.model.dtypes import DTYPES
 from golden.model.records import Call, Environment, Record
+from golden.support import slow
 
 SYMPTOMS = [symptom.value for symptom in Symptom if symptom is not Symptom.NONE]
 _NEED_MESSAGE = (*CHANGES_OF_FORM, Symptom.DISTRIBUTION, Symptom.EXCEPTION, Symptom.ERROR)
@@ -92,19 +93,13 @@ def find_rules(named: Path | None = None) -> Rules:
 
 
 def _table(path: Path) -> dict[str, Any] | None:
-    # The parser is slow to import, and many runs have no file of rules.
-    if sys.version_info >= (3, 11):
-        import tomllib
-    else:
-        import tomli as tomllib
-
     try:
-        document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        document = slow.tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise GoldenError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
     except UnicodeError:
         raise GoldenError(f"{path} is not UTF-8, which TOML requires. Save it as UTF-8.") from None
-    except tomllib.TOMLDecodeError as error:
+    except slow.tomllib.TOMLDecodeError as error:
         raise GoldenError(f"{path} is not valid TOML: {error}. Fix that line.") from None
     if path.name == "pyproject.toml" or document.keys() == {"tool"}:
         return document.get("tool", {}).get("golden")

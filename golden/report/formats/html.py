@@ -17,6 +17,7 @@ from golden.report.analysis.support import SupportTable, columns
 from golden.report.formats import sections
 from golden.report.formats.commands import CAPTIONS, commands
 from golden.report.model import Report
+from golden.support import slow
 from golden.support.wording import clipped, counted, one_line, printable
 
 MOST_ROWS = 200_000
@@ -85,16 +86,12 @@ def _asset(name: str) -> str:
 
 
 def _digest(text: str) -> str:
-    import hashlib  # loads OpenSSL, which no other report should wait for
-
-    return base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()
+    return base64.b64encode(slow.hashlib.sha256(text.encode()).digest()).decode()
 
 
 def render(report: Report) -> Iterator[str]:
-    import jinja2  # slow to import, and only this format needs it
-
-    environment = jinja2.Environment(
-        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    environment = slow.jinja2.Environment(
+        autoescape=True, undefined=slow.jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     environment.filters |= {"line": one_line, "counted": counted, "number": "{:,}".format}
     rows, style, script = _rows(report), _asset("report.css"), "\n".join(map(_asset, _SCRIPTS))
