@@ -1,7 +1,10 @@
 """Says what changed in a distribution: which view, which interval, both rates, and which side is closer to theory."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import replace
+
+import numpy as np
 
 from golden.fingerprint.format import NamedDistribution, Rate
 from golden.fingerprint.keys import QUARTERS, VALUES, ZEROS
@@ -9,6 +12,7 @@ from golden.fingerprint.significance import Change, FingerprintComparison
 from golden.fingerprint.textbook import ScipyDistribution, distribution_of
 
 FURTHER_VIEWS = 3
+_RARE = 1000
 HEAD_STARTS = {ZEROS: 11, VALUES: 10}  # factors on the strength of evidence
 
 
@@ -47,15 +51,35 @@ def _short(number: int) -> str:
 
 
 def count(rate: Rate) -> str:
-    misses, trials = rate.trials - rate.hits, _short(rate.trials)
-    if rate.hits < 1000:
-        return f"{rate.hits} in {trials}"
-    if misses < 1000:
-        return f"all but {misses} in {trials}" if misses else f"all of {trials}"
-    return f"{100 * rate.hits / rate.trials:.4g}% of {trials}"
+    return _in_one_unit(rate)[0]
 
 
-def _what(change: Change) -> str:
+def _in_one_unit(*rates: Rate) -> list[str]:
+    """Rare events as counts, where those can be compared at a glance, and all else as shares."""
+    for form, counts in (
+        ("{} in {}", [rate.hits for rate in rates]),
+        ("all but {} in {}", [rate.trials - rate.hits for rate in rates]),
+    ):
+        trials = {_short(rate.trials) for rate, number in zip(rates, counts, strict=True) if number}
+        if max(counts) < _RARE and len(trials) <= 1:
+            texts = (form.format(number, _short(rate.trials)) for rate, number in zip(rates, counts, strict=True))
+            return [text.replace("all but 0 in", "all of") for text in texts]
+    return [f"{_percent(rate)} of {_short(rate.trials)}" for rate in rates]
+
+
+def _percent(rate: Rate) -> str:
+    """With four digits, or with as many as keep it apart from 100%."""
+    nines = int(math.log10(rate.trials / (rate.trials - rate.hits or rate.trials)))
+    share = 100 * rate.hits / rate.trials
+    return np.format_float_positional(share, max(4, nines + 2), fractional=False, trim="-") + "%"
+
+
+def rates(change: Change) -> list[str]:
+    """The recorded and the replayed rate."""
+    return _in_one_unit(change.recorded, change.replayed)
+
+
+def subject(change: Change) -> str:
     """The view and its interval in words. An end such as 1.9999999 is written as 2, which must not seem included."""
     if change.interval is None:
         return change.name
@@ -83,7 +107,13 @@ def sentence(change: Change, lead: Change | None = None) -> str:
     """What changed, with both rates. It names the size of resized calls, unless the `lead` sentence has."""
     series = None if lead and lead.series is change.series else change.series
     where = f" (in calls resized to {series.size:,} draws)" if series and series.resized else ""
-    return f"{_what(change)}: {count(change.recorded)}, now {count(change.replayed)}{where}"
+    return f"{subject(change)}: {', now '.join(rates(change))}{where}"
+
+
+def named_in(reason: str, changes: Iterable[Change]) -> Change | None:
+    """The change whose sentence ends a finding's reason."""
+    named = (change for change in map(_smaller_part, changes) if reason.endswith(sentence(change)))
+    return max(named, key=lambda change: len(sentence(change)), default=None)
 
 
 def evidence(
@@ -115,5 +145,7 @@ def _closer(changes: list[Change], theory: ScipyDistribution) -> str | None:
         if (chance := theory.chance(change)) is not None:
             old, new = (abs(rate.hits / rate.trials - chance) for rate in (change.recorded, change.replayed))
             side = "recorded" if old < new else "replayed"
-            return f"The {side} side is closer to {theory.title}, which gives {100 * chance:.4g}% for {_what(change)}."
+            return (
+                f"The {side} side is closer to {theory.title}, which gives {100 * chance:.4g}% for {subject(change)}."
+            )
     return None

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from golden.judge.finding import IDENTICAL, Bias, Finding
 from golden.judge.numerics import wording
 from golden.judge.numerics.blocks import StoredTensor, TensorPair
-from golden.judge.numerics.errors import step_at
 from golden.judge.numerics.precision import SHORTENED, as_asked, shortened
 from golden.judge.numerics.tolerance import Tolerance
 from golden.judge.numerics.totals import Totals, compare
@@ -238,9 +237,9 @@ def _biases(found: Totals, pair: TensorPair, label: Label) -> tuple[Bias, ...]:
     if wording.has_wider(pair):
         errors = found.recorded_error / scale, found.replayed_error / scale
         return (Bias(label, found.size, *means, errors, found.errors.steps, found.errors.ratios(dtype)),)
-    steps, typical = 0.0, scale / found.size if pair.tolerance.cancels else 0
+    steps = 0.0
     if found.worst and math.isfinite(found.worst.distance):
-        steps = found.worst.distance / float(step_at(abs(found.worst.recorded), typical, dtype))
+        steps = found.worst.distance / found.step_at(found.worst, pair.tolerance)
     return (Bias(label, found.size, *means, steps=steps),)
 
 

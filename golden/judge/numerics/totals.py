@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from golden.judge.numerics.blocks import Block, TensorPair, distance_from
-from golden.judge.numerics.errors import Errors
+from golden.judge.numerics.errors import Errors, step_at
 from golden.judge.numerics.narrowing import Narrowing
-from golden.judge.numerics.tolerance import TAIL_SHARE, mean_limit, sum_of_products, tail_limit
+from golden.judge.numerics.pattern import Pattern
+from golden.judge.numerics.tolerance import TAIL_SHARE, Tolerance, mean_limit, sum_of_products, tail_limit
 
 Number = bool | int | float | complex
 
@@ -39,6 +40,7 @@ class Totals:
     replayed_closer: int = 0
     worst: Worst | None = None
     largest: float = 0.0
+    pattern: Pattern = field(default_factory=Pattern)  # of the elements that are off
     # The rest are sums over the finite elements.
     magnitude: float = 0.0
     shift: float = 0.0
@@ -82,6 +84,11 @@ class Totals:
     def is_different(self) -> bool:
         is_off_throughout = self.mean_ratio > 1 or self.bias_ratio > 1 or self.is_narrowed
         return (self.off > 0 and not self.is_tail) or is_off_throughout
+
+    def step_at(self, worst: Worst, tolerance: Tolerance) -> float:
+        """One step of a floating dtype at this element."""
+        typical = self.magnitude / self.size if tolerance.cancels else 0
+        return float(step_at(abs(worst.recorded), typical, tolerance.dtype))
 
     def add(self, block: Block, pair: TensorPair) -> None:
         if block.largest:
@@ -128,6 +135,7 @@ class Totals:
             self.near += int(np.count_nonzero((ratios > 0.5) & (ratios <= 1)))
         if ratios[at] > 1:
             off = ratios > 1
+            self.pattern.add(block, off)
             self.off += int(np.count_nonzero(off))
             self.nonfinite += int(np.count_nonzero(np.isinf(block.distance)))
             if block.exact is not None:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from golden.judge.numerics import terms
 from golden.judge.numerics.blocks import TensorPair, distance_from
 from golden.judge.numerics.totals import Number, Totals, Worst
 
@@ -26,21 +27,21 @@ def sample(pair: TensorPair) -> str:
 
 def reason(found: Totals, pair: TensorPair, what: str) -> str:
     if found.off and not found.is_tail:
-        share = f" ({found.off / found.size:.0%})" if found.off * 100 >= found.size else ""
-        text = f"{found.off:,} of {found.size:,} elements of {what} {'is' if found.off == 1 else 'are'} off{share}"
-        text += f"; NaN or inf does not match in {found.nonfinite:,}" if found.nonfinite else ""
+        text = f"{found.off:,} of {found.size:,} elements of {what} {'is' if found.off == 1 else 'are'} off"
+        text += _in_what_way(found, pair)
     elif found.mean_ratio > 1:
         text = f"{what} is off by a little throughout: {found.mean_ratio:.1f} times the bound on its mean error"
     elif found.bias_ratio > 1:
         moved = max(found.growth, found.shift, key=abs) / found.magnitude if found.magnitude else math.inf
-        text = f"{what} leans one way throughout, by {abs(moved):.2g} of its size, which rounding does not explain"
+        steps = terms.steps_text(abs(moved) / pair.tolerance.dtype.eps, pair.tolerance.dtype)
+        text = f"{what} leans one way throughout, by {steps} on average, which rounding does not explain"
     elif found.is_narrowed:
         text = f"{what} has lost its last bits throughout"
     elif found.off:
         text = f"{what} has other bits; {found.off:,} of {found.size:,} elements lie in the tail just past tolerance"
     elif found.worst:
         bound = "a plain bound" if _is_plain(pair) else "its tolerance"
-        text = f"{what} has other bits, off by at most {found.largest:.3g} ({found.worst.ratio:.0%} of {bound})"
+        text = f"{what} has other bits, at worst by {_amount(found, pair)} ({found.worst.ratio:.0%} of {bound})"
     else:
         text = f"{what} has other bits, only in the sign of zero"
     if pair.tolerance.shortened:
@@ -48,11 +49,44 @@ def reason(found: Totals, pair: TensorPair, what: str) -> str:
     return text + (f"; judged on {sample(pair)}" if pair.whole.sample else "")
 
 
+def _in_what_way(found: Totals, pair: TensorPair) -> str:
+    """What follows the count of the elements that are off."""
+    how, (where, is_filled) = terms.how(found.pattern, pair.tolerance.dtype), terms.where(found.pattern, pair)
+    if how and is_filled:
+        text = f": {where} {'is' if found.off == 1 else 'are'} {how}"
+    elif how:
+        text = f": {'it is' if found.off == 1 else 'all'} {how}" + (where and f", among {where}")
+    else:
+        text = "" if found.nonfinite else f", at worst by {_amount(found, pair)}"
+        text += where and (f": {where}" if is_filled else f", all among {where}")
+    is_said = found.pattern.value is not None and not np.isfinite(found.pattern.value)
+    return text + (f"; NaN or inf does not match in {found.nonfinite:,}" if found.nonfinite and not is_said else "")
+
+
+def _step(found: Totals, pair: TensorPair) -> float | None:
+    """One step at the worst element. Steps say nothing of an integer, or of an error larger than the value."""
+    worst, eps = found.worst, pair.tolerance.dtype.eps
+    if not (worst and eps):
+        return None
+    step = found.step_at(worst, pair.tolerance)
+    return step if worst.distance * eps <= step and 0 < step < math.inf else None
+
+
+def _amount(found: Totals, pair: TensorPair) -> str:
+    assert found.worst
+    step, distance = _step(found, pair), found.worst.distance
+    return terms.steps_text(distance / step, pair.tolerance.dtype) if step else f"{distance:.4g}"
+
+
 def details(found: Totals, pair: TensorPair, devices: tuple[str, str], suspects: set[str]) -> Iterator[str]:
     """`suspects` are the sides that the float64 result cannot speak for."""
     worst = found.worst
     assert worst
-    yield f"worst at {list(pair.index(worst.position))}: off by {worst.distance:.4g}, allowed {worst.allowed:.3g}"
+    step = _step(found, pair)
+    in_steps = f", which is {_amount(found, pair)}" if step else ""
+    allowed = terms.figure(worst.allowed / step) if step else f"{worst.allowed:.3g}"
+    index = list(pair.index(worst.position))
+    yield f"worst at {index}: off by {worst.distance:.4g}{in_steps}; rounding allows {allowed}"
     yield from ("", *_table(worst, pair, *devices), "")
     if found.is_narrowed:
         side = "replayed" if found.replayed_narrowing.is_shown else "recorded"

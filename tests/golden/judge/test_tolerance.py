@@ -165,7 +165,8 @@ def test_integers_and_booleans_are_exact(bench, dtype):
 
     finding = bench.judge(case, then(torch.bitwise_or, lambda y: y ^ torch.tensor([1, 0], dtype=dtype)))
 
-    assert (finding.verdict, finding.reason) == (DIFFERENT, "1 of 2 elements of the output is off (50%)")
+    how = "False" if dtype is torch.bool else "1 too low"
+    assert (finding.verdict, finding.reason) == (DIFFERENT, f"1 of 2 elements of the output is off: element 0 is {how}")
 
 
 def test_an_argument_may_change_only_in_the_payload_of_a_nan(bench):

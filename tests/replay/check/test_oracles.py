@@ -69,7 +69,7 @@ def test_correct_kernels_pass(check, name):
 def test_one_wrong_element_fails_against_float64(check, dtype):
     result = check(call(torch.tanh, bell(1000, dtype)), lambda op, x, **_: op(x).index_fill(0, torch.tensor([7]), 2))
     assert result.failed and result.oracle is Oracle.FLOAT64
-    assert result.reason == "against float64, 1 of 1,000 elements of the output is off"
+    assert result.reason.startswith("against float64, 1 of 1,000 elements of the output is off: element 7 is ")
 
 
 def test_an_early_overflow_fails(check):
