@@ -1,6 +1,5 @@
 """One of a program's calls, from its arguments to its outcome."""
 
-from collections.abc import Hashable
 from typing import Any, cast
 
 import torch
@@ -8,7 +7,7 @@ from msgspec.structs import replace
 
 from golden.errors import Unsupported
 from golden.model.labels import Label
-from golden.model.records import Call, Outcome, Tensor, Value
+from golden.model.records import Outcome, Value
 from golden.ops.allowlist import is_collective
 from golden.ops.dropout import draws_unseen
 from golden.ops.lookup import may_draw
@@ -18,14 +17,14 @@ from golden.support.privacy import scrub
 from golden_recorder.capture import regions, unwritten
 from golden_recorder.capture.gradients import GradientTap, Guard
 from golden_recorder.capture.ledger import Ledger
-from golden_recorder.capture.repeats import Repeat
-from golden_recorder.capture.signatures import signature_of
+from golden_recorder.capture.members import Members, distinct_members
+from golden_recorder.capture.repeats import Place
 from golden_recorder.capture.sites import Site
 from golden_replay.bridge import functions
 from golden_replay.bridge.modes import current_modes
 from golden_replay.bridge.observe import failure, may_leave_unwritten, observe
 from golden_replay.bridge.placement import device_name
-from golden_replay.bridge.snapshot import check_storable, describe, generator_states
+from golden_replay.bridge.snapshot import check_storable, generator_states
 from golden_replay.bridge.values import Encoder
 from golden_replay.compat import tree_leaves
 from golden_replay.devices import Device, device_named
@@ -37,20 +36,21 @@ class CallInProgress:
     def __init__(self, op: str, site: Site, args: tuple[Any, ...], kwargs: dict[str, Any], ledger: Ledger) -> None:
         self.device = device_named("cpu")
         self.skipped: str | None = None
-        self.repeat: Repeat | None = None  # set where it is left out as one
-        self.signatures: tuple[Hashable, ...] = ()  # those whose repeats it stands for
+        self.place: Place | None = None  # set where repeats are limited
         self._record, self._site, self._args, self._kwargs = site.call(op), site, args, kwargs
         self._ledger, self._journal = ledger, ledger.journal
         self._size_before = ledger.journal.size
         self._tensors: list[torch.Tensor] = []
         self._results: dict[Label, torch.Tensor] = {}
         self._tap: GradientTap | None = None
+        self._members: Members | None = None  # set where its lists are not kept whole
         self._needs_engine = self._is_masked = self._is_untapped = False
 
     def start(self) -> bool:
         """Store the call and its arguments, or say that it is not a case."""
         try:
             if not self._describe():
+                self._give_back_place()
                 return False
         except JournalFull:
             self._count_bytes()
@@ -58,9 +58,8 @@ class CallInProgress:
         except Exception as error:
             self.skipped = _reason(error, self.device)
         self._number = self._ledger.start(self._record)
-        if self._tap:
-            for signature in self.signatures:
-                self._ledger.repeat_gradients.keep(signature, self._number)
+        if self._tap and self.place:
+            self._ledger.repeat_gradients.keep(self.place, self._number)
         return True
 
     def go_without_tap(self) -> None:
@@ -69,7 +68,7 @@ class CallInProgress:
 
     def raised(self, error: BaseException) -> None:
         if not isinstance(error, Exception) or (self.skipped and not self._is_case(None)):
-            return self._journal.drop(self._number)
+            return self._drop()
         outcome = failure(error, self.device)
         if skipped := self.skipped or outcome.error:
             outcome = Outcome(skipped=skipped)
@@ -79,7 +78,8 @@ class CallInProgress:
 
     def returned(self, result: Any, micros: int, guard: Guard) -> None:
         if not self._is_case(result):
-            return self._journal.drop(self._number)
+            return self._drop()
+        result = self._members.of(result) if self._members else result
         try:
             outcome = Outcome() if self.skipped else self._outcome(result, micros)
         except JournalFull:
@@ -101,6 +101,14 @@ class CallInProgress:
             origin = self._site, self._record.op, case_id
             self._tap.attach(self._number, origin, self._tensors, after, self._results, self._ledger, guard)
 
+    def _drop(self) -> None:
+        self._give_back_place()
+        self._journal.drop(self._number)
+
+    def _give_back_place(self) -> None:
+        if self.place:
+            self._ledger.repeats.give_back(self.place)
+
     def _finish(self, outcome: Outcome) -> str:
         stem = f"{self._record.name}/{self._site.place}"
         case_id = self._ledger.finish(self._number, stem, outcome, self.device.kind)
@@ -112,6 +120,8 @@ class CallInProgress:
 
     def _describe(self) -> bool:
         """Fill in the call's arguments and modes, or say that it is not a case."""
+        if self._args and type(self._args[0]) in (list, tuple):
+            self._leave_out_members()
         call, args, geometry_only = self._record, self._args, False
         if is_collective(call.op):
             raise Unsupported("a collective needs its process group")
@@ -136,8 +146,6 @@ class CallInProgress:
             check_storable(tensor)
         self._tensors, self.device = tensors + regions.whole_storage(call, tensors), device
         device.check_readable()
-        if self._ledger.limits_repeats and not self._takes_a_place(call):
-            return False
         records = unwritten.describe_inputs(call, self._tensors, self._journal, geometry_only=geometry_only)
         if self._is_masked:
             records = (replace(records[0], untouched=regions.untouched(call, self._args)), *records[1:])
@@ -147,15 +155,11 @@ class CallInProgress:
         self._generators = generator_states(device) if may_draw(call.op) else None
         return True
 
-    def _takes_a_place(self, call: Call) -> bool:
-        """Whether its signature has room for it."""
-        signature = signature_of(replace(call, tensors=_geometry(self._tensors)))
-        self.signatures = (signature,)
-        if self._ledger.admits(signature):
-            return True
-        if call.modes.grad and signature not in self._ledger.repeat_gradients.reached:
-            self.repeat = Repeat(signature)
-        return False
+    def _leave_out_members(self) -> None:
+        members = distinct_members(self._record, self._args, self._kwargs)
+        if members and self._ledger.leaves_out_members(members):
+            self._members, self._args = members, tuple(map(members.of, self._args))
+            self._kwargs = {key: members.of(value) for key, value in self._kwargs.items()}
 
     def _keywords(self, encode: Encoder) -> dict[str, Value]:
         given = functions.without_defaults(self._record.op, self._kwargs)
@@ -196,13 +200,6 @@ class CallInProgress:
         if leaves_unwritten:
             seen = unwritten.as_replayed(call, result, seen)
         return self.device.review(call, tensors, replace(seen, micros=micros))
-
-
-def _geometry(tensors: list[torch.Tensor]) -> tuple[Tensor, ...]:
-    return tuple(
-        replace(describe(tensor, None, blank=True), grad="inner" if tensor.requires_grad else None)
-        for tensor in tensors
-    )
 
 
 def _reason(error: Exception, device: Device) -> str:

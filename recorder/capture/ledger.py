@@ -9,15 +9,18 @@ from msgspec.structs import replace
 from golden.model.records import Call, Case, Environment, Outcome
 from golden.options import Filters
 from golden.store.journal import Journal, Journals
-from golden_recorder.capture.repeats import RepeatGradients
-from golden_recorder.capture.sample import Sample
-from golden_recorder.capture.signatures import signature_of
+from golden_recorder.capture import signatures
+from golden_recorder.capture.members import Members
+from golden_recorder.capture.nonfinite import NonfiniteWatch
+from golden_recorder.capture.repeats import Place, RepeatGradients, Repeats
 from golden_recorder.capture.sites import THREAD_SCOPE
 from golden_replay.bridge.modes import flags_of
 from golden_replay.devices import device_named, environment_of
 
 _NEARLY_FULL = 0.7  # of the size limit; the rest is for signatures that are still to come
 _THINNED = "The recording came near --max-size. From there on, it holds only calls with a new signature."
+_LISTS_THINNED = "A call on lists of tensors was too large for --max-size. It holds one tensor of each layout."
+_CHECKED_VARIANTS = 8
 
 
 class Ledger:
@@ -26,12 +29,10 @@ class Ledger:
         self.rerun: set[int] = set()  # cases that the engine completes afterwards
         self.untapped: set[int] = set()  # those of them whose cotangents no hook could see
         self.threaded: list[int] = []  # cases whose order can change from run to run
-        self.repeats = 0  # calls left out because others have their signature
+        self.repeats = _repeats_for(filters)
         self.repeat_gradients = RepeatGradients()
         self.owed = 0  # bytes that gradients of recorded calls will take
-        self.sample = Sample(filters.max_per_signature or 1) if filters.for_check else None
-        self._per_signature = None if self.sample else filters.max_per_signature
-        self._signatures: Counter[bytes] = Counter()
+        self.nonfinite = NonfiniteWatch() if filters.for_check else None
         self._is_nearly_full = False
         self._numbers = itertools.count()
         self._counts: defaultdict[str, itertools.count[int]] = defaultdict(itertools.count)
@@ -45,18 +46,14 @@ class Ledger:
 
     @property
     def limits_repeats(self) -> bool:
-        return self._per_signature is not None
+        return self.repeats.per_signature is not None
 
-    def admits(self, signature: bytes) -> bool:
-        """Count a call's signature, and say whether there is a place for one more of it."""
-        if self._per_signature is None:
-            return True
-        with self._lock:
-            if self._signatures[signature] >= self._per_signature:
-                self.repeats += 1
-                return False
-            self._signatures[signature] += 1
-            return True
+    def leaves_out_members(self, members: Members) -> bool:
+        """Whether a call on lists keeps only these, since its inputs and results together may not fit."""
+        if self.journal.size + self.owed + 2 * members.nbytes <= self.journal.limit:
+            return False
+        self.journal.note(_LISTS_THINNED)
+        return True
 
     def start(self, call: Call) -> int:
         """Write a call that is about to run, and return its number."""
@@ -107,15 +104,21 @@ class Ledger:
             if not self.limits_repeats:  # so no signature has been worked out yet, which saves time on every call
                 with Journals([self.journal.path]) as written:
                     for number, case in zip(written.numbers.tolist(), written, strict=True):
-                        self._signatures[signature := signature_of(case.call)] += 1
-                        self.repeat_gradients.keep(signature, number)
-            self._per_signature = 1
+                        if isinstance(place := self.repeats.admit(signatures.of_record(case.call)), Place):
+                            self.repeat_gradients.keep(place, number)
+            self.repeats.per_signature = 1
             self.journal.note(_THINNED)
 
     def _environment_key(self, kind: str) -> str:
         if kind not in self._environments:
             self._environments[kind] = self.journal.add_environment(_environment(kind))
         return self._environments[kind]
+
+
+def _repeats_for(filters: Filters) -> Repeats:
+    if filters.for_check:
+        return Repeats(filters.max_per_signature or 1, _CHECKED_VARIANTS)
+    return Repeats(filters.max_per_signature, None)
 
 
 def _environment(kind: str) -> Environment:

@@ -19,8 +19,9 @@ from msgspec.structs import replace
 
 from golden.ops.unrecorded import LOADER_OP
 from golden.store.journal import Journal, JournalFull, Journals
+from golden_recorder.capture import signatures
 from golden_recorder.capture.mode import Capture
-from golden_recorder.capture.signatures import signature_of
+from golden_recorder.capture.repeats import Repeat
 from golden_recorder.capture.sites import Line, Site
 from golden_replay import compat
 
@@ -118,7 +119,8 @@ class Loaders:
             ledger.skip(call, f"{call.name}/{taker.place}", "a thread of a DataLoader worker ran it between batches")
         for old_number, case in zip(batch.numbers, batch, strict=True):
             call, size_before = case.call, ledger.journal.size
-            if not case.outcome.skipped and ledger.limits_repeats and not ledger.admits(signature_of(call)):
+            is_limited = ledger.limits_repeats and (not case.outcome.skipped or old_number in batch.rerun)
+            if is_limited and isinstance(ledger.repeats.admit(signatures.of_record(call)), Repeat):
                 continue
             if call.source:
                 function = case.id.partition("/")[2].rpartition("/")[0]

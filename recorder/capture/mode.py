@@ -14,7 +14,7 @@ from golden.model.records import Call
 from golden.options import Filters
 from golden.store.journal import Journal, JournalFull
 from golden.support.privacy import scrub
-from golden_recorder.capture import threads, transforms, unwritten
+from golden_recorder.capture import signatures, threads, transforms, unwritten
 from golden_recorder.capture.call import CallInProgress
 from golden_recorder.capture.filters import CallFilter
 from golden_recorder.capture.ledger import Ledger
@@ -107,20 +107,22 @@ class Capture(TorchFunctionMode):
         return self._make(call, op, func, args, kwargs, self.sites.caller(frame))
 
     def _as_repeat(self, op: str, args: Args, kwargs: Kwargs) -> Repeat | None:
-        """None unless this is a check, which has enough calls like this one."""
-        sample = self.ledger.sample
-        return self.guard(sample.as_repeat, op, args, kwargs) if sample and self.wants(op) and not is_traced() else None
+        """None unless there are enough calls like this one. A call that a filter leaves out is no repeat."""
+        if not (self.ledger.limits_repeats and self.wants(op)) or is_traced():
+            return None
+        if self.filters.modules and not self.guard(self.admitted_site, sys._getframe()):
+            return None
+        return self.guard(lambda: self.ledger.repeats.as_repeat(signatures.of_arguments(op, args, kwargs)))
 
     def _watch_repeat(self, frame: FrameType, op: str, args: Args, kwargs: Kwargs, result: Any) -> None:
-        """Record a repeat after all, where it has made a NaN or inf."""
-        assert self.ledger.sample
-        is_wanted = self.ledger.sample.is_first_to_make_nonfinite(op, args, kwargs, result)
+        """Count a repeat. A check records it after all, where it has made a NaN or inf."""
+        is_wanted = self.ledger.nonfinite and self.ledger.nonfinite.is_first_to_make_one(op, args, kwargs, result)
         if is_wanted and (site := self.admitted_site(frame)):
             call = CallInProgress(op, site, args, kwargs, self.ledger)
             if call.start():
                 call.go_without_tap()
                 return call.returned(result, 0, self.guard)
-        self.ledger.repeats += 1
+        self.ledger.repeats.count += 1
 
     def record_kernel(self, func: Any, args: Args, kwargs: Kwargs, frame: FrameType) -> Any:
         """Make and record a call that has reached the dispatcher, and so has left autograd behind."""
@@ -173,12 +175,12 @@ class Capture(TorchFunctionMode):
 
     def _start(self, site: Site, op: str, args: Args, kwargs: Kwargs) -> Started:
         call = CallInProgress(op, site, args, kwargs, self.ledger)
-        if sample := self.ledger.sample:
-            if sample.as_repeat(op, args, kwargs):  # for the calls that `record` does not see
-                self.ledger.repeats += 1
-                return None
-            call.signatures = sample.take(op, args, kwargs)
-        return call if call.start() else call.repeat
+        if self.ledger.limits_repeats:
+            place = self.ledger.repeats.admit(signatures.of_arguments(op, args, kwargs))
+            if isinstance(place, Repeat):
+                return place
+            call.place = place
+        return call if call.start() else None
 
     def _make(self, call: Started, op: str, func: Any, args: Args, kwargs: Kwargs, run: Any) -> Any:
         if isinstance(call, Repeat):

@@ -115,8 +115,8 @@ def _end(capture: Capture, setup: Setup, lost: Path) -> None:
             ledger.skip(call, f"{call.name}/fork", UNRECORDED_CHILD)
         if capture.stopped != INTERRUPTED and (ledger.rerun or ledger.threaded or ledger.repeat_gradients.reached):
             complete(ledger, setup.draws)
-        if ledger.repeats:
-            journal.count_repeats(ledger.repeats)
+        if ledger.repeats.count:
+            journal.count_repeats(ledger.repeats.count)
         journal.end(capture.stopped)
     except JournalFull as error:
         reason = capture.stopped or f"capture stopped because {error}"

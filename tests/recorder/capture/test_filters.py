@@ -131,3 +131,17 @@ def test_a_signature_keeps_its_gradients_when_only_its_repeats_get_a_backward_pa
 
     assert [case.call.name for case in found if case.call.backward] == ["add", "tanh", "sum"]
     assert len(found) < 30 and golden.replay(tmp_path / "r.h5", policy="exact", keep=False).ok
+
+
+def test_a_call_on_lists_that_would_pass_the_size_limit_keeps_one_tensor_of_each_layout(cases, tmp_path):
+    weights = [torch.nn.Parameter(torch.randn(size)) for size in (5000, 7, *[5000] * 20)]
+    for weight in weights:
+        weight.grad = torch.randn_like(weight)
+    optimizer = torch.optim.AdamW(weights, fused=True)
+    optimizer.step()
+
+    (step,) = cases(optimizer.step, ops="_fused_adamw_", max_size=1e6)
+
+    assert [step.call.tensors[item.index].shape for item in step.call.args[0].items] == [(5000,), (7,)]
+    assert len(step.outcome.tensors) == 6 and golden.replay(tmp_path / "r.h5", policy="exact", keep=False).ok
+    assert len(cases(optimizer.step, ops="_fused_adamw_")[0].call.args[0].items) == len(weights)
