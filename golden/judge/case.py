@@ -101,9 +101,11 @@ def _judge_once(recorded: Side, replayed: Side, alpha: float, drifted: bool) -> 
     if before.tensors == after.tensors:
         return min(findings, key=badness)
     by_label = {label: _judge_label(recorded, replayed, label, drifted) for label in _labels(recorded, replayed)}
-    findings += allow_other_answers(by_label, recorded, replayed).values()
+    by_label = allow_other_answers(by_label, recorded, replayed)
+    findings += by_label.values()
     worst, biases = min(findings, key=badness), tuple(drift for finding in findings for drift in finding.biases)
-    return worst if biases == worst.biases else replace(worst, biases=biases)
+    also = tuple(label for label, each in by_label.items() if each.verdict is worst.verdict and each is not worst)
+    return replace(worst, biases=biases, also=also) if also or biases != worst.biases else worst
 
 
 def _labels(recorded: Side, replayed: Side) -> list[Label]:

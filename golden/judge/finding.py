@@ -28,6 +28,11 @@ class Finding(Record, frozen=True):
     label: Label | None = None  # the tensor that it is about
     largest: float | None = None  # the largest absolute difference
     biases: tuple[Bias, ...] = ()  # of every tensor of the case that changed
+    also: tuple[Label, ...] = ()  # the other tensors of the case that have the same verdict
+
+    @property
+    def labels(self) -> tuple[Label, ...]:
+        return (self.label, *self.also) if self.label else ()
 
 
 IDENTICAL = Finding(Verdict.IDENTICAL)

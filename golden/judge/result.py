@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from golden.judge.finding import Finding
 from golden.judge.symptom import Symptom
-from golden.model.records import Call, Record, Verdict
+from golden.model.records import IN_BACKWARD, Call, Record, Verdict
 from golden.model.text import call_text, main_dtype
 from golden.support.wording import one_line
 from golden.trials import Oracle
@@ -27,22 +27,35 @@ class Result(Record, frozen=True):
     failed: bool = False
     drifted: bool = False  # its inputs already differed between two independent recordings
     module: str = ""
-    # These three are kept only where a person will look, since a report may hold a million cases that pass.
-    call: str = ""
+    call: str = ""  # kept only where it fails or is excused, since a report may hold a million cases that pass
     source: str = ""
     code: str = ""
     excuse: str = ""  # the reason of the rule that let a failing verdict pass
     member: str = ""  # the process, in a combined report
     dtype: str = ""  # the main one of its call
     oracle: Oracle = Oracle.NONE  # that judged it, under `check`
+    step: int = 0  # of its program
+    has_backward: bool = False
 
     @classmethod
     def of(
         cls, case_id: str, call: Call, finding: Finding, *, failed: bool, drifted: bool = False, excuse: str = ""
     ) -> "Result":
-        text, source, code = (call_text(call), call.source, call.code) if failed or excuse else ("", "", "")
-        op, module, dtype = sys.intern(call.op), sys.intern(call.module), sys.intern(main_dtype(call))
-        return cls(case_id, op, finding, failed, drifted, module, text, source, code, excuse, dtype=dtype)
+        return cls(
+            case_id,
+            sys.intern(call.op),
+            finding,
+            failed,
+            drifted,
+            module=sys.intern(call.module),
+            call=call_text(call) if failed or excuse else "",
+            source=sys.intern(call.source),
+            code=sys.intern(call.code),
+            excuse=excuse,
+            dtype=sys.intern(main_dtype(call)),
+            step=call.step,
+            has_backward=bool(call.backward),
+        )
 
     @property
     def title(self) -> str:
@@ -54,6 +67,17 @@ class Result(Record, frozen=True):
         return FailureKey(
             self.finding.verdict, "" if symptom is Symptom.UNIMPLEMENTED else self.op, symptom, self.drifted
         )
+
+    @property
+    def fails_forward(self) -> bool:
+        """Whether it fails in anything but its gradients."""
+        labels = self.finding.labels
+        in_forward = any(not label.is_gradient for label in labels) if labels else IN_BACKWARD not in self.reason
+        return self.failed and in_forward
+
+    @property
+    def fails_backward(self) -> bool:
+        return self.failed and (not self.fails_forward or any(label.is_gradient for label in self.finding.labels))
 
     @property
     def verdict(self) -> Verdict:

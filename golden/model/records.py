@@ -188,6 +188,7 @@ class Call(Record, frozen=True):
     source: str = ""  # file:line
     code: str = ""
     module: str = ""
+    step: int = 0  # of its program, as `--steps` counts them
     rounds_like: str = ""  # for a user's op: the op of torch whose rounding it shares
     graph: Graph | None = None  # what runs in place of the op, with `args` as its inputs
     compiler: Compiler = Compiler()  # of that graph

@@ -118,7 +118,7 @@ class Loaders:
         for call in batch.in_flight:
             ledger.skip(call, f"{call.name}/{taker.place}", "a thread of a DataLoader worker ran it between batches")
         for old_number, case in zip(batch.numbers, batch, strict=True):
-            call, size_before = case.call, ledger.journal.size
+            call, size_before = replace(case.call, step=taker.step), ledger.journal.size
             is_limited = ledger.limits_repeats and (not case.outcome.skipped or old_number in batch.rerun)
             if is_limited and isinstance(ledger.repeats.admit(signatures.of_record(call)), Repeat):
                 continue

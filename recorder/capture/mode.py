@@ -147,7 +147,7 @@ class Capture(TorchFunctionMode):
 
     def admitted_site(self, frame: FrameType | None) -> Site | None:
         site = self.sites.locate(frame)
-        return site if site and self.filter.admits_module(site.module) else None
+        return site._replace(step=self.filter.step) if site and self.filter.admits_module(site.module) else None
 
     def guard(self, work: Callable[..., Any], *args: Any) -> Any:
         """Do our own work where no mode sees it, and where it cannot fail the program."""

@@ -39,11 +39,12 @@ class Site(NamedTuple):
     line: Line
     module: str
     place: str  # the middle of an id
+    step: int = 0
 
     def call(self, op: str) -> Call:
         """A call from here, as yet without arguments."""
-        line = self.line
-        return Call(op, source=line.source, code=line.code, module=self.module, rounds_like=functions.rounds_like(op))
+        line, like = self.line, functions.rounds_like(op)
+        return Call(op, source=line.source, code=line.code, module=self.module, step=self.step, rounds_like=like)
 
 
 def is_backend(module: str) -> bool:

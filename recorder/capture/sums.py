@@ -30,7 +30,7 @@ def recording_sums(capture: Capture, roots: Iterable[Any], frame: FrameType) -> 
     with ExitStack() as hooks:
         if site := capture.guard(capture.admitted_site, frame):
             place = capture.sites.place(site.line, _PLACE)
-            capture.guard(_hook_graph, capture, roots, Site(site.line, site.module, place), hooks)
+            capture.guard(_hook_graph, capture, roots, site._replace(place=place), hooks)
         yield
 
 

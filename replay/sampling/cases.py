@@ -62,7 +62,7 @@ class RandomCalls:
 
     def _drawn(self, call: Call, default: int) -> Outcome:
         """The fingerprint, or why there is none. It depends on the call alone, so no order or shard changes it."""
-        bare = replace(call, backward=(), stand_in=None, raises=None, source="", code="", module="")
+        bare = replace(call, backward=(), stand_in=None, raises=None, source="", code="", module="", step=0)
         soak = call.draws if call.draws and call.draws > SUITE_DRAWS else 0
         draws = self.draws or (call.draws if call.draws and not soak else default)
         key = msgspec.json.encode(bare), draws

@@ -1,38 +1,30 @@
-"""Finds what the failures of a group have in common that the op's passing cases lack."""
+"""Finds a description that fits all the failures of a group and none of the op's passing cases."""
 
-import math
+import operator
 from collections import Counter
 from collections.abc import Callable, Iterator
-from functools import cache, partial
-from typing import NamedTuple
+from functools import cache, reduce
+from itertools import combinations
 
 from golden.judge.result import FailureKey, Result
+from golden.model.dtypes import DTYPES
 from golden.model.geometry import stored_count
-from golden.model.records import Call, Ref, Tensor, Verdict, tensors_in
-from golden.model.text import layout_of, main_dtype, value_text
+from golden.model.records import Tensor, Verdict
+from golden.report.analysis.facts import FactFinder, Facts
 from golden.report.analysis.nonfinite import NonfiniteFinder
 from golden.report.model import FailureGroup, Report
 from golden.store.source import IndexedSource
-from golden.support.wording import clipped
 
-SAMPLE = 300  # of a group's failures, and of its op's passing cases
+SAMPLE = 300  # of a group's failures, and at first of its op's passing cases
+MOST_PASSING = 3000  # against which a description is then held
 MOST_GROUPS = 60
-MOST_TRAITS = 3
+_MOST_CLAUSES = 3
+_MOST_CANDIDATES = 40
 _LARGE = 64  # elements, which is more than any vector register holds
 _SMALL = 1 << 14  # elements; the values of larger inputs are not searched for NaN
-_LONG_BITS = (23, 19, 16, 15, 10)  # lengths at which kernels change their way
-# Twenty or so facets are tried on each group, so one in twenty groups could still show a coincidence.
-_CHANCE = 0.0025
+_FEW = 3  # failures, which share some least size or pair of dtypes by chance
 
-
-class Traits(NamedTuple):
-    size: int  # of the largest tensor
-    facets: dict[str, str]  # the plainest first. A case without a facet is unremarkable in it
-
-
-class Candidate(NamedTuple):
-    text: str
-    alike: frozenset[int]  # the passing cases that it also describes
+Clause = tuple[str, Callable[[Facts], bool]]
 
 
 def what_sets_apart(
@@ -44,139 +36,92 @@ def what_sets_apart(
     for result in report.results:
         if result.op in passing and not (result.failed or result.excuse or result.verdict is Verdict.SKIPPED):
             passing[result.op].append(result)
-    finder = NonfiniteFinder(recorded, budget=1 << 26)
-
-    def holds_nonfinite(tensor: Tensor) -> bool:
-        return bool((tensor.recipe or stored_count(tensor) <= _SMALL) and finder.nonfinite_in(tensor))
-
-    @cache
-    def traits(case_id: str) -> Traits:
-        call = recorded[case_id].call
-        facets = dict(_facets(call, recorded.header.kind == "program"))
-        if "npu" not in (recorded.header.device, replayed.header.device):
-            facets.pop("format", None)
-        if any(map(holds_nonfinite, call.tensors)):
-            facets["special"] = "inputs that hold NaN or inf"
-        facets.update(_by_argument(call, holds_nonfinite))
-        return Traits(max((tensor.size for tensor in call.tensors), default=0), facets)
-
+    facts_of = _facts_by_id(recorded, replayed)
     for group in groups:
-        others = passing[group.key.op]
         found = ["every case of this op"] if 1 < len(group.results) == totals[group.key.op] else []
-        if others and group.key.verdict not in (Verdict.NEW, Verdict.MISSING):
-            ours, theirs = ([traits(result.id) for result in _sample(side)] for side in (group.results, others))
-            sampled = f" in a sample of {SAMPLE}" if len(group.results) > SAMPLE else ""
-            found = [text + sampled for text in _explain(ours, theirs)]
-        group.apart = tuple(found or _by_label(group))
+        if group.key.verdict not in (Verdict.NEW, Verdict.MISSING, Verdict.SKIPPED):
+            found += _trait(group, passing[group.key.op], facts_of)
+        if not any(result.fails_forward for result in group.results) and len(group.results) > 1:
+            found.append("only in the gradients")
+        group.apart = tuple(found)
     return {group.key: group.apart for group in groups}
 
 
-def _sample(results: list[Result]) -> list[Result]:
-    """At most `SAMPLE` results, spread by the golden ratio, since a fixed step could fall in with a suite's grid."""
-    if len(results) <= SAMPLE:
+def _facts_by_id(recorded: IndexedSource, replayed: IndexedSource) -> Callable[[str], Facts]:
+    nonfinite = NonfiniteFinder(recorded, budget=1 << 26)
+
+    def holds_nonfinite(tensor: Tensor) -> bool:
+        return bool((tensor.recipe or stored_count(tensor) <= _SMALL) and nonfinite.nonfinite_in(tensor))
+
+    on_npu = "npu" in (recorded.header.device, replayed.header.device)
+    finder = FactFinder(holds_nonfinite, on_npu=on_npu, in_program=recorded.header.kind == "program")
+    return cache(lambda case_id: finder.facts(recorded[case_id].call))
+
+
+def _trait(group: FailureGroup, passing: list[Result], facts_of: Callable[[str], Facts]) -> list[str]:
+    """One or none. More passing cases are read only once a sample of them has left a description standing."""
+    if not passing:
+        return []
+    ours = [facts_of(result.id) for result in _sample(group.results, SAMPLE)]
+    for most in (SAMPLE, MOST_PASSING):
+        if not (text := _describe(ours, [facts_of(result.id) for result in _sample(passing, most)])):
+            return []
+    is_whole = len(group.results) <= SAMPLE and len(passing) <= MOST_PASSING
+    return [text if is_whole else f"{text}, in a sample of the cases"]
+
+
+def _sample(results: list[Result], most: int) -> list[Result]:
+    """Spread by the golden ratio, since a fixed step could fall in with a suite's grid."""
+    if len(results) <= most:
         return results
-    return [results[int(index * 0.6180339887498949 % 1 * len(results))] for index in range(SAMPLE)]
+    return [results[int(index * 0.6180339887498949 % 1 * len(results))] for index in range(most)]
 
 
-def _by_label(group: FailureGroup) -> list[str]:
-    """Say so where every failure is worst in a gradient. Its outputs may still be wrong too."""
-    gradients = all(result.finding.label and result.finding.label.is_gradient for result in group.results)
-    return ["worst in the gradients"] if gradients and len(group.results) > 1 else []
+def _describe(ours: list[Facts], theirs: list[Facts]) -> str:
+    """The fewest and plainest clauses that together fit none of theirs. Some few always do so for a single case."""
+    clauses: dict[int, str] = {}  # by those of theirs that each fits, a bit for each
+    for text, fits in _clauses(ours):
+        clauses.setdefault(sum(1 << index for index, facts in enumerate(theirs) if fits(facts)), text)
+    clauses.pop((1 << len(theirs)) - 1, None)
+    for count in range(1, min(_MOST_CLAUSES, len(ours)) + 1):
+        for chosen in combinations(list(clauses)[:_MOST_CANDIDATES], count):
+            if not reduce(operator.and_, chosen):
+                first, *others = map(clauses.__getitem__, chosen)
+                return ", ".join([f"only {first}", *others])
+    return ""
 
 
-def _facets(call: Call, in_program: bool) -> Iterator[tuple[str, str]]:
-    out = call.kwargs.get("out")
-    inputs = [tensor for index, tensor in enumerate(call.tensors) if out != Ref(index)]
-    yield "dtype", main_dtype(call)
-    yield from (("autocast", f"under {dtype} autocast") for dtype in call.modes.autocast.values())
-    layouts = {layout_of(tensor) for tensor in inputs} - {""}
-    if layouts - {"unaligned"}:
-        yield "contiguity", "non-contiguous inputs"
-    else:
-        yield "contiguity", "contiguous inputs"
-    if layouts:
-        yield "layout", f"{'/'.join(sorted(layouts))} inputs"
-    if out is not None:
-        yield "out", "with out="
-        if any(layout_of(tensor) for index, tensor in enumerate(call.tensors) if out == Ref(index)):
-            yield "out layout", "with a non-contiguous or unaligned out="
-    if call.backward:
-        yield "backward", "with a backward pass"
-    if any(tensor.storage is not None for tensor in call.tensors):
-        yield "overlap", "arguments that overlap"
-    if any(not tensor.size for tensor in inputs):
-        yield "empty", "empty inputs"
-    if formats := sorted({str(tensor.npu_format) for tensor in call.tensors if tensor.npu_format is not None}):
-        yield "format", f"NPU format {'/'.join(formats)}"
-    if call.modes.threads > 1:
-        yield "threads", "on several threads"
-    yield from ((f"flag {name}", f"with {name}={value}") for name, value in call.modes.flags.items())
-    text = partial(value_text, tensors=call.tensors, show=lambda tensor: "a tensor")
-    yield from ((f"{name}=", f"with {name}={clipped(text(value), 40)}") for name, value in call.kwargs.items())
-    yield from ((f"{at}=", f"where argument {at} is {clipped(text(value), 40)}") for at, value in enumerate(call.args))
-    if inputs:
-        yield "rank", f"{len(inputs[0].shape)}-d inputs"
-    if in_program:
-        yield "source", call.source and f"at {call.source}"
-        yield "module", call.module and f"in {call.module}"
+def _clauses(ours: list[Facts]) -> Iterator[Clause]:
+    """Every clause that fits all of ours, the plainest first."""
+    yield from _of_dtypes(ours)
+    yield from _shared(ours, operator.attrgetter("striking"))
+    if len(ours) > _FEW:
+        yield from (_of_size(name, least) for name in ours[0].sizes if (least := _least(ours, name)) >= _LARGE)
+    if first := min(facts.step for facts in ours):
+        yield f"from step {first:,} on", lambda facts: facts.step >= first
+    yield from _shared(ours, operator.attrgetter("ordinary"))
 
 
-def _by_argument(call: Call, holds_nonfinite: Callable[[Tensor], bool]) -> Iterator[tuple[str, str]]:
-    """What is unusual in each argument's tensors, and in the cotangents."""
-    values = {f"argument {at}": value for at, value in enumerate(call.args)} | call.kwargs
-    tensors = {name: [call.tensors[index] for index in tensors_in(value)] for name, value in values.items()}
-    tensors["a cotangent"] = [tensor for backward in call.backward for tensor in backward.cotangents.values()]
-    for name, found in tensors.items():
-        for tensor in found:
-            texts = [*_unusual(tensor), *(["holds NaN or inf"] if holds_nonfinite(tensor) else [])]
-            yield from ((f"{name} {text}", f"where {name} {text}") for text in texts)
-    if not call.backward:
-        yield "backward", "without a backward pass"
+def _shared(ours: list[Facts], listed: Callable[[Facts], list[str]]) -> Iterator[Clause]:
+    def clause(text: str) -> Clause:
+        return text, lambda facts: text in listed(facts)
+
+    return (clause(text) for text in dict.fromkeys(listed(ours[0])) if all(text in listed(facts) for facts in ours))
 
 
-def _unusual(tensor: Tensor) -> Iterator[str]:
-    if layout := layout_of(tensor):
-        yield from ["is unaligned"] if layout == "unaligned" else ["is non-contiguous", f"is {layout}"]
-    if tensor.lead:
-        yield "has a storage offset"
-    for bits in _LONG_BITS:
-        yield from (
-            f"is over 2^{bits} long in dimension {dim - len(tensor.shape)}"
-            for dim, size in enumerate(tensor.shape)
-            if size > 1 << bits
-        )
+def _least(ours: list[Facts], name: str) -> int:
+    return min(facts.sizes.get(name, 0) for facts in ours)
 
 
-def _candidates(ours: list[Traits], theirs: list[Traits]) -> Iterator[Candidate]:
-    """Every description that fits all of ours."""
-    for facet in ours[0].facets:
-        seen = {traits.facets.get(facet, "") for traits in ours}
-        if "" not in seen and len(seen) <= (2 if facet in ("dtype", "layout") and len(ours) > 3 else 1):
-            alike = frozenset(index for index, traits in enumerate(theirs) if traits.facets.get(facet) in seen)
-            yield Candidate("only " + " and ".join(sorted(seen)).replace(" inputs and", " and"), alike)
-    dtypes = {traits.facets["dtype"] for traits in ours}
-    spared = {traits.facets["dtype"] for traits in theirs} - dtypes - {""}
-    if len(dtypes) > 2 and 0 < len(spared) <= 2:
-        alike = frozenset(index for index, traits in enumerate(theirs) if traits.facets["dtype"] not in spared)
-        yield Candidate("never " + " or ".join(sorted(spared)), alike)
-    least = min(traits.size for traits in ours)
-    alike = frozenset(index for index, traits in enumerate(theirs) if traits.size >= least)
-    # Some size is always the least, so it says something only where most cases of that size fail.
-    if len(ours) > max(3, len(alike)) and least >= _LARGE:
-        yield Candidate(f"only tensors of {least:,} elements or more", alike)
+def _of_size(name: str, least: int) -> Clause:
+    return f"where {name} has {least:,} elements or more", lambda facts: facts.sizes.get(name, 0) >= least
 
 
-def _explain(ours: list[Traits], theirs: list[Traits]) -> Iterator[str]:
-    """Yield in turn the description that leaves the fewest passing cases, while it is more than chance."""
-    candidates, left = list(_candidates(ours, theirs)), frozenset(range(len(theirs)))
-    for _ in range(MOST_TRAITS):
-        best = min(candidates, key=lambda candidate: len(candidate.alike & left), default=None)
-        if best is None or left <= best.alike:
-            return
-        alike = best.alike & left
-        # The chance that so many failures, placed at random, all fit the description.
-        chance = math.comb(len(ours) + len(alike), len(ours)) / math.comb(len(ours) + len(left), len(ours))
-        if alike and chance > _CHANCE:
-            return
-        yield best.text
-        left = alike
+def _of_dtypes(ours: list[Facts]) -> Iterator[Clause]:
+    """Dtypes of one width belong together. Others do so only where each has several failures, on average."""
+    dtypes = sorted({facts.dtype for facts in ours})
+    if all(dtype in DTYPES for dtype in dtypes):
+        is_one_width = len({DTYPES[dtype].itemsize for dtype in dtypes}) == 1
+        if is_one_width or len(ours) >= 2 * len(dtypes):
+            text = " and ".join(filter(None, [", ".join(dtypes[:-1]), dtypes[-1]]))
+            yield text, lambda facts: facts.dtype in dtypes
