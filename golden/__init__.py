@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from golden.api.record import record_program
     from golden.api.replay import replay
     from golden.api.repro import repro
+    from golden.api.shrink import shrink
     from golden.api.suite import record_suite
     from golden.errors import GoldenError
     from golden_replay.devices import Device, Flag, register_device
@@ -28,6 +29,7 @@ _HOMES = {
     "golden.api.record": ["record_program"],
     "golden.api.replay": ["replay"],
     "golden.api.repro": ["repro"],
+    "golden.api.shrink": ["shrink"],
     "golden.api.suite": ["record_suite"],
 }
 __all__ = [name for names in _HOMES.values() for name in names]

@@ -329,17 +329,36 @@ def accept(file: str, new: str, cases: tuple[str, ...], **options: Any) -> None:
 @main.command()
 @click.argument("file")
 @click.argument("case")
+@click.option("-o", "--output", required=True, metavar="SMALL", help="The one-case recording to write.")
+@_force
+@_running
+@click.option(
+    "--time-limit",
+    type=float,
+    default=600,
+    show_default=True,
+    metavar="SECONDS",
+    help="Keep the smallest call by then.",
+)
+def shrink(file: str, case: str, **options: Any) -> None:
+    """Cut a failing case down to what triggers it."""
+    from golden.report.formats.commands import repro_command
+
+    shrunk = golden.shrink(file, case, **_setup(options))
+    _say([str(shrunk), "", f"Write it as a script: {repro_command(str(shrunk.path), shrunk.case)}"])
+
+
+@main.command()
+@click.argument("file")
+@click.argument("case")
 @click.option("--against", metavar="NEW", help="The results that differ, for their device and values.")
 @click.option("-o", "--output", default=".", metavar="FOLDER", help="Where to write it.")
 def repro(file: str, case: str, against: str | None, output: str) -> None:
     """Write a script that shows one case with only torch and NumPy."""
     script = golden.repro(file, case, against=against, folder=output)
-    _say(
-        [
-            f"Run it with: python {shlex.quote(str(script))}",
-            f"Keep {script.with_suffix('.npz')} beside it. Its first lines say what it shows and what it needs.",
-        ]
-    )
+    data = script.with_suffix(".npz")
+    needs = f"Keep {data} beside it." if data.exists() else "It needs no data file."
+    _say([f"Run it with: python {shlex.quote(str(script))}", f"{needs} Its first lines say what it shows."])
 
 
 @main.command()

@@ -37,7 +37,7 @@ from golden.support.selection import matcher
 from golden.trials import Check
 from golden_recorder.suites import record as suites
 from golden_replay.pool.job import Action, Job
-from golden_replay.pool.jobs import kind_of
+from golden_replay.pool.jobs import common_kind
 from golden_replay.pool.pool import Pool
 
 CALLS_PER_SIGNATURE = 2
@@ -138,6 +138,7 @@ def check(
             if is_program:
                 _add_failed_status(parts[""].report, goldens.main.header)
         report = combine({member: part.report for member, part in parts.items()})
+        report.setup = setup
         if report.ok:
             refuse_if_all_skipped(report.results)
         if destination:
@@ -170,7 +171,7 @@ def _of_suite(suite: str, setup: Setup, judging: Judging, shard: Shard | None) -
     header, (number, count) = Header("suite", Path(suite).name), checked_shard(shard)
     matches, turns = matcher(judging.selection), itertools.cycle(range(1, count + 1))
     with scratch_staging() as staging:
-        staging.begin(replace(header, device=kind_of(str(setup.device))))
+        staging.begin(replace(header, device=common_kind(str(setup.device))))
         job = _job(header, setup, judging)
         suites.run_suite(suite, job, staging, judging.selection, lambda name: matches(name) and next(turns) == number)
         with Journals([staging.plan]) as inputs, Journals(staging.journal_paths(), inputs) as journals:
@@ -185,7 +186,7 @@ def _of_recording(
 ) -> Iterator[_Part]:
     setup = replace(setup, device=setup.device or golden.header.device)
     with scratch_staging() as staging:
-        staging.begin(replace(golden.header, device=kind_of(str(setup.device)), environments={}, ancestors=()))
+        staging.begin(replace(golden.header, device=common_kind(str(setup.device)), environments={}, ancestors=()))
         if positions:
             job = _job(golden.header, setup, judging, judges_captured=judges_captured)
             with Pool(job, staging.folder, golden) as pool, progress("Checking", len(positions)) as advance:

@@ -104,6 +104,7 @@ def replay(
                 targets = {member: stack.enter_context(Staging(member_path(place, member))) for member in goldens}
                 _keep_results(goldens, stagings, targets, reports)
     report = combine(reports)
+    report.setup = setup
     report.remarks += [f"Removed {path}, since this replay outdates its results." for path in removed]
     files.write(report)
     return report

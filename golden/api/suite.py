@@ -9,7 +9,7 @@ from golden.options import DEFAULT_TIMEOUT, Imports, Setup, checked_options
 from golden.support.privacy import scrub
 from golden.support.selection import matcher
 from golden_recorder.suites import record as suites
-from golden_replay.pool.jobs import kind_of
+from golden_replay.pool.jobs import common_kind
 
 
 def record_suite(
@@ -40,6 +40,6 @@ def record_suite(
     matcher(select)  # refuse a bad expression before the work
     setup = suites.suite_setup(str(suite), setup)
     partial = scrub(f"-k {select}") if select else None
-    header = Header("suite", Path(suite).name, kind_of(str(setup.device)), partial=partial)
+    header = Header("suite", Path(suite).name, common_kind(str(setup.device)), partial=partial)
     with new_recording(path, header, setup, force=force) as staging:
         return suites.record_suite(str(suite), staging, select, setup)

@@ -9,6 +9,7 @@ from golden.judge.levels import Level
 from golden.judge.policy import Policy
 from golden.judge.result import FailureKey, Result
 from golden.model.records import Environment, Header, Record, Verdict
+from golden.options import Setup
 
 
 @dataclass
@@ -68,6 +69,7 @@ class Report:
     accuracy: Level | None = None
     is_check: bool = False  # whether the cases were judged against the oracles, and not against a recording
     failures_path: str | None = None  # where a check keeps its failures
+    setup: Setup | None = None  # how the second side was run, where this command ran it
     failed_run: str = ""  # how a checked program failed, if it did
     # `golden.report.build` fills these in while the recordings are open.
     apart: dict[FailureKey, tuple[str, ...]] = field(default_factory=dict)

@@ -17,7 +17,7 @@ from golden_replay.pool.pool import Pool
 from golden_replay.pool.ray import Cluster
 
 
-def kind_of(devices: str) -> str:
+def common_kind(devices: str) -> str:
     """The one kind of device in a list such as `npu:0,npu:1`."""
     kinds = {device.partition(":")[0] for device in devices.split(",")}
     if len(kinds) > 1:
@@ -34,7 +34,7 @@ def replaying(
     If it is called only `once`, its workers give up their memory and devices as it returns.
     """
     device = setup.device or golden.header.device
-    header = replace(golden.header, device=kind_of(device), environments={}, origin=origin, ancestors=())
+    header = replace(golden.header, device=common_kind(device), environments={}, origin=origin, ancestors=())
     staging.begin(header, golden.path)
     job = Job(Action.REPLAY, replace(setup, device=device), golden.header.device)
     with ExitStack() as stack:

@@ -8,10 +8,9 @@ from msgspec.structs import replace
 
 from golden.model.labels import Label
 from golden.model.recipes import sample_positions
-from golden.model.records import Call, Group, Ref, Tensor
-from golden.ops.arithmetic import is_elementwise
-from golden.ops.lookup import argument, spec_of, works_on_lists
-from golden.ops.spec import Rows, Sum
+from golden.model.records import Call, Ref, Tensor
+from golden.ops import rows
+from golden.ops.lookup import works_on_lists
 from golden.store.source import Source
 
 SLICE = 1 << 18  # input elements in one slice, unless a single output needs more
@@ -23,12 +22,11 @@ def slices(call: Call, results: dict[Label, Tensor], source: Source) -> Iterator
     """None where the call cannot be split."""
     if not call.tensors or works_on_lists(call) or call.stand_in:
         return None
-    first, spec = next(iter(results.values())), spec_of(call)
-    is_pointwise = is_elementwise(call) or spec.rows is Rows.ELEMENTS
-    if not call.backward and (is_pointwise or (spec.sums is Sum.REDUCED and call.args[:1] == (Ref(0),))):
+    first, is_pointwise = next(iter(results.values())), rows.is_pointwise(call)
+    if not call.backward and (is_pointwise or rows.reduced_dims(call)):
         arrays = [source.operands(record) for record in call.tensors]
-        return _by_output(call, arrays, [] if is_pointwise else _reduced_dims(call), first)
-    rank = 0 if is_pointwise else _rank_of_a_row(call)
+        return _by_output(call, arrays, [] if is_pointwise else rows.reduced_dims(call), first)
+    rank = 0 if is_pointwise else rows.rank_of_a_row(call)
     if rank is None or "out" in call.kwargs or any(tensor.sample for tensor in results.values()):
         return None
     shape = call.tensors[0].shape
@@ -38,26 +36,6 @@ def slices(call: Call, results: dict[Label, Tensor], source: Source) -> Iterator
     if others_broadcast or len(shape) <= rank or any(set(backward.wanted) - split for backward in call.backward):
         return None
     return _by_rows(call, source, split, len(shape) - rank)
-
-
-def _reduced_dims(call: Call) -> list[int]:
-    given, rank = argument(call, "dim"), len(call.tensors[0].shape)
-    dims = given.items if isinstance(given, Group) else () if given is None else (given,)
-    return sorted(dim % rank for dim in dims if isinstance(dim, int)) or list(range(rank))
-
-
-def _rank_of_a_row(call: Call) -> int | None:
-    """How many of the first argument's last dimensions the op takes together, where it treats such rows one by one."""
-    rows, rank = spec_of(call).rows, len(call.tensors[0].shape)
-    if call.args[:1] != (Ref(0),) or Ref(0) in list(call.values())[1:]:
-        return None
-    if rows is Rows.ALONG_DIM and rank and isinstance(dim := argument(call, "dim"), int):
-        return rank - dim % rank
-    if rows is Rows.NORMALIZED_SHAPE and isinstance(shape := argument(call, "normalized_shape"), Group):
-        return len(shape.items)
-    if rows is Rows.TIMES_MATRIX and all(len(tensor.shape) <= 2 for tensor in call.tensors[1:]):
-        return 1
-    return None
 
 
 def _by_rows(call: Call, source: Source, split: set[int], leading: int) -> Iterator[Slice]:

@@ -1,14 +1,19 @@
 """The next steps after a failure, as commands to paste into a shell."""
 
+import re
 import shlex
+from collections.abc import Sequence
 
+from golden.judge.policy import Policy
 from golden.judge.result import Result
-from golden.model.records import Verdict
+from golden.judge.symptom import Symptom
+from golden.model.records import Call, Verdict
+from golden.options import DEFAULT_CHIP, DEFAULT_TIMEOUT, Setup
 from golden.report.model import Report
 from golden.store.acceptance import shows_what_is_gone
 from golden.support.wording import one_line
 
-CAPTIONS = {"repro": "Reproduce it", "accept": "If it is intended"}
+CAPTIONS = {"repro": "Reproduce it", "shrink": "Find its trigger", "accept": "If it is intended"}
 _REPRODUCIBLE = (Verdict.ERROR, Verdict.DIFFERENT, Verdict.EQUIVALENT)
 
 
@@ -30,22 +35,51 @@ def _acceptable(part: Report, result: Result) -> bool:
     return result.verdict is not Verdict.MISSING or shows_what_is_gone(part.recorded.header, part.replayed.header)
 
 
+def _on_case(command: str, case: str, options: Sequence[str] = ()) -> str:
+    words = [*options, "--", quoted(case)] if case.startswith("-") else [quoted(case), *options]
+    return " ".join([f"golden {command}", *words])
+
+
+def repro_command(path: str, case: str, options: Sequence[str] = ()) -> str:
+    return _on_case(f"repro {_path(path)}", case, options)
+
+
+def _shrink_command(report: Report, path: str, result: Result) -> str:
+    """With the options that bring back the stack under test."""
+    part, setup = report.part(result), report.setup or Setup()
+    name = re.sub(r"\W+", "_", Call(result.op).name).strip("_")
+    options = [f"-o {quoted(name)}.small.h5"]
+    if setup.device or part.replayed.header.device != part.recorded.header.device:
+        options.append(f"--device {quoted((setup.device or part.replayed.header.device).partition(',')[0])}")
+    if setup.emulated_chip:
+        is_default = setup.emulated_chip == DEFAULT_CHIP
+        options.append("--emulate-npu" if is_default else f"--emulated-chip {quoted(setup.emulated_chip)}")
+    options += [f"--import {_path(module)}" for module in setup.imports]
+    if setup.timeout != DEFAULT_TIMEOUT:
+        options.append(f"--timeout {setup.timeout:g}")
+    return _on_case(f"shrink {_path(path)}", result.id, options)
+
+
+def _is_shrinkable(part: Report, result: Result) -> bool:
+    """Whether it fails a replay with no option for judging, and has a kernel that could be at fault."""
+    if result.verdict is Verdict.EQUIVALENT and part.policy is Policy.EXACT:
+        return False
+    return result.finding.symptom not in (Symptom.ACCURACY, Symptom.UNIMPLEMENTED)
+
+
 def commands(report: Report, result: Result) -> dict[str, str]:
     """The commands that apply to this case, by their keys in `CAPTIONS`."""
     part, found = report.part(result), {}
-    if result.failed and part.failures_path and result.verdict in _REPRODUCIBLE:
-        case = f"-- {quoted(result.id)}" if result.id.startswith("-") else quoted(result.id)
-        return {"repro": f"golden repro {_path(part.failures_path)} {case}"}
-    if not (result.failed and part.results_path):
+    if not result.failed:
         return {}
-    golden, results, case = _path(part.recorded.name), _path(part.results_path), quoted(result.id)
-    dashed = result.id.startswith("-")
-    if result.verdict in _REPRODUCIBLE and not result.drifted:
-        words = f"--against {results} -- {case}" if dashed else f"{case} --against {results}"
-        found["repro"] = f"golden repro {golden} {words}"
-    if _acceptable(part, result):
-        words = f"-- {case}" if dashed else case
-        found["accept"] = f"golden accept {golden} {results} {words}"
+    if result.verdict in _REPRODUCIBLE and not result.drifted and (part.failures_path or part.results_path):
+        path = part.failures_path or part.recorded.name
+        against = [f"--against {_path(part.results_path)}"] if part.results_path else []
+        found["repro"] = repro_command(path, result.id, against)
+        if _is_shrinkable(part, result):
+            found["shrink"] = _shrink_command(report, path, result)
+    if part.results_path and _acceptable(part, result):
+        found["accept"] = _on_case(f"accept {_path(part.recorded.name)} {_path(part.results_path)}", result.id)
     return found
 
 

@@ -60,10 +60,10 @@ def test_only_commands_that_can_work_are_offered(mixed):
 
     assert offered == {
         "exp/same": [],
-        "exp/slightly": ["repro", "accept"],
-        "exp/far": ["repro", "accept"],
+        "exp/slightly": ["repro", "shrink", "accept"],
+        "exp/far": ["repro", "shrink", "accept"],
         "cos/rounded": [],
-        "sin/raises": ["repro"],
+        "sin/raises": ["repro", "shrink"],
         "tan/skipped": [],
         "abs/gone": ["accept"],
         "neg/added": ["accept"],
@@ -80,8 +80,10 @@ def test_results_from_another_chip_are_not_offered_for_accepting(forge):
     assert "These results cannot be accepted" in text and "chip -> other chip" in text
 
 
-def test_a_replay_and_the_diff_of_its_results_print_the_same(project, golden_cli):
-    assert golden_cli("diff", "good.h5", "bad.h5", status=1).stdout == read("replay.txt")
+def test_a_replay_and_the_diff_of_its_results_print_the_same_but_for_the_replays_own_options(project, golden_cli):
+    printed = read("replay.txt").replace(".small.h5 --import faults.py", ".small.h5")
+
+    assert golden_cli("diff", "good.h5", "bad.h5", status=1).stdout == printed != read("replay.txt")
 
 
 def test_the_text_stays_short_however_many_cases_fail(diff):

@@ -1,0 +1,106 @@
+"""Cutting a failing case down to what triggers it."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from golden.api import StrPath, require_torch
+from golden.api.outputs import check_output
+from golden.api.paths import for_this_chip
+from golden.errors import GoldenError
+from golden.judge.case import judge
+from golden.judge.check import judge_examination
+from golden.judge.recordings import FALSE_ALARM_BUDGET, Judging
+from golden.model.records import Case
+from golden.options import DEFAULT_TIMEOUT, Imports, Setup, checked_options
+from golden.shrinker.oracles import Checks, Trial
+from golden.shrinker.result import Shrunk, recording_of, summary
+from golden.shrinker.shrink import Workers, shrink_case
+from golden.shrinker.workers import Worker, copy_of
+from golden.store.reader import Recording
+from golden.store.staging import Staging
+from golden.support.progress import progress
+from golden.support.scratch import scratch_folder
+from golden.trials import Check
+from golden_replay.pool.job import Action, Job
+from golden_replay.pool.jobs import common_kind
+from golden_replay.pool.pool import Pool
+
+DEFAULT_TIME_LIMIT = 600  # seconds
+
+
+def shrink(
+    path: StrPath,
+    case: str,
+    output: StrPath,
+    *,
+    force: bool = False,
+    device: str | None = None,
+    imports: Imports = (),
+    emulated_chip: str | None = None,
+    draws: int | None = None,
+    timeout: float = DEFAULT_TIMEOUT,
+    time_limit: float = DEFAULT_TIME_LIMIT,
+) -> Shrunk:
+    """Edit a failing case for as long as it fails alike, and write the smallest such call with its right answer.
+
+    The options are those of `replay`. After `time_limit` seconds of trials it writes the smallest call so far.
+    """
+    setup = checked_options(
+        Setup, device=device, imports=imports, emulated_chip=emulated_chip, draws=draws, timeout=timeout
+    )
+    if not (isinstance(time_limit, int | float) and time_limit > 0):
+        raise GoldenError(f"The time limit is {time_limit!r}. Give a number of seconds above 0.")
+    with Recording(for_this_chip(path, setup)) as recording:
+        failing = recording[case]
+        require_torch()
+        destination = for_this_chip(output, setup)
+        check_output(destination, [recording.path], force=force)
+        setup = replace(setup, device=(setup.device or recording.header.device).partition(",")[0])
+        with Staging(destination) as staging:
+            with workers_for(recording, setup) as workers, progress("Shrinking", None) as advance:
+                found = shrink_case(recording, failing, workers, time_limit, partial(advance, 1))
+            best = found.search.best
+            kind = common_kind(str(setup.device)) if isinstance(found.oracle, Checks) else recording.header.device
+            header, small = recording_of(best.expected, kind)
+            remarks = list(_unconfirmed(best, small, Job(Action.REPLAY, setup, kind)))
+            written = staging.publish(header, [small], [copy_of(small, best.expected.source)])
+    return summary(found, written, small, remarks)
+
+
+@contextmanager
+def workers_for(recording: Recording, setup: Setup) -> Iterator[Workers]:
+    """For any of a recording's cases. `setup` names one device."""
+    recorded_on, plain = recording.header.device, replace(setup, device="cpu", imports=(), emulated_chip=None)
+    check = Check(partial(judge_examination, Judging(), in_program=False), in_suite=False, judges_captured=False)
+    with ExitStack() as stack:
+        worker = partial(_worker, stack, recording)
+        workers = Workers(
+            worker(Job(Action.REPLAY, setup, recorded_on)),
+            worker(Job(Action.CHECK, setup, recorded_on, check=check)),
+            None if plain == setup else worker(Job(Action.RECORD, plain, recorded_on)),
+        )
+        for needed in filter(None, (workers.tested, workers.trusted)):
+            needed.start()  # so that both import torch at once
+        yield workers
+
+
+def _worker(stack: ExitStack, recording: Recording | None, job: Job) -> Worker:
+    def start() -> Pool:
+        folder: Path = stack.enter_context(scratch_folder())
+        return stack.enter_context(Pool(job, folder, recording))
+
+    return Worker(start)
+
+
+def _unconfirmed(best: Trial, small: Case, job: Job) -> Iterator[str]:
+    """A remark, unless the result fails in a new process too. Earlier trials may have left state or damage."""
+    if best.expected.outcome.error:  # it fails whatever the replay does
+        return
+    with ExitStack() as stack:
+        replayed = _worker(stack, None, job).run(small, best.expected.source).side
+    if judge(best.expected, replayed, alpha=FALSE_ALARM_BUDGET).verdict is not best.finding.verdict:
+        yield "It did not fail when it was replayed in a new process, so it rests on chance or on earlier calls."

@@ -1,0 +1,158 @@
+"""A call while it is edited. Every edit gives a new draft, and none knows whether the op will take it."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from golden.model.geometry import may_overlap_itself
+from golden.model.labels import Label
+from golden.model.records import Backward, Call, Group, Ref, Tensor, Value, tensors_in
+from golden.model.surroundings import overlapping
+from golden.shrinker.operand import Operand, settled
+from golden.store.source import Sink, Source
+
+
+class Cotangent(NamedTuple):
+    backward_pass: int
+    label: Label
+
+
+Key = int | Cotangent  # a number is that of a tensor argument
+Path = tuple[int | str, ...]  # an argument's position or keyword, and then positions among items
+
+
+@dataclass(frozen=True, eq=False)
+class Draft:
+    outline: Call  # without tensors and cotangents
+    operands: Mapping[Key, Operand]
+
+    @classmethod
+    def of(cls, call: Call, source: Source) -> "Draft":
+        """The call without all that places it in its program or suite."""
+        records: dict[Key, Tensor] = dict(enumerate(call.tensors))
+        for number, backward in enumerate(call.backward):
+            records |= {Cotangent(number, label): tensor for label, tensor in backward.cotangents.items()}
+        passes = tuple(Backward(wanted=each.wanted, modes=each.modes) for each in call.backward)
+        bare = replace(call, source="", code="", module="", stand_in=None, raises=None, referenced=True)
+        outline = replace(bare, tensors=(), backward=passes)
+        return cls(outline, {key: Operand.of(tensor, source) for key, tensor in records.items()})
+
+    @property
+    def arguments(self) -> dict[int, Operand]:
+        return {key: operand for key, operand in self.operands.items() if isinstance(key, int)}
+
+    @property
+    def size(self) -> int:
+        return sum(operand.size for operand in self.arguments.values())
+
+    def call(self, sink: Sink) -> Call:
+        """The call to run, with its values in `sink`."""
+        tensors = {key: operand.tensor(sink) for key, operand in self.operands.items()}
+        cotangents = {key: tensor for key, tensor in tensors.items() if isinstance(key, Cotangent)}
+        passes = (
+            replace(each, cotangents={key.label: cotangents[key] for key in cotangents if key.backward_pass == number})
+            for number, each in enumerate(self.outline.backward)
+        )
+        return replace(self.outline, tensors=tuple(tensors[key] for key in self.arguments), backward=tuple(passes))
+
+    def changed(self, **fields: object) -> "Draft":
+        return Draft(replace(self.outline, **fields), self.operands)
+
+    def having(self, operands: Mapping[Key, Operand]) -> "Draft":
+        """With these in place of its own."""
+        merged = {**self.operands, **operands}
+        keys = list(merged)
+        for group in overlapping([operand.geometry for operand in merged.values()]):
+            members = [merged[keys[index]] for index in group]
+            if all(member.size for member in members) and (members[1:] or _overlaps_itself(members[0])):
+                merged.update(zip((keys[index] for index in group), settled(members), strict=True))
+        return Draft(self.outline, merged)
+
+    def with_passes(self, passes: Mapping[int, Backward]) -> "Draft":
+        """With only these backward passes, given by their numbers so far."""
+        kept = [number for number, each in passes.items() if each.wanted and self._has_cotangent(number)]
+        operands: dict[Key, Operand] = {key: each for key, each in self.operands.items() if isinstance(key, int)}
+        for key, operand in self.operands.items():
+            if isinstance(key, Cotangent) and key.backward_pass in kept:
+                number = kept.index(key.backward_pass)
+                operands[Cotangent(number, key.label)] = operand if number == key.backward_pass else _moved(operand)
+        return Draft(replace(self.outline, backward=tuple(passes[number] for number in kept)), operands)
+
+    def _has_cotangent(self, number: int) -> bool:
+        return any(isinstance(key, Cotangent) and key.backward_pass == number for key in self.operands)
+
+    def fitted(self, results: Mapping[Label, Tensor]) -> "Draft":
+        """With cotangents that fit these results of its forward pass."""
+        results = {Label.argument(key): operand.geometry for key, operand in self.arguments.items()} | dict(results)
+        operands = {
+            key: operand.fitted(results[key.label]) if isinstance(key, Cotangent) else operand
+            for key, operand in self.operands.items()
+            if isinstance(key, int) or (key.label in results and (operand.size or not results[key.label].size))
+        }
+        return Draft(self.outline, operands).with_passes(dict(enumerate(self.outline.backward)))
+
+    def values(self) -> Iterator[tuple[Path, Value]]:
+        """Every argument, and then the items inside it."""
+
+        def inside(path: Path, value: Value) -> Iterator[tuple[Path, Value]]:
+            yield path, value
+            for position, item in enumerate(value.items if isinstance(value, Group) else ()):
+                yield from inside((*path, position), item)
+
+        for place, value in (*enumerate(self.outline.args), *self.outline.kwargs.items()):
+            yield from inside((place,), value)
+
+    def with_values(self, changes: Mapping[Path, Callable[[Value], Value]]) -> "Draft":
+        """With each of these values changed. A tensor that no argument names any more goes."""
+
+        def edited(path: Path, value: Value) -> Value:
+            if isinstance(value, Group):
+                value = replace(value, items=tuple(edited((*path, at), item) for at, item in enumerate(value.items)))
+            return changes[path](value) if path in changes else value
+
+        args = tuple(edited((position,), value) for position, value in enumerate(self.outline.args))
+        kwargs = {key: edited((key,), value) for key, value in self.outline.kwargs.items()}
+        return self.changed(args=args, kwargs=kwargs).pruned()
+
+    def pruned(self) -> "Draft":
+        """Without the tensors that no argument names."""
+        used = sorted({index for value in self.outline.values() for index in tensors_in(value)})
+        if len(used) == len(self.arguments):
+            return self
+        numbers = {old: new for new, old in enumerate(used)}
+        operands: dict[Key, Operand] = {new: _moved(self.operands[old]) for old, new in numbers.items()}
+        for key, operand in self.operands.items():
+            if isinstance(key, Cotangent) and not key.label.is_argument:
+                operands[key] = operand
+            elif isinstance(key, Cotangent) and key.label.number in numbers:
+                operands[key._replace(label=Label.argument(numbers[key.label.number]))] = operand
+        args = tuple(_renumbered(value, numbers) for value in self.outline.args)
+        kwargs = {key: _renumbered(value, numbers) for key, value in self.outline.kwargs.items()}
+        passes = (
+            replace(each, wanted=tuple(numbers[old] for old in each.wanted if old in numbers))
+            for each in self.outline.backward
+        )
+        return Draft(replace(self.outline, args=args, kwargs=kwargs), operands).with_passes(dict(enumerate(passes)))
+
+
+def name_of(key: Key) -> str:
+    if isinstance(key, int):
+        return f"tensor argument {key}"
+    return f"the cotangent of {key.label}" if key.label.number else "the cotangent"
+
+
+def _overlaps_itself(operand: Operand) -> bool:
+    return min(operand.layout.gaps, default=0) < 0 and may_overlap_itself(operand.geometry)
+
+
+def _moved(operand: Operand) -> Operand:
+    """It no longer stands where the recording has it."""
+    return operand.holding(operand.bits, operand.private)
+
+
+def _renumbered(value: Value, numbers: Mapping[int, int]) -> Value:
+    if isinstance(value, Group):
+        return replace(value, items=tuple(_renumbered(item, numbers) for item in value.items))
+    return Ref(numbers[value.index]) if isinstance(value, Ref) else value

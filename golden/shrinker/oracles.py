@@ -1,0 +1,119 @@
+"""Where an edited call gets its right answer, which the stack under test is then held to."""
+
+import dataclasses
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from golden.judge.case import judge
+from golden.judge.check import oracles_for
+from golden.judge.finding import Finding
+from golden.judge.recordings import FALSE_ALARM_BUDGET
+from golden.judge.tensor import Side
+from golden.model.records import Call, Case, Outcome, Verdict
+from golden.shrinker.draft import Draft
+from golden.shrinker.recorded import recorded_answer
+from golden.shrinker.workers import Worker
+from golden.store.memory import MemoryStore
+
+TRIAL_ID = "shrunk"
+
+
+@dataclass(frozen=True)
+class Trial:
+    draft: Draft
+    expected: Side
+    found: Side
+    finding: Finding
+
+
+class Oracle(ABC):
+    words: str  # completes "The right answer comes from"
+
+    def __init__(self, recorded: Side, tested: Worker) -> None:
+        """`tested` replays cases on the stack under test."""
+        self._recorded, self._tested = recorded, tested
+
+    @abstractmethod
+    def trial(self, draft: Draft) -> Trial | None:
+        """None where it has no answer, as for a call that the op refuses."""
+
+    def _case(self, call: Call, outcome: Outcome) -> Case:
+        """A worker tells by the environment whether a call ran beside its program's device."""
+        return Case(TRIAL_ID, call, replace(outcome, environment=self._recorded.outcome.environment))
+
+    def _replayed(self, draft: Draft, expected: Side) -> Trial:
+        found = self._tested.run(self._case(expected.call, expected.outcome), expected.source).side
+        return Trial(draft, expected, found, judge(expected, found, alpha=FALSE_ALARM_BUDGET))
+
+    def _fitted(self, draft: Draft, worker: Worker) -> Draft:
+        """The draft with cotangents in the shapes that its results now have."""
+        if not draft.outline.backward:
+            return draft
+        store = MemoryStore()
+        forward = replace(draft.with_passes({}).call(store), referenced=False, random=False)
+        results = worker.run(self._case(forward, Outcome()), store).side.outcome.tensors
+        return draft.fitted(results) if results else draft
+
+
+class PlainCpu(Oracle):
+    words = "the CPU, in a process without the imports"
+
+    def __init__(self, recorded: Side, tested: Worker, trusted: Worker) -> None:
+        """`trusted` records cases."""
+        super().__init__(recorded, tested)
+        self._trusted = trusted
+
+    def trial(self, draft: Draft) -> Trial | None:
+        draft, store = self._fitted(draft, self._trusted), MemoryStore()
+        call = draft.call(store)
+        answer = self._trusted.run(self._case(replace(call, random=False), Outcome()), store).side
+        outcome, raised = answer.outcome, self._recorded.outcome.raised
+        if outcome.error or outcome.skipped or (outcome.raised and not raised):
+            return None
+        expected = dataclasses.replace(answer, call=replace(call, random=answer.call.random))
+        return self._replayed(draft, self._on_recorded_device(expected))
+
+    def _on_recorded_device(self, expected: Side) -> Side:
+        """The call keeps its devices and formats, so its results must lie where the recorded ones did."""
+        kind, known = self._recorded.environment.device, self._recorded.outcome.tensors
+        if kind == "cpu":
+            return expected
+        tensors = {
+            label: replace(tensor, device=known[label].device if label in known else kind)
+            for label, tensor in expected.outcome.tensors.items()
+        }
+        cpu = expected.environment
+        environment = replace(cpu, device=kind, hardware=f"{cpu.hardware}, standing in for {kind}")
+        return Side(expected.source, expected.call, replace(expected.outcome, tensors=tensors), environment)
+
+
+class Checks(Oracle):
+    words = "the oracles of golden check"
+
+    def __init__(self, recorded: Side, tested: Worker, checking: Worker) -> None:
+        super().__init__(recorded, tested)
+        self._checking = checking
+
+    def trial(self, draft: Draft) -> Trial | None:
+        draft, store = self._fitted(draft, self._tested), MemoryStore()
+        call = replace(draft.call(store), raises=self._recorded.call.raises, random=False)
+        run = self._checking.run(self._case(call, Outcome()), store)
+        found = run.side
+        finding = run.checked.result.finding if run.checked else judge(found, found)
+        if finding.verdict is Verdict.SKIPPED:
+            return None
+        outcome = run.checked and run.checked.expected
+        if not outcome or outcome == Outcome():
+            outcome = Outcome(error=finding.reason or None)
+        return Trial(draft, Side(found.source, found.call, outcome, oracles_for(found.environment)), found, finding)
+
+
+class Recorded(Oracle):
+    words = "the recording, since no oracle agrees with it"
+
+    def trial(self, draft: Draft) -> Trial | None:
+        store = MemoryStore(self._recorded.source)
+        expected = recorded_answer(self._recorded, draft, store)
+        return expected and self._replayed(draft, expected)

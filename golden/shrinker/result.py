@@ -1,0 +1,87 @@
+"""What a search found, as a one-case recording and in words."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from golden.judge.tensor import Side
+from golden.model.records import Case, Header
+from golden.model.text import call_text
+from golden.shrinker.oracles import Recorded
+from golden.shrinker.shrink import Shrinking
+from golden.store.blobs import digest_of
+from golden.support.wording import counted, one_line
+
+
+@dataclass(frozen=True)
+class Shrunk:
+    """What `golden.shrink` found. Its `str` is the text that the command prints."""
+
+    path: Path
+    case: str  # the id of the file's one case
+    call: str
+    reason: str  # how that call fails
+    elements: tuple[int, int]  # of the tensor arguments, before and after
+    needs: tuple[str, ...]
+    spared: tuple[str, ...]  # what the failure does not need
+    private_values: int  # how many elements still hold values of the recording, if only rounded ones
+    trials: int
+    remarks: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return "\n".join(map(one_line, self._lines()))
+
+    def _lines(self) -> Iterator[str]:
+        before, after = self.elements
+        yield from (self.call, f"  {self.reason}", "")
+        for title, lines in (("It needs:", self.needs), ("It does not need:", self.spared)):
+            if lines:
+                yield from (title, *(f"  {line}" for line in lines), "")
+        yield f"{self.path} has {after:,} of {counted(before, 'element')}, after {counted(self.trials, 'trial')}."
+        kept = counted(self.private_values, "value") if self.private_values else "no value"
+        yield f"Its tensors hold {kept} of the recording."
+        yield from self.remarks
+
+
+def recording_of(expected: Side, device: str) -> tuple[Header, Case]:
+    """`device` is the kind that the call is written for."""
+    call, key = expected.call, digest_of(msgspec.json.encode(expected.environment))[:8]
+    outcome = replace(expected.outcome, environment=key, notes=())
+    return Header("suite", "shrunk", device, {key: expected.environment}), Case(f"{call.name}/shrunk", call, outcome)
+
+
+def summary(found: Shrinking, path: Path, case: Case, remarks: list[str]) -> Shrunk:
+    first, best = found.first.draft, found.search.best
+    private = sum(operand.private_count for operand in best.draft.operands.values())
+    spared = list(found.search.spared)
+    if not private and any(operand.private_count for operand in first.operands.values()):
+        spared.append("its values")
+    return Shrunk(
+        path,
+        case.id,
+        call_text(case.call),
+        best.finding.reason,
+        (first.size, best.draft.size),
+        tuple(found.needs),
+        tuple(spared),
+        private,
+        found.search.trials,
+        (*_remarks(found), *remarks),
+    )
+
+
+def _remarks(found: Shrinking) -> Iterator[str]:
+    search = found.search
+    if search.best.expected.outcome.error:
+        yield "It holds no right answer, since no oracle can make the call. It fails until it is recorded again."
+    else:
+        yield f"Its right answer comes from {found.oracle.words}."
+    if isinstance(found.oracle, Recorded):
+        yield "So its values stay, and only layouts, gradients, and rows that the op treats one by one could go."
+    if not found.is_finished:
+        yield "The time ran out, so it may shrink further and need more than is listed. --time-limit gives more."
+    elif search.best is found.first:
+        yield "It could not be made simpler: every edit passed, failed in another way, or had no right answer."

@@ -1,0 +1,110 @@
+"""From a failing case to the smallest call that fails alike, with what that failure needs."""
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+
+from golden.errors import GoldenError
+from golden.judge.case import judge
+from golden.judge.finding import Finding
+from golden.judge.policy import Policy
+from golden.judge.recordings import FALSE_ALARM_BUDGET
+from golden.judge.tensor import Side, side_of
+from golden.model.records import Case, Verdict
+from golden.shrinker import edits, sizes, values
+from golden.shrinker.draft import Draft
+from golden.shrinker.oracles import Checks, Oracle, PlainCpu, Recorded, Trial
+from golden.shrinker.search import OutOfTime, Search
+from golden.shrinker.workers import Worker
+from golden.store.reader import Recording
+
+_WRONG = (Verdict.ERROR, Verdict.DIFFERENT)
+
+
+@dataclass(frozen=True)
+class Workers:
+    tested: Worker  # replays on the stack under test
+    checking: Worker  # checks there
+    trusted: Worker | None  # records on the plain CPU; None where that is the stack under test
+
+
+@dataclass
+class Shrinking:
+    """A search that has ended."""
+
+    oracle: Oracle
+    first: Trial
+    search: Search
+    needs: list[str] = dataclasses.field(default_factory=list)
+    is_finished: bool = False  # False where its time ran out
+
+
+def shrink_case(
+    recording: Recording, case: Case, workers: Workers, seconds: float, on_trial: Callable[[], None] = lambda: None
+) -> Shrinking:
+    oracle, first = _oracle_for(recording, case, workers)
+    found = Shrinking(oracle, first, Search(oracle, first, seconds, on_trial))
+    with suppress(OutOfTime):
+        _reduce(found.search, found.needs)
+        found.is_finished = True
+    return found
+
+
+def _reduce(search: Search, needs: list[str]) -> None:
+    edits.lighten(search)
+    sizes.cap_sizes(search)
+    values.replace_all_values(search)
+    before = None
+    while search.best is not before:
+        before = search.best
+        sizes.cut_sizes(search)
+        needs[:] = edits.simplify(search)
+        values.replace_values(search)
+    needs += values.needed_values(search)
+    needs += sizes.needed_sizes(search)
+
+
+def _oracle_for(recording: Recording, case: Case, workers: Workers) -> tuple[Oracle, Trial]:
+    """The first that shows the failure and agrees with the recording, and its trial of the whole call."""
+    recorded = side_of(recording, case)
+    if case.outcome.skipped:
+        raise GoldenError(f"{case.id} was skipped ({case.outcome.skipped}), so there is no call to shrink.")
+    replayed = workers.tested.run(case, recording).side
+    finding = judge(recorded, replayed, alpha=FALSE_ALARM_BUDGET / max(recording.header.random_cases, 1))
+    if finding.verdict is Verdict.SKIPPED:
+        raise GoldenError(f"{case.id} is skipped here ({finding.reason}). Check --device and --import.")
+    # A check keeps no right answer for a sampler, for a user's function, or for a call that should not have raised.
+    has_answer = not (case.outcome.error or (recorded.environment.is_oracle and case.call.random))
+    if Policy.DEFAULT.fails(finding, recorded, replayed, recording.header) or not has_answer or case.outcome.expected:
+        draft = Draft.of(case.call, recording)
+        for oracle in _oracles(recorded, workers):
+            trial = oracle.trial(draft)
+            if trial and _shows(trial, finding) and (not has_answer or _agrees(recorded, trial, finding)):
+                return oracle, trial
+    raise GoldenError(
+        f"{case.id} does not fail here, so there is nothing to shrink. "
+        "Give the --device and --import that it failed with."
+    )
+
+
+def _oracles(recorded: Side, workers: Workers) -> Iterator[Oracle]:
+    if workers.trusted:
+        yield PlainCpu(recorded, workers.tested, workers.trusted)
+    yield Checks(recorded, workers.tested, workers.checking)
+    yield Recorded(recorded, workers.tested)
+
+
+def _shows(trial: Trial, failure: Finding) -> bool:
+    return trial.finding.verdict in _WRONG or trial.finding.verdict is failure.verdict is Verdict.EQUIVALENT
+
+
+def _agrees(recorded: Side, trial: Trial, failure: Finding) -> bool:
+    """Where only bits changed, the oracle must have the recorded ones. A crash needs no answer."""
+    expected = trial.expected
+    if expected.outcome.error:
+        return failure.verdict is Verdict.ERROR
+    if (expected.call.args, expected.call.kwargs) != (recorded.call.args, recorded.call.kwargs):  # a check's other form
+        return False
+    verdict = judge(recorded, expected, alpha=FALSE_ALARM_BUDGET).verdict
+    return verdict is Verdict.IDENTICAL or (verdict is Verdict.EQUIVALENT and trial.finding.verdict in _WRONG)

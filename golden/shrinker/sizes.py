@@ -1,0 +1,149 @@
+"""Cuts a call's sizes down to the least that still fail, and finds out which sizes do."""
+
+import itertools
+from collections.abc import Callable, Iterator, Mapping
+
+import numpy as np
+
+from golden.shrinker.axes import Axis, Dimension, Length, Place, axes_of, places_by_size, with_indices_wrapped
+from golden.shrinker.draft import Draft
+from golden.shrinker.search import Answer, Search
+
+_CAPS = (1, 2, 3, 4, 8, 32)
+_SMALL = 3  # sizes up to this are tried one by one, and are not worth a closer look
+_MOST_WINDOWS = 4
+_MOST_PAIRS = 16
+_LARGEST_NUMBER = 1 << 40  # beyond this it is no size
+
+_PATTERNS: dict[str, Callable[[int], bool]] = {
+    "": lambda size: True,
+    "odd and ": lambda size: size % 2 == 1,
+    "even and ": lambda size: size % 2 == 0,
+    "no power of two, and ": lambda size: size.bit_count() > 1,
+    **{f"no multiple of {n}, and ": lambda size, n=n: size % n != 0 for n in (4, 8, 16, 32, 64)},  # type: ignore[misc]
+    **{f"a multiple of {n} and ": lambda size, n=n: size % n == 0 for n in (4, 8, 16, 32, 64)},  # type: ignore[misc]
+}
+
+
+def cap_sizes(search: Search) -> None:
+    """Try all sizes small at once, which settles most failures in a few cheap trials."""
+    for cap in _CAPS:
+        draft = search.draft
+        for size, places in places_by_size(draft).items():
+            if size > cap and any(isinstance(place, Dimension) for place in places):
+                tied = tuple(place for place in places if not isinstance(place, Length))
+                draft = _with_indices(Axis(tied, size).resized(draft, cap), size, cap)
+        if draft is search.draft or search.adopts(draft):
+            return
+
+
+def _with_indices(draft: Draft, old: int, new: int) -> Draft:
+    """Only tensors whose largest value fits that size can be indices into it, and none may be left too large."""
+    largest = [int(each.bits.max()) for each in draft.arguments.values() if each.size and each.bits.dtype.kind == "i"]
+    return (any(new <= value < old for value in largest) and with_indices_wrapped(draft, old, np.arange(new))) or draft
+
+
+def cut_sizes(search: Search) -> None:
+    """All that can be small first, so that the search for a threshold runs on a cheap call."""
+    for cut in (_make_small, _cut_down):
+        done: set[Axis] = set()
+        while axis := next((each for each in _axes(search.draft) if each not in done), None):
+            done |= {axis, cut(search, axis)}
+    while any(search.adopts(draft) for draft in itertools.islice(_halved_pairs(search.draft), _MOST_PAIRS)):
+        pass
+
+
+def _axes(draft: Draft) -> Iterator[Axis]:
+    """Lists come first, since a shorter one has fewer tensors to cut."""
+    sizes = [item for item in places_by_size(draft).items() if item[0] < _LARGEST_NUMBER]
+    for size, places in sorted(sizes, key=lambda item: not any(isinstance(place, Length) for place in item[1])):
+        yield from axes_of(draft, size, places)
+
+
+def _make_small(search: Search, axis: Axis) -> Axis:
+    for size in range(1, min(axis.size, _SMALL + 1)):
+        if _remove(search, axis, axis.size - size) is Answer.FAILS:
+            return Axis(axis.places, size)
+    return axis
+
+
+def _cut_down(search: Search, axis: Axis) -> Axis:
+    """Taking away powers of two, the largest first, keeps a size odd, or a multiple of one of them."""
+    if all(_resized(search, axis, size) is Answer.UNKNOWN for size in (1, axis.size // 2, axis.size - 1)):
+        return axis
+    count = 1 << (axis.size - 1).bit_length() - 1
+    while count:
+        if count >= axis.size or _remove(search, axis, count) is not Answer.FAILS:
+            count //= 2
+        elif any(isinstance(place, Length) for place in axis.places):
+            break  # its tensors have new numbers, so it comes again as another axis
+        else:
+            axis = Axis(axis.places, axis.size - count)
+    return axis
+
+
+def _resized(search: Search, axis: Axis, size: int) -> Answer:
+    draft = axis.resized(search.draft, size)
+    answer = search.probe(draft)
+    if answer is Answer.UNKNOWN and (wrapped := _with_indices(draft, axis.size, size)) is not draft:
+        return search.probe(wrapped)
+    return answer
+
+
+def _remove(search: Search, axis: Axis, count: int) -> Answer:
+    """Take away so many positions in a row: from the end, or wherever the values that matter are not."""
+    draft, last = search.draft, axis.size - count
+    if not any(isinstance(place, Dimension | Length) for place in axis.places):
+        return search.attempt(axis.resized(draft, last))
+    starts = [last]
+    if axis.has_private_values(draft):
+        inner = range(count, last, count)
+        starts += [0, *inner[:: len(inner) // _MOST_WINDOWS + 1]]
+    for start in starts:
+        positions = np.r_[:start, start + count : axis.size]
+        answer = search.attempt(cut := axis.taken(draft, positions))
+        if answer is Answer.UNKNOWN and (wrapped := with_indices_wrapped(cut, axis.size, positions)):
+            answer = search.attempt(wrapped)
+        if answer is not Answer.PASSES:
+            break
+    return answer
+
+
+def _halved_pairs(draft: Draft) -> Iterator[Draft]:
+    """Two sizes at once where one divides the other, as channels and groups do, or a width and its heads."""
+    axes = [Axis(tuple(places), size) for size, places in places_by_size(draft).items() if size < _LARGEST_NUMBER]
+    axes = [axis for axis in axes if not any(isinstance(place, Length) for place in axis.places)]
+    for large, small in itertools.combinations(axes, 2):
+        if large.size % small.size == 0:
+            factor = next((factor for factor in (2, 3, 5) if small.size % factor == 0), small.size)
+            yield small.resized(large.resized(draft, large.size // factor), small.size // factor)
+
+
+def needed_sizes(search: Search) -> list[str]:
+    """What holds for the sizes that could not be cut further."""
+    needs, covered = [], set[Place]()
+    for axis in sorted(_axes(search.draft), key=lambda axis: (-axis.size, len(axis.places))):
+        if covered.isdisjoint(axis.places) and _resized(search, axis, axis.size - 1) is Answer.PASSES:
+            covered.update(axis.places)
+            needs.append(f"{axis.name(search.draft)} {_rule(search, axis)}")
+    return needs
+
+
+def _rule(search: Search, axis: Axis) -> str:
+    size = axis.size
+    if size <= _SMALL or isinstance(axis.places[0], Length):
+        return f"to be at least {size:,}"
+    nearby = {size + 1, size + 2, size + 3, size + 4, *(size + -size % step for step in (8, 16, 32, 64))} - {size}
+    answers = {other: _resized(search, axis, other) for other in sorted(nearby)}
+    return _fitting_rule(
+        size, {other: each is Answer.FAILS for other, each in answers.items() if each is not Answer.UNKNOWN}
+    )
+
+
+def _fitting_rule(least: int, fails: Mapping[int, bool]) -> str:
+    """The simplest that explains which of some larger sizes fail."""
+    for words, holds in _PATTERNS.items():
+        if holds(least) and all(holds(size) == has_failed for size, has_failed in fails.items()):
+            return f"to be {words}at least {least:,}"
+    passing = ", ".join(f"{size:,}" for size, has_failed in fails.items() if not has_failed)
+    return f"to be at least {least:,}, and none of {passing}"

@@ -1,0 +1,58 @@
+"""Runs edited cases one at a time."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from typing import Protocol
+
+from msgspec.structs import replace
+
+from golden.judge.check import Checked
+from golden.judge.tensor import Side
+from golden.model.records import Case, Outcome
+from golden.store.journal import Journals
+from golden.store.memory import MemoryStore
+from golden.store.source import Source
+
+
+class Pool(Protocol):
+    """`golden_replay.pool.pool.Pool`, as far as it is used here."""
+
+    def submit(self, case: Case, tensors: Source) -> int: ...
+
+    def finish(self) -> None: ...
+
+    def results(self) -> Journals: ...
+
+
+@dataclass
+class Run:
+    side: Side
+    checked: Checked | None  # from a worker that checks
+
+
+class Worker:
+    def __init__(self, start: Callable[[], Pool]) -> None:
+        """Its process starts when it is first needed."""
+        self.start = cache(start)
+
+    def run(self, case: Case, source: Source) -> Run:
+        """The run's tensors are in memory, or else in `source`."""
+        pool = self.start()
+        number = pool.submit(case, source)
+        pool.finish()
+        with pool.results() as results:
+            ran, attached, store = results.numbered(number), results.attached(number), MemoryStore(source)
+            checked = Checked.from_bytes(attached) if attached else None
+            expected = replace(ran, outcome=checked.expected if checked and checked.expected else Outcome())
+            for digest, _ in {*ran.blobs(), *expected.blobs()} - {*case.blobs()}:
+                store.put(results.read(digest), digest)
+            return Run(Side(store, ran.call, ran.outcome, results.environments[ran.outcome.environment]), checked)
+
+
+def copy_of(case: Case, source: Source) -> MemoryStore:
+    """One store with all of a case's tensors."""
+    store = MemoryStore()
+    for digest, _ in case.blobs():
+        store.put(source.read(digest), digest)
+    return store
