@@ -9,7 +9,7 @@ from golden.store.reader import Recording
 
 
 def repro(path: StrPath, case: str, *, against: StrPath | None = None, folder: StrPath = ".") -> Path:
-    """Write a script and its inputs that show one case with only torch and NumPy. Returns the script."""
+    """Write a script that shows one case with only torch and NumPy, and return it. Large inputs go beside it."""
     if not against:
         with Recording(path) as recording:
             return write_repro(recording, case, Path(folder), None)

@@ -30,12 +30,13 @@ def _on(kind: str, lines: Sequence[str]) -> list[str]:
 
 
 class Writer:
-    """Writes the parts of one script. `arrays` become its .npz file."""
+    """Writes the parts of one script. `arrays` are those that it loads."""
 
     def __init__(self, source: Source, main: str, pattern: int = 0) -> None:
         """`pattern` is the number of the one that lies round the tensors."""
         self.source, self.literals, self._pattern = source, Literals(main), pattern
         self.arrays: dict[str, np.ndarray] = {}
+        self.bfloat16: set[str] = set()  # the names of those that hold its bits
 
     def bits(self, tensor: Tensor) -> np.ndarray:
         """Its elements in a type that plain NumPy has."""
@@ -66,6 +67,8 @@ class Writer:
         (name, (first, given)), *others = members.items()
         device = repr("cpu") if on_host else self.literals.device(first.device)
         dtype = constant("dtype", first.dtype)
+        if first.dtype == "bfloat16":
+            self.bfloat16.add(name)
         records = [tensor for tensor, _ in members.values()]
         is_cut = has_room_round(records)
         whole = not is_cut and (first.offset == 0 or first.npu_format is not None)  # a format cast makes a new tensor

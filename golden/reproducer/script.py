@@ -17,6 +17,7 @@ from golden.judge.recordings import FALSE_ALARM_BUDGET, is_replay_of
 from golden.judge.symptom import EFFECTS, Symptom
 from golden.judge.tensor import Side, side_of
 from golden.model.records import Verdict
+from golden.reproducer.arrays import array_sources
 from golden.reproducer.effects import stray_pattern
 from golden.reproducer.inputs import Writer
 from golden.reproducer.literals import is_named_by_script
@@ -28,7 +29,7 @@ _FACTS = ("torch", "torch_npu", "cann", "driver", "cuda", "cudnn")
 
 
 def write_repro(recording: Recording, case_id: str, folder: Path, against: Recording | None) -> Path:
-    """Writes a script and its arrays, replacing no file, and returns the script's path."""
+    """Writes a script, and its arrays where it cannot hold them, replacing no file, and returns the script's path."""
     before = side_of(recording, recording[case_id])
     if before.outcome.skipped:
         raise GoldenError(f"{case_id} was skipped ({before.outcome.skipped}), so there is no call to make.")
@@ -49,8 +50,10 @@ def write_repro(recording: Recording, case_id: str, folder: Path, against: Recor
         )
     writer = Writer(holder.source, main, stray_pattern(before, after))
     template, context = _body(writer, holder, before, after, finding)
+    sources = array_sources(writer.arrays, writer.bfloat16)
     text = _template(template).render(
         **context,
+        arrays=sources,
         case=case_id,
         op=None if is_named_by_script(holder.call.op) else holder.call.op,
         recorded_on=_environment(before),
@@ -58,7 +61,7 @@ def write_repro(recording: Recording, case_id: str, folder: Path, against: Recor
         seen=finding and finding.reason,
         device=(recording if against is None else against).header.device,
     )
-    return _save(folder, case_id, text, writer.arrays)
+    return _save(folder, case_id, text, writer.arrays if sources is None else {})
 
 
 def _body(
@@ -106,8 +109,9 @@ def _save(folder: Path, case_id: str, text: str, arrays: dict[str, np.ndarray]) 
         script = folder / (f"{stem}.py" if number == 1 else f"{stem}-{number}.py")
         if not any(path.exists() or path.is_symlink() for path in (script, script.with_suffix(".npz"))):
             break
-    with script.with_suffix(".npz").open("xb") as file:
-        np.savez_compressed(file, **arrays)  # type: ignore[arg-type]
+    if arrays:
+        with script.with_suffix(".npz").open("xb") as file:
+            np.savez_compressed(file, **arrays)  # type: ignore[arg-type]
     with script.open("x", encoding="utf-8") as source:
         source.write(text)
     return script

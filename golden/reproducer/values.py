@@ -17,6 +17,7 @@ from golden.model.text import label_text
 from golden.model.values import GROUPS
 from golden.ops.lookup import spec_of, written_tensors
 from golden.ops.spec import Access
+from golden.reproducer.arrays import ALLOWED, FLOAT64
 from golden.reproducer.effects import apart, effect_checks, spoiled_by
 from golden.reproducer.inputs import Writer, is_rewritten, variables, with_pattern
 from golden.reproducer.literals import constant
@@ -181,7 +182,8 @@ class Values:
         if tensor.sample:
             arrays[f"{name}: positions"] = sample_positions(tensor.size, tensor.sample.size)
         arrays[name] = values.astype(np.float32) if values.dtype != dtype.native and not dtype.is_complex else values
-        if not dtype.eps:
+        may_change = label in self.before.outcome.tensors or label.number in written_tensors(self.call)
+        if not (dtype.eps and may_change):
             self.shows |= self.finding is not None and label == self.finding.label
             return
         pair = pair_of(self.before, self._counterpart(label, tensor), label)
@@ -193,10 +195,10 @@ class Values:
         # The script passes what lies strictly inside, so that a tolerance of zero passes nothing.
         allowed = np.where(allowed > 0, np.nextafter(allowed, np.inf), 0)
         walked = allowed.reshape([pair.recorded.tensor.shape[dim] for dim in pair.order])  # it may broadcast
-        arrays[f"{name}: allowed"] = walked.transpose(np.argsort(pair.order))
+        arrays[name + ALLOWED] = walked.transpose(np.argsort(pair.order))
         if pair.reference:
             source, reference = pair.reference
-            arrays[f"{name}: float64"] = source.array(reference.value)
+            arrays[name + FLOAT64] = source.array(reference.value)
 
     def _counterpart(self, label: Label, tensor: Tensor) -> Side:
         """The side to take the tolerance from: the second run where it fits, since it may hold the float64 result."""

@@ -7,11 +7,15 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from golden.model.geometry import may_overlap_itself
+from golden.model.graphs import with_each_node
 from golden.model.labels import Label
 from golden.model.records import Backward, Call, Group, Ref, Tensor, Value, tensors_in
 from golden.model.surroundings import overlapping
 from golden.shrinker.operand import Operand, settled
 from golden.store.source import Sink, Source
+
+# A list of what stays, so that no new field can carry a name out of a program.
+_KEPT = ("modes", "random", "draws", "sampled", "sample_size", "rounds_like", "compiler")
 
 
 class Cotangent(NamedTuple):
@@ -35,8 +39,11 @@ class Draft:
         for number, backward in enumerate(call.backward):
             records |= {Cotangent(number, label): tensor for label, tensor in backward.cotangents.items()}
         passes = tuple(Backward(wanted=each.wanted, modes=each.modes) for each in call.backward)
-        bare = replace(call, source="", code="", module="", stand_in=None, raises=None, referenced=True)
-        outline = replace(bare, tensors=(), backward=passes)
+        outline = Call(
+            call.op, call.args, call.kwargs, backward=passes, **{name: getattr(call, name) for name in _KEPT}
+        )
+        if call.graph:
+            outline = replace(outline, graph=with_each_node(call.graph, lambda node: replace(node, source="")))
         return cls(outline, {key: Operand.of(tensor, source) for key, tensor in records.items()})
 
     @property

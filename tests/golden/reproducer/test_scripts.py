@@ -221,7 +221,8 @@ def test_what_ran_on_the_cpu_beside_an_accelerator_stays_there():
 
 
 def test_a_second_script_leaves_the_first_alone(forge):
-    forge("old.h5", {"a": ("torch.exp", X, X)})
+    x = np.linspace(1, 2, 4000, dtype=np.float32)
+    forge("old.h5", {"a": ("torch.exp", x, x)})
     first = script_for("a")
     first.write_text("# my notes")
 
