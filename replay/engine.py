@@ -7,16 +7,19 @@ import numpy as np
 from msgspec.structs import replace
 
 from golden.errors import Unsupported
-from golden.model.labels import Label
+from golden.model.dtypes import DTYPES, FLOAT32_EPS
+from golden.model.labels import FIRST_OUTPUT, Label
 from golden.model.recipes import seed_of
-from golden.model.records import Call, Case, ErrorKind, Outcome, Reference
+from golden.model.records import Backward, Call, Case, ErrorKind, Outcome, Reference
+from golden.ops.arithmetic import is_exact
 from golden.ops.draws import distribution_parameters
+from golden.ops.lookup import spec_of
 from golden.ops.retarget import retarget
 from golden.ops.transfers import device_arguments
-from golden_replay.bridge.functions import REGISTERED
+from golden_replay.bridge.functions import REFERENCE, REGISTERED
 from golden_replay.bridge.placement import device_kind
 from golden_replay.devices import device_named
-from golden_replay.execute.runner import Runner, runnable
+from golden_replay.execute.runner import Execution, Runner, runnable
 from golden_replay.execute.signs import deciding_output, signed_outputs
 from golden_replay.execute.target import Target
 from golden_replay.reference.float64 import references
@@ -26,6 +29,7 @@ from golden_replay.sampling.cases import RandomCalls
 _FURTHER_DRAWS = 1 << 18  # for a call that differs from an earlier one only in the values of its parameters
 _RERUNS = 2
 _ACCELERATOR_RERUNS = 4  # in a suite: a kernel whose threads race often gives the same bits twice
+_SEEDED_SAMPLE = 1024  # elements of each result
 _LARGE = 1 << 22  # elements, among which a race shows at once
 
 
@@ -37,9 +41,22 @@ def same_bits(one: Outcome, other: Outcome) -> bool:
     )
 
 
-def _changed_outside_samples(before: Outcome, after: Outcome) -> list[Label]:
+def _beyond_samples(call: Call, before: Outcome, after: Outcome) -> list[Label]:
+    """The results with other digests for which a sample is not enough. In a suite it is, if it has changed too."""
     pairs = ((label, old, after.tensors.get(label)) for label, old in before.tensors.items() if old.sample)
-    return [label for label, old, new in pairs if new and old.sample == new.sample and old.digest != new.digest]
+    changed = ((label, old, new) for label, old, new in pairs if new and old.contents != new.contents)
+    return [label for label, old, new in changed if call.seeded or old.sample == new.sample]
+
+
+def _may_be_sampled(call: Call, outcome: Outcome) -> bool:
+    """A user's reference needs whole results, and so does the check of an answer that is one of several."""
+    if call.op + REFERENCE in REGISTERED:
+        return False
+    ambiguity = spec_of(call).ambiguity
+    if not (ambiguity and ambiguity.check and any(Label.output(n) in outcome.tensors for n in ambiguity.outputs)):
+        return True
+    has_no_ties = all(0 < DTYPES[tensor.dtype].eps <= FLOAT32_EPS for tensor in call.tensors)
+    return has_no_ties and is_exact(call, FIRST_OUTPUT)
 
 
 class Engine:
@@ -113,18 +130,25 @@ class Engine:
         run = self._runner.run(case.call, vectors=vectors)
         call, outcome = run.call, run.outcome
         newly_varies = run.varies and golden.outcome.stable is not False
+        furthest = self._furthest(run, _beyond_samples(call, golden.outcome, outcome))
         del run  # its tensors may be most of the memory
         if golden.outcome.raised and outcome.tensors and runnable(call) is not call:
             return Case(case.id, call, Outcome(skipped="it raised with named dimensions, which this torch lacks"))
         if outcome.tensors and (newly_varies or not same_bits(outcome, golden.outcome)):
             outcome = self._repeated(case.call, outcome, _RERUNS, vectors)
             outcome = self._referenced(case.call, outcome, vectors, golden.outcome.references)
-            hidden = _changed_outside_samples(golden.outcome, outcome)
-            outcome = replace(outcome, furthest=furthest_errors(self._runner, case.call, hidden))
         elif golden.outcome.stable is False:
             outcome = replace(outcome, stable=False)
         # The result stands alone: it can become a golden, or be compared with another result.
-        return Case(case.id, call, replace(outcome, references=golden.outcome.references | outcome.references))
+        for label, error in golden.outcome.furthest.items():
+            if outcome.tensors.get(label) == golden.outcome.tensors.get(label):
+                furthest[label] = error
+        known = golden.outcome.references | outcome.references
+        return Case(case.id, call, replace(outcome, references=known, furthest=furthest))
+
+    def _furthest(self, run: Execution, labels: list[Label]) -> dict[Label, float]:
+        live = {label: run.results[label] for label in labels}
+        return furthest_errors(self._runner, run.call, run.outcome, live) if live else {}
 
     def _vectors(self, golden: Case) -> np.ndarray | None:
         """A factorisation's recorded vectors, where a gradient depends on their signs."""
@@ -134,6 +158,8 @@ class Engine:
 
     def complete(self, captured: Case) -> Case:
         """Run alone a program's call that drew, raised, or has gradients that hooks could not see."""
+        if captured.call.seeded:
+            return self._complete_seeded(captured)
         run = self._runner.run(captured.call, seed=seed_of(captured.id))
         call, outcome, seen = replace(captured.call, random=run.drew), run.outcome, captured.outcome
         if run.drew:
@@ -157,6 +183,33 @@ class Engine:
                     f"{call.op} at {call.source} gave other bits in the program than alone, as when a weight changes "
                     "inside an autocast region and keeps its stale cast. The recording holds what it gives alone."
                 )
+        return Case(captured.id, call, replace(outcome, environment=seen.environment))
+
+    def _complete_seeded(self, captured: Case) -> Case:
+        """Run the seeded call that stands for a program's. Its large results keep a sample, and their own error."""
+        call, seen, seed = captured.call, captured.outcome, seed_of(captured.id)
+        run = self._runner.run(replace(call, sampled=True, sample_size=_SEEDED_SAMPLE), seed=seed)
+        if run.outcome.raised and run.outcome.raised.in_backward:  # the shapes of its results follow the values
+            planned = (Backward(wanted=call.backward[0].wanted),)
+            run = self._runner.run(replace(run.call, backward=planned), seed=seed)
+        whole, outcome = replace(run.call, sampled=False, sample_size=None), run.outcome
+        if outcome.error:
+            outcome = Outcome(skipped=outcome.error)
+        elif outcome.raised and not seen.raised:
+            raised = f"{outcome.raised.type}: {outcome.raised.message.partition(chr(10))[0][:200]}"
+            outcome = Outcome(skipped=f"it does not accept seeded inputs ({raised})")
+        elif run.drew:
+            call = self._with_stand_in(replace(whole, random=True))
+            outcome = self._random.run(Case(captured.id, call), None)
+        elif not any(tensor.sample for tensor in outcome.tensors.values()):
+            call = whole
+        elif _may_be_sampled(call, outcome):
+            call = run.call
+            sampled = (label for label, tensor in outcome.tensors.items() if tensor.sample)
+            rounded = [label for label in sampled if not is_exact(call, label)]
+            outcome = replace(outcome, furthest=self._furthest(run, rounded))
+        else:
+            call, outcome = whole, self._runner.run(whole).outcome
         return Case(captured.id, call, replace(outcome, environment=seen.environment))
 
     def _with_stand_in(self, call: Call) -> Call:

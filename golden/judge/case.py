@@ -22,6 +22,7 @@ from golden.ops.effects import converted_tensors
 from golden.ops.lookup import written_tensors
 
 _RANKS = {verdict: rank for rank, verdict in enumerate(Verdict)}
+OTHER_RANGES = "its seeded inputs have other ranges in the two recordings, so only a replay can judge it"
 
 
 def badness(finding: Finding) -> tuple[int, float]:
@@ -37,6 +38,15 @@ def inputs_differ(one: Call, other: Call) -> bool:
     return [value for value in (*one.args, *one.kwargs.values()) if type(value) in (int, float)] != [
         value for value in (*other.args, *other.kwargs.values()) if type(value) in (int, float)
     ]
+
+
+def differ_only_in_ranges(one: Call, other: Call) -> bool:
+    """For two seeded calls. Rounding in a program can move a value across the end of a range."""
+
+    def form(call: Call) -> tuple[object, ...]:
+        return call.args, call.kwargs, [(tensor.dtype, tensor.shape) for tensor in call.all_tensors()]
+
+    return one.seeded and other.seeded and form(one) == form(other)
 
 
 def judge(recorded: Side, replayed: Side, *, alpha: float = 0, drifted: bool = False) -> Finding:
@@ -68,7 +78,8 @@ def judge_results(recorded: Side, replayed: Side, *, alpha: float = 0, drifted: 
     """As `judge`, for what the call returns, raises and leaves in its arguments."""
     finding = _judge_once(recorded, replayed, alpha, drifted)
     for rerun in replayed.outcome.reruns:
-        again = dataclasses.replace(replayed, outcome=replace(rerun, references=replayed.outcome.references))
+        rerun = replace(rerun, references=replayed.outcome.references, furthest=replayed.outcome.furthest)
+        again = dataclasses.replace(replayed, outcome=rerun)
         finding = min(finding, _judge_once(recorded, again, alpha, drifted), key=badness)
     if replayed.outcome.reruns and recorded.outcome.stable and finding.verdict is Verdict.EQUIVALENT:
         return replace(finding, reason=f"{finding.reason}; it now disagrees with itself from run to run")
@@ -85,6 +96,8 @@ def _judge_once(recorded: Side, replayed: Side, alpha: float, drifted: bool) -> 
         return Finding(Verdict.SKIPPED, skipped)
     if before.error:
         return Finding(Verdict.NEW, f"it runs now, but has no recorded result: {before.error.splitlines()[0]}")
+    if drifted and differ_only_in_ranges(recorded.call, replayed.call):
+        return Finding(Verdict.SKIPPED, OTHER_RANGES)
     returns_same = msgspec.json.encode(before.returned) == msgspec.json.encode(after.returned)  # since 1 == 1.0 == True
     is_random = recorded.call.random or replayed.call.random
     if returns_same and not is_random and before.tensors == after.tensors:  # as in nearly every case of a passing run

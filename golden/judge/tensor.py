@@ -21,6 +21,8 @@ from golden.ops.spec import Rows, Sum
 from golden.store.source import IndexedSource, Source
 
 _ENOUGH_ELEMENTS = 16
+_OWN_ERRORS = 2  # another kernel may be so many times as far from float64 as the recorded one
+_UNRELATED = 0.25  # where the recorded side is further off than this, float64 answers another question
 _UNKNOWN = Environment("unknown", "unknown")
 
 
@@ -174,10 +176,26 @@ def judge_tensor(recorded: Side, replayed: Side, label: Label, drifted: bool) ->
     pair = pair_of(recorded, replayed, label, drifted)
     found = compare(pair)
     if found.changed:
-        return _finding(found, pair, what, label, recorded, replayed)
+        finding = _finding(found, pair, what, label, recorded, replayed)
+        if before.sample and recorded.call.seeded and finding.verdict is Verdict.EQUIVALENT:
+            return _off_outside_sample(recorded, replayed, pair, what, label) or finding
+        return finding
     if not before.sample:
         return IDENTICAL
     return _judge_outside_sample(recorded, replayed, pair, what, label)
+
+
+def _off_outside_sample(recorded: Side, replayed: Side, pair: TensorPair, what: str, label: Label) -> Finding | None:
+    """None where every element is as close to float64 as rounding, or the recorded side's own error, explains."""
+    error, sample = replayed.outcome.furthest.get(label), wording.sample(pair)
+    own = recorded.outcome.furthest.get(label, 0) if recorded.call.seeded else 0
+    if error is None or own > _UNRELATED:
+        reason = f"{what} has other bits, and float64 cannot judge the elements outside {sample}"
+        return Finding(Verdict.SKIPPED, reason, label=label)
+    if error <= (limit := max(pair.tolerance.gross, _OWN_ERRORS * own)):
+        return None
+    reason = f"{what} is far from float64 in some element outside {sample}"
+    return Finding(Verdict.DIFFERENT, reason, severity=error / limit, symptom=Symptom.VALUES, label=label)
 
 
 def _judge_outside_sample(recorded: Side, replayed: Side, pair: TensorPair, what: str, label: Label) -> Finding:
@@ -185,16 +203,15 @@ def _judge_outside_sample(recorded: Side, replayed: Side, pair: TensorPair, what
     before, after = recorded.result(label).tensor, replayed.result(label).tensor
     sample, tolerance = wording.sample(pair), pair.tolerance
     error, is_comparable = replayed.outcome.furthest.get(label), _walk(before) == _walk(after)
-    verdict, severity = Verdict.EQUIVALENT, 0.0
+    verdict, severity, needs_float64 = Verdict.EQUIVALENT, 0.0, error is not None or recorded.call.seeded
     if recorded.environment.is_oracle:
         reason = f"has the expected bits in {sample}"
-    elif before.sample != after.sample:
+    elif before.sample != after.sample and not recorded.call.seeded:
         reason = f"has the same values in {sample}, with other signs of zero or other NaNs"
-    elif is_comparable and _must_keep_bits(recorded.call, before, label, tolerance):
+    elif is_comparable and before.sample == after.sample and _must_keep_bits(recorded.call, before, label, tolerance):
         verdict, severity, reason = Verdict.DIFFERENT, math.inf, f"has other values outside {sample}"
-    elif error is not None and error > tolerance.gross:
-        verdict, severity = Verdict.DIFFERENT, error / tolerance.gross
-        reason = f"is far from float64 in some element outside {sample}"
+    elif needs_float64 and (off := _off_outside_sample(recorded, replayed, pair, what, label)):
+        return off
     elif error is not None:
         reason = f"has other bits only outside {sample}, and every element is close to float64"
     elif not is_comparable:

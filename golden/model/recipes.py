@@ -40,10 +40,10 @@ def _steps(recipe: Recipe, levels: int, start: int, count: int) -> np.ndarray:
 
 def _numbers(recipe: Recipe, part: DType, total: int) -> Iterator[np.ndarray]:
     stream, width = np.random.PCG64(recipe.seed), recipe.high - recipe.low
-    levels = total if part.eps else min(max(int(width), 1), _MOST_LEVELS)
+    levels = total if part.eps or recipe.kind == "shuffled" else min(max(int(width), 1), _MOST_LEVELS)
     for start in range(0, total, _STEP):
         count = min(_STEP, total - start)
-        if recipe.kind == "distinct":
+        if recipe.kind in ("distinct", "shuffled"):
             drawn = (_steps(recipe, levels, start, count) + 0.5) / levels
         elif recipe.kind == "rising":
             drawn = np.arange(start, start + count) / total
@@ -75,6 +75,16 @@ def _part(dtype: str) -> DType:
     return DTYPES[f"float{kind.itemsize * 4}"] if kind.is_complex else kind
 
 
+def _special_places(recipe: Recipe, start: int, count: int, left: int) -> np.ndarray:
+    """Within a piece of `count` values, which has `start` before it and begins the last `left`."""
+    if recipe.place == "spread":
+        return np.arange((left - 1) % recipe.every, count, recipe.every)
+    rows, columns = recipe.matrix
+    row, column = np.divmod(np.arange(start, start + count), columns)
+    diagonal = row % rows + columns - rows  # it ends at the last element
+    return np.flatnonzero(column > diagonal if recipe.place == "above" else column == diagonal)
+
+
 def pieces(recipe: Recipe, dtype: str, count: int) -> Iterator[np.ndarray]:
     """The bytes of `count` elements in [low, high), before rounding. A complex element takes two values."""
     part = _part(dtype)
@@ -83,9 +93,9 @@ def pieces(recipe: Recipe, dtype: str, count: int) -> Iterator[np.ndarray]:
     for numbers in _numbers(recipe, part, total):
         piece = _rounded(numbers, part)
         if choices:
-            places = piece.reshape(-1, part.itemsize)[(left - 1) % recipe.every :: recipe.every]
+            places = _special_places(recipe, total - left, len(numbers), left)
             chosen = choices.random_raw(len(places)) % np.uint64(len(recipe.specials))
-            places[:] = special_bytes(recipe.specials, dtype)[chosen]
+            piece.reshape(-1, part.itemsize)[places] = special_bytes(recipe.specials, dtype)[chosen]
         left -= len(numbers)
         yield piece
 

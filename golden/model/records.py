@@ -68,12 +68,14 @@ def tensors_in(value: Value) -> Iterator[int]:
 class Recipe(Record, frozen=True):
     """Seeded values that every version and platform generates alike. See `golden.model.recipes`."""
 
-    kind: Literal["uniform", "bell", "distinct", "rising"]
+    kind: Literal["uniform", "bell", "distinct", "rising", "shuffled"]
     seed: int
     low: float
     high: float
     specials: tuple[str, ...] = ()  # numbers as text, since JSON lacks NaN. They take the place of some values:
     every: int = 1  # one in so many, counted back from the last
+    place: Literal["spread", "above", "diagonal"] = "spread"  # or else those above or on the diagonal
+    matrix: tuple[int, ...] = ()  # of each matrix of so many rows and columns
 
 
 class Tensor(Record, frozen=True):
@@ -185,6 +187,7 @@ class Call(Record, frozen=True):
     sampled: bool = False  # whether a huge output is stored as its digest and a sample
     sample_size: int | None = None  # set where such a case states its own
     referenced: bool = True  # False where a suite leaves float64 to a replay that finds other bits
+    seeded: bool = False  # whether its inputs stand for a program's, so that every element of a sample's tensor counts
     source: str = ""  # file:line
     code: str = ""
     module: str = ""

@@ -18,9 +18,11 @@ from golden.api.replay import replay_in_process
 from golden.describe.cases import listing
 from golden.describe.summaries import recorded_summary
 from golden.errors import GoldenError
+from golden.judge.case import OTHER_RANGES
 from golden.options import Setup, checked_options
 from golden.plugin.collect import replay_options
 from golden.plugin.orphans import file_stem, folder_of
+from golden.report.model import Report
 from golden.support.scratch import scratch_folder
 
 _HAS_KERNELS = pytest.StashKey[bool]()
@@ -114,7 +116,7 @@ def _check(captured: Path, path: Path, options: dict[str, Any]) -> None:
         pytest.fail(f"There is no golden at {path}. Record it with --golden-record, and commit it.", pytrace=False)
     new, policy = path.with_suffix(".new.h5"), options["policy"]
     report = golden.diff(path, captured, policy=policy)
-    if not report.ok:
+    if not (report.ok or _fails_only_for_ranges(report)):
         shutil.move(captured, new)
         pytest.fail(str(golden.diff(path, new, policy=policy)), pytrace=False)
     # A capture has no float64 results and sees no stray write, so even a case with the same bits needs its replay.
@@ -124,6 +126,11 @@ def _check(captured: Path, path: Path, options: dict[str, Any]) -> None:
     new.unlink(missing_ok=True)
     if options["device"] and not (report := golden.replay(path, **options)).ok:
         pytest.fail(str(report), pytrace=False)
+
+
+def _fails_only_for_ranges(report: Report) -> bool:
+    """Whether seeded calls with other ranges are all that failed. The replay of the golden judges those."""
+    return not report.problems and all(result.finding.reason == OTHER_RANGES for result in report.failures)
 
 
 def _install(captured: Path, path: Path) -> None:

@@ -209,6 +209,8 @@ def _check_recipe(recipe: Recipe, dtype: str) -> None:
         raise Invalid(f"has a seeded {dtype} tensor with an impossible seed or range")
     if not 0 < recipe.every < 1 << 58 or len(recipe.specials) > limits.MAX_SPECIALS:
         raise Invalid(f"has a seeded {dtype} tensor with an impossible number of special values")
+    if len(recipe.matrix) != (0 if recipe.place == "spread" else 2) or not all(0 < n < 1 << 58 for n in recipe.matrix):
+        raise Invalid(f"has a seeded {dtype} tensor with impossible matrices")
     if recipe.specials:
         _check_specials(recipe.specials, dtype)
 

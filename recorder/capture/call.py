@@ -7,14 +7,14 @@ from msgspec.structs import replace
 
 from golden.errors import Unsupported
 from golden.model.labels import Label
-from golden.model.records import Outcome, Value
+from golden.model.records import Call, Outcome, Tensor, Value
 from golden.ops.allowlist import is_collective
 from golden.ops.dropout import draws_unseen
 from golden.ops.lookup import may_draw
 from golden.ops.transfers import only_reads_type
 from golden.store.journal import JournalFull
 from golden.support.privacy import scrub
-from golden_recorder.capture import regions, unwritten
+from golden_recorder.capture import regions, seeding, unwritten
 from golden_recorder.capture.gradients import GradientTap, Guard
 from golden_recorder.capture.ledger import Ledger
 from golden_recorder.capture.members import Members, distinct_members
@@ -69,7 +69,7 @@ class CallInProgress:
     def raised(self, error: BaseException) -> None:
         if not isinstance(error, Exception) or (self.skipped and not self._is_case(None)):
             return self._drop()
-        outcome = failure(error, self.device)
+        outcome = seeding.unfinished(error) if self._ledger.is_seeded else failure(error, self.device)
         if skipped := self.skipped or outcome.error:
             outcome = Outcome(skipped=skipped)
         else:
@@ -130,7 +130,7 @@ class CallInProgress:
         if args and regions.is_large(args[0]) and not args[0].is_meta:
             check_storable(args[0])
             args, geometry_only = regions.narrowed(call, args), not regions.values_matter(call, args)
-            if not self._kwargs and (kept := regions.masked(call, args)) is not None:
+            if not (self._kwargs or self._ledger.is_seeded) and (kept := regions.masked(call, args)) is not None:
                 self._is_masked, args = True, (kept, *args[1:])
         encode = Encoder()
         values = tuple(map(encode, args))
@@ -146,14 +146,23 @@ class CallInProgress:
             check_storable(tensor)
         self._tensors, self.device = tensors + regions.whole_storage(call, tensors), device
         device.check_readable()
-        records = unwritten.describe_inputs(call, self._tensors, self._journal, geometry_only=geometry_only)
-        if self._is_masked:
-            records = (replace(records[0], untouched=regions.untouched(call, self._args)), *records[1:])
-        self._record = replace(call, tensors=records)
-        if call.modes.grad and any(record.grad for record in records):
+        if self._ledger.is_seeded:
+            self._record = seeding.seeded_call(call, self._tensors, self._journal, geometry_only=geometry_only)
+            if not self._ledger.admits_seeded(self._record):
+                self.place = None  # it stays taken, so that the next such call costs little
+                return False
+        else:
+            self._record = replace(call, tensors=self._stored_inputs(call, geometry_only=geometry_only))
+        if call.modes.grad and any(record.grad for record in self._record.tensors):
             self._tap = GradientTap(self._tensors)
         self._generators = generator_states(device) if may_draw(call.op) else None
         return True
+
+    def _stored_inputs(self, call: Call, *, geometry_only: bool) -> tuple[Tensor, ...]:
+        records = unwritten.describe_inputs(call, self._tensors, self._journal, geometry_only=geometry_only)
+        if self._is_masked:
+            return replace(records[0], untouched=regions.untouched(call, self._args)), *records[1:]
+        return records
 
     def _leave_out_members(self) -> None:
         members = distinct_members(self._record, self._args, self._kwargs)
@@ -188,6 +197,9 @@ class CallInProgress:
         self.device.synchronize()
         if leaves_unwritten := may_leave_unwritten(call.op):
             unwritten.cover_result(call, result, tensors)
+        if call.seeded:
+            self._results, self._needs_engine = seeding.outputs_in(result), True
+            return seeding.unfinished()
         if self._is_masked:
             tensors[0] = cast(torch.Tensor, regions.masked(call, self._args))
             result = None if result is None else tensors[0]

@@ -19,6 +19,7 @@ from golden.model.labels import Label
 from golden.model.records import Backward, Tensor
 from golden.support.privacy import scrub
 from golden_recorder.capture.ledger import Ledger
+from golden_recorder.capture.seeding import seeded_cotangent
 from golden_recorder.capture.sites import Site
 from golden_recorder.capture.transforms import is_recording_kernels
 from golden_replay import compat
@@ -160,7 +161,7 @@ class GradientTap:
             with torch.no_grad():
                 for slot, label, window in outputs:
                     if received[slot] is not None:
-                        state.cotangents[label] = self._cotangent(received[slot], window)
+                        state.cotangents[label] = self._cotangent(received[slot], label, window)
                 if self._number not in self._rerun:
                     for slot, index in feeds:
                         self._arrive(state, index, produced[slot])
@@ -177,7 +178,7 @@ class GradientTap:
         except Unsupported:  # its memory has been freed since
             return True
 
-    def _cotangent(self, cotangent: torch.Tensor, window: Any) -> Tensor:
+    def _cotangent(self, cotangent: torch.Tensor, label: Label, window: Any) -> Tensor:
         cotangent = cotangent if cotangent.layout is torch.strided else cotangent.to_dense()
         check_storable(cotangent)
         device_named(cotangent.device.type).check_readable()
@@ -186,6 +187,8 @@ class GradientTap:
             cotangent = (
                 cotangent.new_empty_strided(cotangent.shape, base_strides).copy_(cotangent).as_strided(*geometry)
             )
+        if self._ledger.is_seeded:
+            return seeded_cotangent(cotangent.detach(), label)
         return describe_arguments([cotangent.detach()], self._journal)[0]
 
     def _arrive(self, state: _Pass, index: int, gradient: torch.Tensor | None) -> None:

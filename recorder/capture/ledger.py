@@ -1,6 +1,7 @@
 """The cases of one journal: their numbers and ids, what is left to do for them, and the room that they take."""
 
 import itertools
+import re
 import threading
 from collections import Counter, defaultdict
 
@@ -20,12 +21,14 @@ from golden_replay.devices import device_named, environment_of
 _NEARLY_FULL = 0.7  # of the size limit; the rest is for signatures that are still to come
 _THINNED = "The recording came near --max-size. From there on, it holds only calls with a new signature."
 _LISTS_THINNED = "A call on lists of tensors was too large for --max-size. It holds one tensor of each layout."
-_CHECKED_VARIANTS = 8
+_CHECKED_VARIANTS, _SEEDED_VARIANTS = 8, 32
+_TEST_PARAMETERS = re.compile(r"\[.*\]")
 
 
 class Ledger:
     def __init__(self, journal: Journal, filters: Filters) -> None:
         self.journal = journal
+        self.is_seeded = filters.seeded
         self.rerun: set[int] = set()  # cases that the engine completes afterwards
         self.untapped: set[int] = set()  # those of them whose cotangents no hook could see
         self.threaded: list[int] = []  # cases whose order can change from run to run
@@ -33,6 +36,7 @@ class Ledger:
         self.repeat_gradients = RepeatGradients()
         self.owed = 0  # bytes that gradients of recorded calls will take
         self.nonfinite = NonfiniteWatch() if filters.for_check else None
+        self._seeded_calls = Repeats(self.repeats.per_signature, None)
         self._is_nearly_full = False
         self._numbers = itertools.count()
         self._counts: defaultdict[str, itertools.count[int]] = defaultdict(itertools.count)
@@ -48,8 +52,17 @@ class Ledger:
     def limits_repeats(self) -> bool:
         return self.repeats.per_signature is not None
 
+    def admits_seeded(self, call: Call) -> bool:
+        """False for a repeat: calls that differed only in their literal data are alike once they are seeded."""
+        if isinstance(self._seeded_calls.admit(signatures.of_record(call)), Place):
+            return True
+        self.repeats.count += 1
+        return False
+
     def leaves_out_members(self, members: Members) -> bool:
-        """Whether a call on lists keeps only these, since its inputs and results together may not fit."""
+        """Whether a call on lists keeps only these: in a seeded recording, or where its tensors may not fit."""
+        if self.is_seeded:
+            return True
         if self.journal.size + self.owed + 2 * members.nbytes <= self.journal.limit:
             return False
         self.journal.note(_LISTS_THINNED)
@@ -58,11 +71,12 @@ class Ledger:
     def start(self, call: Call) -> int:
         """Write a call that is about to run, and return its number."""
         number = next(self._numbers)
-        self.journal.start(number, call)
+        self.journal.start(number, self._private(call))
         return number
 
     def finish(self, number: int, stem: str, outcome: Outcome, kind: str = "cpu") -> str:
         """Write the outcome of a call that ran on this kind of device. Returns its id: `stem` and a count."""
+        stem = _TEST_PARAMETERS.sub("", stem) if self.is_seeded else stem
         with self._lock:
             case_id = f"{stem}/{next(self._counts[stem])}"
             environment = self._environment_key(kind)
@@ -83,7 +97,7 @@ class Ledger:
         if (stem, reason) not in self._skipped:
             self._skipped.add((stem, reason))
             outcome = Outcome(skipped=f"its gradients were not recorded, since {reason}")
-            case = Case(stem, call, replace(outcome, environment=self._environment_key("cpu")))
+            case = Case(stem, self._private(call), replace(outcome, environment=self._environment_key("cpu")))
             self.journal.add(next(self._numbers), case)
 
     def count_bytes(self, op: str, size: int) -> None:
@@ -95,6 +109,9 @@ class Ledger:
 
     def largest_ops(self) -> list[tuple[str, int]]:
         return self._bytes.most_common(3)
+
+    def _private(self, call: Call) -> Call:
+        return replace(call, code="") if self.is_seeded else call
 
     def _end_repeats(self) -> None:
         with self._lock:
@@ -118,6 +135,8 @@ class Ledger:
 def _repeats_for(filters: Filters) -> Repeats:
     if filters.for_check:
         return Repeats(filters.max_per_signature or 1, _CHECKED_VARIANTS)
+    if filters.seeded:
+        return Repeats(filters.max_per_signature or 1, _SEEDED_VARIANTS)
     return Repeats(filters.max_per_signature, None)
 
 

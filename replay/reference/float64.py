@@ -83,6 +83,7 @@ def in_float64(
     kind: str,
     vectors: np.ndarray | None,
     measure: Measure | None = None,
+    most: float = _MOST_AT_ONCE,
 ) -> tuple[Arrays, Arrays]:
     """The values of some results, and what `measure` finds for them, in the shape of each result or of its sample.
 
@@ -92,7 +93,7 @@ def in_float64(
         raise Unsupported("it reads the memory round its elements, which a float64 copy lacks")
     try:
         with np.errstate(all="ignore"):
-            return _compute(widened_call(call, kind), results, source, measure, vectors)
+            return _compute(widened_call(call, kind), results, source, measure, vectors, most)
     except (GoldenError, Unsupported):
         raise
     except Exception as error:
@@ -110,7 +111,12 @@ def operands(call: Call, source: Source) -> list[np.ndarray]:
 
 
 def _compute(
-    call: Call, rounded: dict[Label, Tensor], source: Source, measure: Measure | None, vectors: np.ndarray | None
+    call: Call,
+    rounded: dict[Label, Tensor],
+    source: Source,
+    measure: Measure | None,
+    vectors: np.ndarray | None,
+    most: float,
 ) -> tuple[Arrays, Arrays]:
     size = sum(record.size for record in (*call.all_tensors(), *rounded.values()))
     is_large = size > 16 * SLICE or any(tensor.sample for tensor in rounded.values())
@@ -122,7 +128,7 @@ def _compute(
         for arrays in filter(None, whole):
             arrays.update(dict.fromkeys(repeats, arrays[FIRST_OUTPUT]))
         return whole
-    if size > _MOST_AT_ONCE:
+    if size > most:
         raise Unsupported("it is too large for float64, and cannot be split")
     found = _measured(WideCall(call, operands(call, source), list(rounded), vectors), rounded, measure)
     return _fitting(found[0], rounded), _fitting(found[1], rounded)

@@ -1,51 +1,97 @@
-"""Holds all of a sampled result against float64, for where its sample shows nothing of why its digest changed."""
+"""Holds all of a sampled result against float64, since its sample cannot show why its digest changed."""
 
-from collections.abc import Collection
+from collections.abc import Iterator, Mapping
 from functools import partial
 
 import numpy as np
+import torch
 from msgspec.structs import replace
 
 from golden.errors import Unsupported
-from golden.model.dtypes import DTYPES, DType
+from golden.model.dtypes import DTYPES, FLOAT32_EPS, DType
 from golden.model.labels import Label
-from golden.model.records import Call
+from golden.model.records import Call, Outcome
 from golden.store.memory import MemoryStore
+from golden.support import free_memory
+from golden_replay.bridge.observe import describe_gradient
 from golden_replay.execute.runner import Runner
 from golden_replay.reference.float64 import in_float64, step_of
 from golden_replay.reference.sensitivity import WideCall
 
-_MOST_ELEMENTS = 1 << 24  # in one argument; each costs about 100 bytes
+_MOST_ELEMENTS = 1 << 24  # in one argument of a suite's call, whose inputs can be far larger than any model's
+_BYTES_PER_ELEMENT = 10  # that one run in float64 takes
+_PIECE = 1 << 18
 _FURTHEST = 1e30  # stands for a NaN or an inf, which JSON lacks
+_WIDE_STEPS, _NARROW_STEPS = 16, 2  # an error of so many is within the judge's bound, whatever the sensitivity
+_ORDINARY = 8.0  # a larger scale may come from a mask
 
 
-def furthest_errors(runner: Runner, call: Call, labels: Collection[Label]) -> dict[Label, float]:
-    """The largest error in each of these results, as a share of the magnitudes that rounding acts on there."""
-    if not labels or any(tensor.size > _MOST_ELEMENTS for tensor in call.tensors):
+def furthest_errors(
+    runner: Runner, call: Call, outcome: Outcome, live: Mapping[Label, torch.Tensor]
+) -> dict[Label, float]:
+    """The largest error in each of these results, as a share of the magnitudes that rounding acts on there.
+
+    Sensitivities take many more runs, so they are among those magnitudes only where an error is not small without.
+    """
+    store = MemoryStore()
+    records = {label: outcome.tensors[label] for label in live if DTYPES[outcome.tensors[label].dtype].eps}
+    if not records or (not call.seeded and any(tensor.size > _MOST_ELEMENTS for tensor in call.tensors)):
         return {}
-    store, call = MemoryStore(fallback=runner.source), replace(call, sampled=False)
-    outcome = Runner(runner.source, store, runner.target).run(call).outcome
-    results = {label: found for label, found in outcome.tensors.items() if label in labels and DTYPES[found.dtype].eps}
-    if not results:
-        return {}
-    measure = partial(WideCall.sensitivities, step=step_of(call, outcome, results))
-    try:
-        values, swings = in_float64(call, results, runner.source, runner.device.kind, None, measure)
-    except Unsupported:
-        return {}
-    return {
-        label: _furthest(store.widest(results[label]), exact, swings[label], DTYPES[results[label].dtype])
-        for label, exact in values.items()
-    }
+    records = {label: replace(describe_gradient(live[label], store), names=None) for label in records}
+    step, errors = step_of(call, outcome, records), {}
+    small = step * (_NARROW_STEPS if step > FLOAT32_EPS else _WIDE_STEPS)
+    plain = partial(in_float64, most=free_memory.available() / _BYTES_PER_ELEMENT)
+    sensitive = partial(in_float64, measure=partial(WideCall.sensitivities, step=step))
+    for compute in (plain, sensitive):
+        try:
+            values, swings = compute(call, records, runner.source, runner.device.kind, None)
+        except Unsupported:
+            break
+        for label, exact in values.items():
+            scale = _scale(exact, DTYPES[records[label].dtype])
+            scale = _unmasked(scale, exact) if call.seeded else scale
+            found, swing = store.operands(records[label]), swings.get(label, np.broadcast_to(0.0, exact.shape))
+            pieces = zip(_pieces(found), _pieces(exact), _pieces(swing), strict=True)
+            errors[label] = max(_furthest(*piece, scale, DTYPES[records[label].dtype]) for piece in pieces)
+        if not (records := {label: records[label] for label in values if errors[label] > small}):
+            break
+        del values
+    return errors
 
 
-def _furthest(found: np.ndarray, exact: np.ndarray, swing: np.ndarray, dtype: DType) -> float:
+def _pieces(array: np.ndarray) -> Iterator[np.ndarray]:
+    """Cut along its longest dimension, with floats in the widest type of their kind."""
+    array = np.atleast_1d(array)
+    axis = int(np.argmax(array.shape))
+    for piece in np.array_split(array, min(array.size // _PIECE + 1, array.shape[axis]), axis):
+        yield piece.astype(np.complex128 if np.iscomplexobj(piece) else np.float64, copy=False)
+
+
+def _huge(dtype: DType) -> float:
+    return dtype.largest**0.9
+
+
+@np.errstate(all="ignore")
+def _scale(exact: np.ndarray, dtype: DType) -> float:
+    """The root mean square of the values that are not near the end of the range."""
+    total, count = 0.0, 0
+    for size in map(np.abs, _pieces(exact)):
+        ordinary = size[size <= _huge(dtype)]
+        total, count = total + np.sum(ordinary**2), count + len(ordinary)
+    return float(np.sqrt(total / max(count, 1)))
+
+
+def _unmasked(scale: float, exact: np.ndarray) -> float:
+    """Masks such as -1e9 would lift a scale until nothing could fail, so the smaller values cap it."""
+    few = np.abs(exact.flat[:: exact.size // 4096 | 1])
+    few = few[(few > 0) & np.isfinite(few)]
+    return min(scale, max(_ORDINARY, 64 * float(np.quantile(few, 0.25)))) if len(few) else scale
+
+
+@np.errstate(all="ignore")
+def _furthest(found: np.ndarray, exact: np.ndarray, swing: np.ndarray, scale: float, dtype: DType) -> float:
     """Kernels overflow a little early. So near the end of the range, a result only has to be huge or NaN too."""
-    with np.errstate(all="ignore"):
-        size, huge = np.abs(exact), dtype.largest**0.9
-        ordinary = size <= huge
-        scale = np.sqrt(np.sum(size[ordinary] ** 2) / max(np.count_nonzero(ordinary), 1))
-        shares = np.where(
-            ordinary, np.abs(found - exact) / (size + swing + scale + dtype.tiny), np.abs(found) < huge / 2
-        )
-    return float(np.nan_to_num(shares, nan=_FURTHEST).clip(max=_FURTHEST).max())
+    size, huge = np.abs(exact), _huge(dtype)
+    error = np.abs(found - exact) / (size + swing + (scale + dtype.tiny))
+    shares = np.where(size <= huge, error, np.abs(found) < huge / 2)
+    return float(np.nan_to_num(shares.max(), nan=_FURTHEST).clip(max=_FURTHEST))

@@ -26,13 +26,42 @@ def test_rising_values_are_sorted_across_pieces():
     assert (found[0], found[-1]) == (0, 49) and (np.diff(found) >= 0).all()
 
 
-@settings(max_examples=30, derandomize=True)
+@settings(max_examples=30, derandomize=True, deadline=None)
 @given(st.integers(1, 70_000), st.integers(1, 80_000), st.sampled_from(["float32", "bfloat16"]))
 def test_special_values_are_counted_back_from_the_last_and_leave_the_others_alone(count, every, dtype):
     plain = values(Recipe("uniform", 3, -1, 1), dtype, count)
     found = values(Recipe("uniform", 3, -1, 1, ("inf", "-inf"), every), dtype, count)
 
     assert np.flatnonzero(found != plain).tolist() == list(range(count - 1, -1, -every))[::-1]
+
+
+@settings(max_examples=30, derandomize=True, deadline=None)
+@given(st.integers(1, 70_000), st.floats(0, 1))
+def test_shuffled_booleans_have_an_exact_count(size, share):
+    count = int(share * size)
+
+    assert values(Recipe("shuffled", 1, count / size, count / size + 1), "bool", size).sum() == count
+
+
+@settings(max_examples=30, derandomize=True, deadline=None)
+@given(st.integers(1, 200), st.integers(0, 100))
+def test_special_values_can_lie_above_or_on_the_diagonal_of_each_matrix(rows, more):
+    shape = rows, rows + more
+
+    def marked(place):
+        return values(Recipe("uniform", 0, 0, 0, ("1",), 1, place, shape), "bool", 3 * rows * shape[1]).reshape(
+            3, *shape
+        )
+
+    assert (marked("above") == ~np.tri(*shape, more, bool)).all() and (marked("diagonal") == np.eye(*shape, more)).all()
+
+
+@pytest.mark.parametrize("matrix", [(), (0, 4), (2, 2, 2), (2, 2**70)])
+def test_a_file_cannot_hold_impossible_matrices(matrix):
+    recipe = Recipe("uniform", 0, 0, 1, ("1",), 1, "above", matrix)
+
+    with pytest.raises(Invalid, match="impossible matrices"):
+        check_case(Case("id", Call("torch.abs", tensors=(Tensor("int8", (4,), "0" * 32, recipe=recipe, kept=False),))))
 
 
 def test_special_integers_keep_every_bit():

@@ -71,6 +71,29 @@ def test_a_marked_test_is_recorded_beside_it_and_checked_from_then_on(project):
     )
 
 
+SEEDED = """
+import os, pytest, torch
+
+@pytest.mark.golden(seeded=True)
+@pytest.mark.parametrize("name", ["exp", "sqrt", "erf"])
+def test_op(name):
+    changed = "CHANGED" in os.environ
+    x = torch.from_numpy(torch.rand(300, 300).numpy() * (3 if changed and name == "sqrt" else 1))
+    getattr(torch, name)(x[:200] if changed and name == "erf" else x)
+"""
+
+
+def test_a_seeded_marked_test_fails_for_a_fault_or_another_call_and_not_for_other_ranges(project, monkeypatch):
+    (project / "test_ops.py").write_text(SEEDED)
+    assert "3 passed" in run_pytest("--golden-record")
+    assert all(path.stat().st_size < 100_000 for path in project.glob("goldens/test_ops/*.h5"))
+
+    monkeypatch.setenv("CHANGED", "1")
+    changed = run_pytest("-p", "faults")
+
+    assert "2 failed, 1 passed" in changed and "test_op[exp]" in changed and "test_op[erf]" in changed
+
+
 AWKWARD = """
 import os, unittest, pytest, torch
 

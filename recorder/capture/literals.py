@@ -1,0 +1,175 @@
+"""Takes a program's data out of the Python values among a call's arguments. Sizes, dimensions and options stay."""
+
+import decimal
+import itertools
+import math
+import re
+from collections.abc import Callable, Iterator
+from enum import Enum, auto
+from functools import cache
+
+from msgspec.structs import replace
+
+from golden.model.records import Call, Group, Symbol, Value
+from golden.ops import indexing
+from golden_replay import compat
+
+_KEPT = 4  # whole numbers up to this size are exponents, signs and switches
+_MOST_OPTIONS = 8  # more numbers than this in one argument are data, unless the op takes sizes there
+_TWO_DIGITS = decimal.Context(prec=2, rounding=decimal.ROUND_DOWN)
+_WORD = re.compile(r"[A-Za-z_]\w{0,31}")
+_PERIOD = 61  # of the numbers that stand for data, which therefore take no room in a file
+
+
+class _Role(Enum):
+    """What an op does with one of its arguments."""
+
+    OPTION = auto()  # It is a size, a dimension or a choice.
+    OPERAND = auto()  # It is computed with, as an element is.
+    MESSAGE = auto()
+    UNKNOWN = auto()
+
+
+def without_data(call: Call) -> Call:
+    """The call with other values wherever its own could be the program's data. Its tensors give only their shapes."""
+    if indexing.takes_data(call):
+        kwargs = {key: value if isinstance(value, bool) else _as_data(value) for key, value in call.kwargs.items()}
+        return replace(call, args=tuple(map(_as_data, call.args)), kwargs=kwargs)
+    if indexing.counts(call):
+        return call
+    args = [_disguised(call, place, value) for place, value in enumerate(call.args)]
+    if (parts := indexing.key_parts(call)) is not None:
+        moved, key = tuple(itertools.starmap(_in_key, parts)), call.args[1]
+        args[1] = moved[0] if parts and parts[0][0] is key else replace(_group(key), items=moved)
+    kwargs = {key: _disguised(call, key, value) for key, value in call.kwargs.items()}
+    return replace(call, args=tuple(args), kwargs=kwargs)
+
+
+def _group(value: Value) -> Group:
+    assert isinstance(value, Group)
+    return value
+
+
+def _disguised(call: Call, place: int | str, value: Value) -> Value:
+    if type(value) is int and place in (indexing.position_parameter(call) or ()):
+        return 0
+    role = _role(call, place)
+    if role is not _Role.OPTION and sum(map(_is_number, _leaves(value))) > _MOST_OPTIONS:
+        return _as_data(value)
+
+    def disguise(leaf: Value) -> Value:
+        if isinstance(leaf, str):
+            return leaf if role is _Role.OPTION or (role is not _Role.MESSAGE and _WORD.fullmatch(leaf)) else ""
+        if type(leaf) is int and not (role is _Role.OPTION or (role is _Role.UNKNOWN and _divides_a_size(leaf, call))):
+            return _coarse(leaf)
+        return _coarse_float(leaf) if type(leaf) is float and leaf else leaf
+
+    return _mapped(disguise, value)
+
+
+def _coarse(number: int) -> int:
+    """Rounded toward zero to a power of two, so that it still fits its dtype."""
+    return number if abs(number) <= _KEPT else int(math.copysign(1, number)) << number.bit_length() - 1
+
+
+def _coarse_float(number: float) -> float:
+    return float(_coarse(int(number)) if number.is_integer() else _TWO_DIGITS.create_decimal(repr(number)))
+
+
+def _divides_a_size(number: int, call: Call) -> bool:
+    """Such a number is a size itself, or a count of heads or groups."""
+    return number > 0 and any(size and size % number == 0 for tensor in call.tensors for size in tensor.shape)
+
+
+def _role(call: Call, place: int | str) -> _Role:
+    if call.name.startswith("__"):
+        return _Role.OPERAND
+    return _roles(call.op).get(place, _Role.OPTION if call.is_torch_op else _Role.UNKNOWN)
+
+
+@cache
+def _roles(op: str) -> dict[int | str, _Role]:
+    """By position and by keyword, from the op's schemas. An overload that takes an option there decides."""
+    parts = op.split(".")
+    if parts[0] != "torch":
+        return {}
+    name = "::".join(parts[2:4]) if parts[1] == "ops" else f"aten::{parts[-1]}"
+    roles: dict[int | str, _Role] = {}
+    for schema in compat.schemas_of(name):
+        if f"{name}.{schema.overload_name}".rstrip(".") not in _dispatched():  # TorchScript's ops on plain numbers
+            continue
+        for position, argument in enumerate(schema.arguments):
+            role = _Role.OPTION if re.search("int|str", str(argument.type)) else _Role.OPERAND
+            for place in (argument.name,) if argument.kwarg_only else (argument.name, position):
+                if roles.get(place) is not _Role.OPTION:
+                    roles[place] = _Role.MESSAGE if argument.name.endswith("msg") else role
+    return roles
+
+
+@cache
+def _dispatched() -> frozenset[str]:
+    return frozenset(compat.dispatcher_op_names())
+
+
+def _in_key(part: Value, size: int) -> Value:
+    """A part of an indexing key that selects as many elements, at places that follow from `size` alone."""
+    if type(part) is int:
+        return size // 2 if -size <= part < size else size
+    if not isinstance(part, Group):
+        return part
+    if part.kind == "slice":
+        return _moved_slice(part, size)
+    if all(isinstance(item, bool) for item in part.items):
+        return replace(part, items=tuple(sorted(map(bool, part.items))))
+    if part.kind == "range":
+        return _as_data(part)
+    places = itertools.count()
+    return _mapped(lambda leaf: next(places) % max(size, 1) if type(leaf) is int else leaf, part)
+
+
+def _moved_slice(part: Group, size: int) -> Value:
+    """It starts at 0, or ends at the end if it did. Bounds that were tensors go too, since they set a shape."""
+    start, stop, step = (item.items[1] if isinstance(item, Group) else item for item in part.items)
+    step = step if type(step) is int and step > 0 else None
+    if not all(bound is None or type(bound) is int for bound in (start, stop)):
+        return Group("slice", (None, None, step))
+    first, last, _ = slice(start, stop).indices(size)
+    if last == size:
+        return Group("slice", (first or None, None, step))
+    return Group("slice", (None, max(last - first, 0), step))
+
+
+def _as_data(value: Value) -> Value:
+    """Plain numbers of the same types, nested in the same way."""
+    if isinstance(value, Group) and value.kind == "range":
+        return replace(value, items=(0, len(range(*value.items)), 1))  # type: ignore[arg-type]
+    numbers = (1 + count * 7 % _PERIOD for count in itertools.count())
+
+    def plain(leaf: Value) -> Value:
+        if isinstance(leaf, bool):
+            return next(numbers) % 2 == 0
+        if isinstance(leaf, int):
+            return next(numbers)
+        return next(numbers) / 10 if _is_number(leaf) else leaf
+
+    return _mapped(plain, value)
+
+
+def _is_number(leaf: Value) -> bool:
+    return isinstance(leaf, int | float) or (isinstance(leaf, Symbol) and leaf.kind == "float")
+
+
+def _leaves(value: Value) -> Iterator[Value]:
+    if isinstance(value, Group):
+        for item in value.items:
+            yield from _leaves(item)
+    else:
+        yield value
+
+
+def _mapped(change: Callable[[Value], Value], value: Value) -> Value:
+    if not isinstance(value, Group):
+        return change(value)
+    if value.kind == "scalar":  # its first item names its dtype
+        return replace(value, items=(value.items[0], _mapped(change, value.items[1])))
+    return replace(value, items=tuple(_mapped(change, item) for item in value.items))

@@ -1,0 +1,300 @@
+"""Seeded recordings: what they give away, whether their inputs are valid, and what a replay of one catches."""
+
+import math
+
+import msgspec
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from msgspec.structs import replace
+
+import golden
+from golden.judge.case import OTHER_RANGES, judge
+from golden.judge.tensor import Side, side_of
+from golden.model.recipes import sample_positions
+from golden.model.records import Verdict
+from golden.store.memory import MemoryStore
+from golden.store.reader import Recording
+from golden_replay.devices import device_named
+from golden_replay.engine import Engine
+from golden_replay.execute.runner import Runner
+from golden_replay.execute.target import Target
+
+
+def record(path, program, **options):
+    with golden.record(path, seeded=True, force=True, draws=2**12, **options):
+        program()
+    return Recording(path)
+
+
+@golden.op
+def scored(x, prompt, ids, token, heads):
+    return x.view(heads, -1) * len(prompt) + len(ids) + token
+
+
+@golden.op
+def refusing(x):
+    raise ValueError(f"it does not like {x.tolist()}")
+
+
+class Secrets:
+    """Two of these differ in every value, and in no shape or power of two."""
+
+    def __init__(self, seed):
+        generator = torch.Generator().manual_seed(seed)
+        self.ids = [600 + 13 * seed + 37 * place % 101 for place in (3, 1, 4, 15, 9, 2, 6, 5, 35, 8)]
+        self.token, self.number, self.text = self.ids[0], 0.7312345 + seed / 1000, f"my secret prompt {seed}"
+        self.weight = (torch.rand(1000, 16, generator=generator) * 1.4 - 0.7).requires_grad_()
+        self.cotangent = torch.rand(10, 16, generator=generator) * 1.4 - 0.7
+        self.chances = torch.rand(300, generator=generator) * 0.4 + 0.55
+        self.tokens, self.mask = torch.tensor(self.ids), torch.arange(10).roll(seed) % 5 < 2
+
+
+def failing(function, *args):
+    with pytest.raises((IndexError, RuntimeError, ValueError)):
+        function(*args)
+
+
+LEAKS = {
+    "weights, tokens and cotangents": lambda s: F.embedding(s.tokens, s.weight).backward(s.cotangent),
+    "results that are Python values": lambda s: (s.chances[:1].item(), int(s.tokens[:1]), float(s.chances[:1])),
+    "lists": lambda s: (torch.tensor([s.ids]), s.tokens.new_tensor(s.ids[:2]), torch.as_tensor([s.number, 1.0])),
+    "one literal": lambda s: (torch.tensor(s.token), torch.tensor(s.number), torch.scalar_tensor(s.token)),
+    "arrays": lambda s: (
+        torch.tensor(np.array(s.ids)),
+        torch.tensor(np.int64(s.token)),
+        s.chances * np.float32(s.number),
+    ),
+    "ranges": lambda s: torch.tensor(range(s.token, s.token + 5)),
+    "fills": lambda s: (
+        torch.full((9,), s.token).neg(),
+        torch.full((9,), s.number).exp(),
+        s.chances.clone().fill_(s.number),
+    ),
+    "operands": lambda s: (s.tokens == s.token, s.token - s.tokens, s.chances * s.number, s.chances + float(s.token)),
+    "keywords": lambda s: (s.tokens.masked_fill(s.mask, value=s.token), F.pad(s.tokens, (0, 1), value=s.token)),
+    "keys": lambda s: (s.weight[s.token], s.weight[s.ids], s.weight[s.token : s.token + 2, 1], s.weight[s.tokens]),
+    "other positions": lambda s: (s.weight.select(0, s.token), s.weight.narrow(0, s.token, 1)),
+    "where a view lies": lambda s: s.weight[s.token].exp(),
+    "masks": lambda s: (s.tokens[s.mask], s.tokens[s.mask.tolist()]),
+    "written values": lambda s: s.tokens.clone().__setitem__([1, 2], torch.tensor(s.ids[:2])),
+    "writes into a large tensor": lambda s: torch.zeros(1000, 300).index_fill_(0, s.tokens, s.number),
+    "exceptions": lambda s: (failing(s.chances.__getitem__, s.token), failing(refusing, s.tokens)),
+    "messages": lambda s: torch._assert_async(s.chances[:1], s.text),
+    "random calls": lambda s: (torch.bernoulli(s.chances), torch.empty(9).normal_(s.number)),
+    "a user's op": lambda s: scored(s.chances, s.text, s.ids, s.token, 6),
+    "lists of scalars": lambda s: torch._foreach_mul([s.chances], [s.number]),
+    "sparse data": lambda s: torch.sparse_coo_tensor([s.ids[:2]], [s.number] * 2, (1000,), check_invariants=False),
+}
+
+
+@pytest.mark.parametrize("program", LEAKS.values(), ids=LEAKS)
+def test_a_file_is_the_same_whatever_the_data_was(tmp_path, program):
+    def contents(seed):
+        secrets = Secrets(seed)
+        with record(tmp_path / "r.h5", lambda: program(secrets)) as recording:
+            cases = [replace(case, outcome=replace(case.outcome, micros=0)) for case in recording]
+            assert not any(case.outcome.skipped and "sparse" not in case.id for case in cases)
+            return msgspec.to_builtins([recording.header, cases], enc_hook=str), recording.blobs.rows.tobytes()
+
+    assert contents(1) == contents(2)
+
+
+def test_no_source_text_or_test_parameter_is_kept_even_in_a_journal(tmp_path, monkeypatch):
+    journals = []
+
+    def program():
+        monkeypatch.setenv("PYTEST_CURRENT_TEST", "test_it[a private prompt] (call)")
+        telltale_name = torch.linspace(0, 1, 5000).sin()
+        telltale_name.to_sparse().neg()
+        journals.extend(path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
+        journals.append(telltale_name.numpy().tobytes()[400:432])
+
+    with record(tmp_path / "r.h5", program) as recording:
+        *written, values = journals
+        written.append(msgspec.json.encode(list(recording), enc_hook=str))
+
+    assert b"test_it" in written[-1]
+    assert not any(secret in raw for raw in written for secret in (b"telltale", b"private prompt", values))
+
+
+def test_a_program_computes_what_it_would_without_capture(tmp_path):
+    def program():
+        torch.manual_seed(0)
+        results.append(F.dropout(torch.randn(50, 50)).sum() + torch.rand(()))
+
+    results = []
+    program()
+    after = torch.rand(3)
+    record(tmp_path / "r.h5", program).close()
+
+    assert results[0] == results[1] and torch.equal(after, torch.rand(3))
+
+
+def model_of_many_parts():
+    torch.manual_seed(0)
+    table, heads = torch.randn(500, 32, requires_grad=True), torch.randn(2, 2, 40, 16, requires_grad=True)
+    tokens, causal = torch.randint(7, (2, 40)), torch.ones(40, 40, dtype=torch.bool).tril()
+    x = F.embedding(tokens, table)
+    F.scaled_dot_product_attention(heads, heads, heads, causal).transpose(1, 2).sum().backward()
+    (x @ x.mT + torch.zeros(40, 40).masked_fill(~causal, -math.inf)).softmax(-1)
+    F.cross_entropy((x @ table.T).flatten(0, 1), tokens.masked_fill(tokens == 3, -100).flatten()).backward()
+    x.square().mean(-1).rsqrt(), x.sigmoid().logit(), x.tanh().acos(), x.nonzero(), x.bfloat16().sort()
+    F.batch_norm(table, torch.zeros(32), torch.rand(32))
+    F.embedding_bag(tokens[0], table, torch.tensor([0, 11, 30, 40]), include_last_offset=True)
+    torch.linalg.cholesky(table.T @ table), torch.linalg.svd(table, full_matrices=False)
+    written = x.detach().clone()
+    written[x > 1] = x[x > 1].detach()
+    written[0].scatter_(0, torch.rand(40, 32).argsort(0)[:5], 1.0)
+    table.masked_select(table > 0).sum().backward()
+    table.as_strided((4, 4), (1, 2)).exp(), table[0].unfold(0, 8, 2).exp()
+    packed = torch.nn.utils.rnn.pack_padded_sequence(x.detach(), [40, 7], batch_first=True)
+    torch.nn.GRU(32, 4)(packed)
+    weights = [torch.nn.Parameter(torch.randn(size)) for size in (2000, 3, 2000, 2000)]
+    sum(weight.sum() for weight in weights).backward()
+    torch.optim.AdamW(weights, fused=True).step()
+
+
+@pytest.fixture(scope="module")
+def recorded(tmp_path_factory):
+    path = tmp_path_factory.mktemp("seeded") / "r.h5"
+    with record(path, model_of_many_parts, skip_ops=["rand*", "uniform_"]) as recording:
+        yield recording
+
+
+def first(recording, name):
+    return next(case for case in recording if case.call.name == name)
+
+
+def inputs(recording, name):
+    return [recording.array(tensor) for tensor in first(recording, name).call.tensors]
+
+
+def test_every_op_accepts_its_seeded_inputs_and_replays_with_the_same_bits(recorded):
+    report = golden.replay(recorded.path, policy="exact", keep=False)
+
+    assert report.ok and report.counts["identical"] == len(recorded) and recorded.path.stat().st_size < 1e6
+
+
+@pytest.mark.parametrize("name", ["rsqrt", "acos", "batch_norm", "softmax", "cross_entropy", "_fused_adamw_"])
+def test_inputs_stay_in_the_domain_of_their_op(recorded, name):
+    results = first(recorded, name).outcome.tensors.values()
+
+    assert results and all(np.isfinite(recorded.array(tensor.sample or tensor)).all() for tensor in results)
+
+
+def test_an_index_takes_its_range_from_what_it_indexes(recorded):
+    tokens, targets = inputs(recorded, "embedding")[0], inputs(recorded, "cross_entropy")[1]
+
+    assert 0 <= tokens.min() < 50 and 450 < tokens.max() < 500 and targets.min() == -100 and 400 < targets.max() < 500
+
+
+def test_causal_masks_stay_causal(recorded):
+    allowed = np.tri(40, dtype=bool)
+
+    assert np.array_equal(inputs(recorded, "scaled_dot_product_attention")[1], allowed)
+    assert (np.isfinite(inputs(recorded, "softmax")[0]) == allowed).all()
+
+
+def test_a_write_names_no_place_twice(recorded):
+    assert all(len(set(column)) == 5 for column in inputs(recorded, "scatter_")[1].T)
+
+
+def test_a_cotangent_has_the_real_layout_and_a_list_has_one_tensor_of_each(recorded):
+    (cotangent,) = first(recorded, "scaled_dot_product_attention").call.backward[0].cotangents.values()
+
+    assert cotangent.strides == (0, 0, 0, 0) and len(first(recorded, "_fused_adamw_").call.args[0].items) == 2
+
+
+def test_results_with_several_right_answers_are_kept_whole(recorded):
+    results = [
+        *first(recorded, "sort").outcome.tensors.values(),
+        first(recorded, "svd").outcome.tensors["out.0"],
+    ]
+
+    assert all(tensor.kept and tensor.size > 1024 for tensor in results)
+
+
+def test_a_longer_run_adds_no_cases(tmp_path):
+    def count(tokens):
+        def program():
+            for token in range(5000, 5000 + tokens):
+                (torch.tensor([token]) == token).any()
+
+        with record(tmp_path / "r.h5", program) as recording:
+            return len(recording), recording.header.repeats
+
+    assert (count(2), count(200)) == ((3, 3), (3, 597))
+
+
+@golden.op
+def needs_a_sum_of_one(x):
+    if abs(x.sum() - 1) > 1e-3:
+        raise ValueError("they do not add up")
+    return x * 2
+
+
+def test_a_call_that_refuses_seeded_inputs_fails_as_not_judged(tmp_path):
+    x = torch.full((10,), 0.1)
+    with record(tmp_path / "r.h5", lambda: needs_a_sum_of_one(x).exp()) as recording:
+        assert recording.case(0).outcome.skipped == "it does not accept seeded inputs (ValueError: they do not add up)"
+
+    assert not golden.diff(tmp_path / "r.h5", tmp_path / "r.h5").ok
+
+
+def verdict_with(recording, case, change):
+    """Of a replay in which `change` edits the flat result."""
+
+    def wrap(function):
+        def kernel(*args):
+            result = function(*args)
+            change(result.detach().view(-1))
+            return result
+
+        return kernel
+
+    store = MemoryStore(recording)
+    replayed = Engine(Runner(recording, store, Target(device_named("cpu"), wrap)), "cpu", None).replay(case)
+    before = side_of(recording, case)
+    return judge(before, Side(store, replayed.call, replayed.outcome, before.environment)).verdict
+
+
+def rounded_otherwise(flat):
+    flat[::3] = flat[::3].nextafter(flat[::3] * 2)
+
+
+def test_one_wrong_element_outside_the_sample_is_found_among_others_that_round_otherwise(recorded):
+    case = first(recorded, "matmul")
+    outside = min(set(range(3200)) - set(sample_positions(3200, 1024)))
+
+    def faulty(flat):
+        rounded_otherwise(flat)
+        flat[outside] += 0.01
+
+    assert 0 < case.outcome.furthest["out.0"] < 1e-6
+    assert verdict_with(recorded, case, rounded_otherwise) is Verdict.EQUIVALENT
+    assert verdict_with(recorded, case, faulty) is Verdict.DIFFERENT
+    coarse = replace(case, outcome=replace(case.outcome, furthest={"out.0": 0.01}))
+    assert verdict_with(recorded, coarse, faulty) is Verdict.EQUIVALENT
+
+
+@golden.op
+def float32_only(x):
+    assert x.dtype == torch.float32
+    return x.exp()
+
+
+def test_other_bits_that_float64_cannot_judge_are_no_pass(tmp_path):
+    x = torch.rand(5000)
+    with record(tmp_path / "r.h5", lambda: float32_only(x)) as recording:
+        assert verdict_with(recording, recording.case(0), rounded_otherwise) is Verdict.SKIPPED
+
+
+def test_two_recordings_whose_ranges_differ_are_not_compared(tmp_path):
+    for name, x in {"a.h5": torch.full((9,), 0.999), "b.h5": torch.full((9,), 1.001)}.items():
+        record(tmp_path / name, lambda x=x: (x.exp(), torch.ones(2))).close()
+
+    (failure,) = golden.diff(tmp_path / "a.h5", tmp_path / "b.h5").failures
+
+    assert failure.finding.reason == OTHER_RANGES
