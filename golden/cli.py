@@ -74,6 +74,7 @@ _select = click.option("-k", "select", metavar="EXPR", help="Only cases whose id
 _jobs = click.option("--jobs", "-j", type=click.IntRange(1), default=1, metavar="N", help="Worker processes.")
 _rules = click.option("--rules", metavar="FILE", help="Rules, in place of golden.toml or pyproject.toml.")
 _force = click.option("--force", is_flag=True, help="Replace the file to write, whatever it holds.")
+_backend = click.option("--backend", metavar="NAME", help="Compile graphs with this one, or run them with eager.")
 _running = _options(
     click.option("--device", metavar="D", help="Such as cpu, cuda or npu:0; several as npu:0,npu:1."),
     click.option("--import", "imports", multiple=True, metavar="MODULE|FILE.py", help="Import this first."),
@@ -262,6 +263,7 @@ def _summarize(path: Path, jobs: int = 1, *, err: bool = False) -> bool:
 @click.option("-o", "--output", metavar="NEW", help="Keep the results as a second recording.")
 @_force
 @_running
+@_backend
 @click.option("--shard", callback=_shard, metavar="I/N", help="Only the Ith of N parts of equal cost, from 1.")
 @click.option("--ray", metavar="ADDRESS", help="Run on this Ray cluster.")
 @_judging
@@ -279,6 +281,7 @@ class _Check(_Record, _Judging):
 @click.option("-o", "--output", metavar="FILE", help="Keep the failures here.  [default: NAME.failures.h5]")
 @_force
 @_running
+@_backend
 @click.option("--shard", callback=_shard, metavar="I/N", help="Only the Ith of N parts, from 1.")
 @_judging
 @_capturing

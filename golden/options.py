@@ -49,6 +49,7 @@ class Setup(Record, frozen=True):
 
     device: str | None = None  # None is the recorded kind
     imports: tuple[str, ...] = ()
+    backend: str | None = None  # for compiled graphs; None is the one that each was recorded with
     emulated_chip: str | None = None
     seed: int | None = None
     draws: int | None = None

@@ -17,6 +17,7 @@ class Oracle(str, Enum):
 
     FLOAT64 = "float64"
     CPU = "the CPU"
+    EAGER = "the same graph run eagerly"
     FUNCTION = "its reference function"
     DIFFERENCES = "central differences"
     TEXTBOOK = "its rules and distribution"

@@ -75,6 +75,7 @@ nested_tensor_of = required("_nested_tensor_from_tensor_list")
 has_storage = required("_C._has_storage")
 is_zero_tensor = required("Tensor._is_zerotensor")
 _view_base = required("Tensor._base")
+_version = required("Tensor._version")
 no_torch_function = required("_C._disabled_torch_function_impl")
 tree_leaves = required("utils._pytree.tree_leaves")
 tree_map_only = required("utils._pytree.tree_map_only")
@@ -83,6 +84,11 @@ tree_map_only = required("utils._pytree.tree_map_only")
 def base_of(view: torch.Tensor) -> torch.Tensor | None:
     """The tensor that autograd knows this one as a view of."""
     return _view_base.__get__(view)
+
+
+def version_of(tensor: torch.Tensor) -> int:
+    """It grows with each write that autograd sees."""
+    return _version.__get__(tensor)
 
 
 def _required_switch(name: str) -> ctypes.c_bool:
@@ -140,16 +146,20 @@ required("autograd._engine_run_backward")  # capture patches it
 
 
 def differentiate(
-    outputs: Sequence[torch.Tensor], cotangents: Sequence[torch.Tensor], inputs: Sequence[torch.Tensor]
+    outputs: Sequence[torch.Tensor],
+    cotangents: Sequence[torch.Tensor],
+    inputs: Sequence[torch.Tensor],
+    *,
+    keep_graph: bool = False,
 ) -> Sequence[torch.Tensor | None]:
     """`torch.autograd.grad`, without the 0.3 s in which that imports sympy to compare two shapes.
 
-    The graph stays, and an input that the outputs do not depend on gets None.
+    An input that the outputs do not depend on gets None. Compiled code may refuse to keep its graph.
     """
     return _run_backward(
         tuple(outputs),
         tuple(cotangents),
-        keep_graph=True,
+        keep_graph=keep_graph,
         create_graph=False,
         inputs=tuple(inputs),
         allow_unreachable=True,
@@ -172,6 +182,7 @@ is_batched_gradient = required("_C._functorch.is_legacy_batchedtensor")
 in_transform = required("_C._are_functorch_transforms_active")
 _dispatch_mode_at = required("_C._get_dispatch_mode")
 _FAKE = required("_C._TorchDispatchModeKey.FAKE")
+set_frame_compiler = required("_C._dynamo.eval_frame.set_eval_frame")  # returns the one before
 jit_tracing_state = required("_C._get_tracing_state")
 dynamo_tracing_context = required("_guards.TracingContext.try_get")
 

@@ -216,7 +216,7 @@ class Engine:
         """Calls that draw from one distribution share the first one's fingerprint."""
         signature = [(tensor.dtype, tensor.shape, tensor.strides, tensor.device) for tensor in call.tensors]
         alike = self._stand_ins.setdefault(
-            msgspec.json.encode((call.op, call.args, call.kwargs, signature, call.modes)), {}
+            msgspec.json.encode((call.op, call.graph, call.args, call.kwargs, signature, call.modes)), {}
         )
         parameters = msgspec.json.encode([tensor.contents for tensor in distribution_parameters(call)])
         if parameters in alike:
@@ -234,5 +234,7 @@ class Engine:
         self, call: Call, outcome: Outcome, vectors: np.ndarray | None, known: Mapping[Label, Reference] = {}
     ) -> Outcome:
         runner = self._runner
-        found = references(call, outcome, runner.source, runner.sink, runner.device.kind, vectors, known)
+        found = references(
+            call, outcome, runner.source, runner.sink, runner.device.kind, vectors, known, self._recorded_on
+        )
         return replace(outcome, references=found)

@@ -60,6 +60,7 @@ def check(
     keep: bool = True,
     shard: Shard | None = None,
     device: str | None = None,
+    backend: str | None = None,
     imports: Imports = (),
     emulated_chip: str | None = None,
     seed: int | None = None,
@@ -95,6 +96,7 @@ def check(
     setup = checked_options(
         Setup,
         device=device,
+        backend=backend,
         imports=imports,
         emulated_chip=emulated_chip,
         seed=seed,

@@ -41,6 +41,7 @@ def replay(
     keep: bool = True,
     shard: Shard | None = None,
     device: str | None = None,
+    backend: str | None = None,
     imports: Imports = (),
     emulated_chip: str | None = None,
     seed: int | None = None,
@@ -69,6 +70,7 @@ def replay(
     setup = checked_options(
         Setup,
         device=device,
+        backend=backend,
         imports=imports,
         emulated_chip=emulated_chip,
         seed=seed,

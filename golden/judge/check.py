@@ -10,7 +10,6 @@ from msgspec.structs import replace
 from golden.judge.case import judge
 from golden.judge.finding import IDENTICAL, Finding
 from golden.judge.numerics.errors import Ratios
-from golden.judge.numerics.precision import as_asked
 from golden.judge.policy import Policy
 from golden.judge.recordings import Judging
 from golden.judge.result import Result
@@ -21,6 +20,7 @@ from golden.judge.tensor import Side
 from golden.model.labels import Label
 from golden.model.records import ORACLES, Environment, Outcome, Record, Verdict
 from golden.ops.allowlist import is_collective
+from golden.ops.precision import as_asked
 from golden.trials import Examination, Oracle, Trial
 
 _RANDOM_CASES = 10_000  # that share the budget of false alarms, since a suite's number is not known in advance

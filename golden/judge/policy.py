@@ -9,6 +9,7 @@ from golden.judge.tensor import Side, same_values
 from golden.model.records import Call, Header, Verdict
 from golden.ops.allowlist import is_collective
 from golden.ops.arithmetic import may_race, sums_in_any_order
+from golden.ops.graphs import keeps_bits
 from golden.ops.lookup import spec_of
 from golden.ops.spec import Product
 
@@ -39,6 +40,8 @@ class Policy(str, Enum):
             same_hardware
             and stable
             and not recorded.call.random
+            and keeps_bits(recorded.call)
+            and recorded.outcome.backend == replayed.outcome.backend
             and finding.symptom not in (Symptom.WORDING, Symptom.STRIDES)
         )
         return bits_should_hold and not _only_unordered_sums_changed(recorded, replayed)

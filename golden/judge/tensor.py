@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from golden.judge.finding import IDENTICAL, Bias, Finding
 from golden.judge.numerics import wording
 from golden.judge.numerics.blocks import StoredTensor, TensorPair
-from golden.judge.numerics.precision import SHORTENED, as_asked, shortened
+from golden.judge.numerics.graphs import graph_tolerance
 from golden.judge.numerics.tolerance import Tolerance
 from golden.judge.numerics.totals import Totals, compare
 from golden.judge.symptom import Symptom
@@ -17,6 +17,7 @@ from golden.model.records import Call, Case, Environment, Outcome, Tensor, Verdi
 from golden.model.text import label_text
 from golden.ops import arithmetic
 from golden.ops.lookup import spec_of
+from golden.ops.precision import SHORTENED, as_asked, shortened
 from golden.ops.spec import Rows, Sum
 from golden.store.source import IndexedSource, Source
 
@@ -66,6 +67,8 @@ def _walk(tensor: Tensor) -> list[tuple[int, int]]:
 def tolerance_of(recorded: Side, replayed: Side, label: Label, drifted: bool = False) -> Tolerance:
     """Where the inputs had already drifted apart, no op is exact or free of cancellation."""
     call, tensor = recorded.call, recorded.result(label).tensor
+    if call.graph:
+        return graph_tolerance(call, recorded.outcome, label, tensor, against_oracle=recorded.environment.is_oracle)
     eps, gradient = arithmetic.dtype_eps(call, recorded.outcome, label, tensor.dtype), label.is_gradient
     # The recording says what was asked for. The stack under test may add only its device's documented defaults.
     modes = [shortened(call, found, label) for found in (recorded.environment, as_asked(replayed.environment))]

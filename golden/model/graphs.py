@@ -6,9 +6,11 @@ which may be a tensor, a size, or a tuple that a later node takes apart.
 
 from collections.abc import Callable, Iterator, Mapping
 
+import msgspec
+import xxhash
 from msgspec.structs import replace
 
-from golden.model.records import Call, Graph, Group, Node, Ref, Value, tensors_in
+from golden.model.records import Call, Compiler, Graph, Group, Node, Ref, Value, tensors_in
 
 
 def numbered(graph: Graph) -> Iterator[tuple[int, Node]]:
@@ -64,3 +66,8 @@ def is_symbolic(call: Call) -> bool:
     """Whether its graph is compiled for other sizes or numbers too."""
     assert call.graph
     return any(each.symbolic for each in call.graph.inputs) or not all(isinstance(value, Ref) for value in call.args)
+
+
+def key_of(graph: Graph, compiler: Compiler) -> str:
+    """Equal for graphs that are alike and are compiled alike."""
+    return xxhash.xxh3_128_hexdigest(msgspec.json.encode((graph, compiler)))

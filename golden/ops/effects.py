@@ -41,7 +41,7 @@ def asks_for_layout(call: Call) -> bool:
 
 def stays_on(call: Call, label: Label, kind: str) -> bool:
     """Whether this output must be on an accelerator of this kind, because all that the call is given is there."""
-    if not call.is_torch_op or label.number in spec_of(call).host_outputs or spec_of(call).on_host:
+    if call.graph or not call.is_torch_op or label.number in spec_of(call).host_outputs or spec_of(call).on_host:
         return False
     if not call.tensors and call.name.startswith("_"):  # torch's default device reaches only its public factories
         return False

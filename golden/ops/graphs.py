@@ -2,8 +2,12 @@
 
 import re
 
-from golden.model.graphs import is_symbolic
-from golden.model.records import Call
+from msgspec.structs import replace
+
+from golden.model.graphs import as_call, is_symbolic, with_call
+from golden.model.records import Call, Group, Node
+from golden.ops.dropout import without_dropout
+from golden.ops.lookup import spec_of, with_argument
 
 # Nodes that hold graphs
 CUSTOM_FUNCTION = "torch.autograd.Function"
@@ -23,16 +27,21 @@ OPERATORS = frozenset(
 SIZE_METHODS = frozenset(f"torch.Tensor.{name}" for name in "size stride numel dim storage_offset".split())
 SIZE_FUNCTIONS = frozenset(
     (
-        *(f"torch.sym_{name}" for name in "int float not max min ite sqrt".split()),
+        *(f"torch.sym_{name}" for name in "int float not max min ite sqrt sum".split()),
+        "torch._check",
         *(f"math.{name}" for name in "ceil floor trunc sqrt pow log log2 exp sin cos tanh".split()),
         *(f"torch.ops.aten.sym_{name}" for name in "size.int stride.int numel.default storage_offset.default".split()),
     )
 )
+HELPERS = OPERATORS | SIZE_METHODS | SIZE_FUNCTIONS
+SIZE_OF, ITEM_OF = "torch.Tensor.size", "operator.getitem"
+_CASTS = tuple(f"torch.Tensor.{name}" for name in "float half bfloat16 cfloat chalf".split())
 
 # A compiler writes these into the source that it generates.
 KEYWORD = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,63}")
+POINTER_KEYWORD = "cdata"  # `Tensor.new` takes it for the address of a tensor
 TEXT = re.compile(r"[A-Za-z0-9_ ,.:>-]{0,256}")  # such as "mean", or an equation for einsum
-GROUP_KINDS = ("tuple", "list", "size", "slice", "complex")
+GROUP_KINDS = ("tuple", "list", "slice", "complex")
 SYMBOL_KINDS = ("dtype", "device", "float", "ellipsis", "layout", "memory_format")
 
 EAGER = "eager"
@@ -72,3 +81,47 @@ def keeps_bits(call: Call) -> bool:
         return True
     compiler = call.compiler
     return not (compiler.rewritten or is_symbolic(call) or any(map(compiler.options.get, _TUNING)))
+
+
+def as_op_call(node: Node) -> Call:
+    """As `as_call`, with an operator under the name that it has on a tensor."""
+    if node.op not in OPERATORS:
+        return as_call(node)
+    return replace(as_call(node), op=f"torch.Tensor.__{node.op.removeprefix('operator.').rstrip('_')}__")
+
+
+def is_cast(call: Call) -> bool:
+    """Whether its op's name is the floating dtype that it gives."""
+    return call.op in _CASTS
+
+
+def without_nodes_dropout(node: Node) -> Node:
+    """The node with nothing to drop, if it is a dropout or has one inside."""
+    call = as_call(node)
+    if (sampling := spec_of(call).sampling) and sampling.neutral == 1:
+        return with_call(node, with_argument(call, "p", 0.0))
+    return with_call(node, without_dropout(call) or call)
+
+
+def outputs_of_custom_function(node: Node) -> tuple[int, tuple[int, ...]]:
+    """How many it has, and which of them have no gradient. Only for a node that `has_fitting_parts`."""
+    return node.kwargs["outputs"], node.kwargs["constant"].items  # type: ignore[return-value, union-attr]
+
+
+def has_fitting_parts(node: Node) -> bool:
+    """Whether a node holds the graphs that its op needs, which for most ops is none."""
+    if node.op not in (CONDITION, CUSTOM_FUNCTION):
+        return not node.graphs
+    if len(node.graphs) != 2:
+        return False
+    first, second = node.graphs
+    if node.op == CONDITION:
+        return not node.kwargs and len(first.inputs) == len(second.inputs) == len(node.args) - 1
+    count, constant = node.kwargs.get("outputs"), node.kwargs.get("constant")
+    return (
+        type(count) is int
+        and isinstance(constant, Group)
+        and all(type(number) is int and 0 <= number < count for number in constant.items)
+        and 0 < count <= len(first.outputs) == len(second.inputs)
+        and len(first.inputs) == len(second.outputs) == len(node.args)
+    )

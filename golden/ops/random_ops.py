@@ -6,7 +6,7 @@ from golden.model.records import Ref
 from golden.ops.spec import Access, Arguments, OpSpec, Sampling, Sum, View, When
 
 _mask = partial(Sampling, neutral=1, units="draws > 0")
-_dropout = partial(OpSpec, view=View.MAYBE)  # with nothing to drop, it may return its input
+_dropout = partial(OpSpec, parameters="input p", view=View.MAYBE)  # with nothing to drop, it may return its input
 
 
 def _takes_input_as_chance(arguments: Arguments) -> bool:
@@ -54,10 +54,10 @@ RANDOM = [
         sums=Sum.DIMENSION,
         saves_results=True,
     ),
-    _dropout("dropout native_dropout", "input p", sampling=_mask("dropout")),
-    _dropout("dropout1d", "input p", sampling=_mask("dropout1d")),
-    _dropout("dropout2d feature_dropout", "input p", sampling=_mask("dropout2d")),
-    _dropout("dropout3d", "input p", sampling=_mask("dropout3d")),
+    _dropout("dropout native_dropout", sampling=_mask("dropout")),
+    _dropout("dropout1d", sampling=_mask("dropout1d")),
+    _dropout("dropout2d feature_dropout", sampling=_mask("dropout2d")),
+    _dropout("dropout3d", sampling=_mask("dropout3d")),
     _dropout("alpha_dropout", sampling=_mask("alpha_dropout")),
     _dropout("feature_alpha_dropout", sampling=_mask("feature_alpha_dropout")),
     OpSpec("rrelu", sampling=Sampling("rrelu", neutral=-1, units="-draws")),

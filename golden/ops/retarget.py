@@ -3,12 +3,14 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 from msgspec.structs import replace
 
 from golden.errors import Unsupported
+from golden.model.graphs import as_call, with_call, with_each_node
 from golden.model.npu_formats import BASE_FORMATS, INTERNAL_FORMATS_FLAG, is_internal
-from golden.model.records import Call, Modes, Ref, Symbol, Tensor, Value
+from golden.model.records import Call, Modes, Node, Ref, Symbol, Tensor, Value
 from golden.ops.lookup import argument, spec_of
 from golden.ops.transfers import cast_target
 
@@ -75,6 +77,8 @@ def in_actual_formats(call: Call) -> Call:
 
 
 def _move_call(call: Call, source: str, target: _Device) -> Call:
+    if call.graph:
+        call = replace(call, graph=with_each_node(call.graph, partial(_move_node, source, target)))
     if source != target.kind:
         call = _portable(call, source)
         if spec_of(call).on_host or call.kwargs.get("pin_memory"):
@@ -99,6 +103,12 @@ def _move_call(call: Call, source: str, target: _Device) -> Call:
         ),
         stand_in=call.stand_in and retarget(call.stand_in, source, target.name),
     )
+
+
+def _move_node(source: str, target: _Device, node: Node) -> Node:
+    call = as_call(node) if source == target.kind else _portable(as_call(node), source)
+    autocast = node.autocast and _move_modes(Modes(autocast=node.autocast), source, target).autocast
+    return replace(with_call(node, _move_device_arguments(call, source, target)), autocast=autocast)
 
 
 def _portable(call: Call, source: str) -> Call:

@@ -4,6 +4,7 @@ MAX_TENSOR_BYTES = 1 << 36  # of stored elements; a 16-bit tensor past 2^31 elem
 MAX_SPAN_BYTES = 1 << 40  # from a storage's start to a view's last element, and of an expanded tensor written out
 MAX_DIMENSIONS = 64  # NumPy's limit, and that of most torch kernels
 MAX_NESTING = MAX_DIMENSIONS + 8  # `torch.tensor` takes one level of lists for each dimension
+MAX_GRAPH_DEPTH = 8  # of graphs inside the nodes of others
 MAX_SPECIALS = 256  # in one recipe
 MAX_THREADS = 1024
 MAX_DRAWS = 1 << 40

@@ -18,7 +18,9 @@ from golden.model.recipes import special_bytes
 from golden.model.records import Call, Case, Group, Header, Modes, Outcome, Recipe, Ref, Symbol, Tensor, Value
 from golden.model.surroundings import PAGE
 from golden.model.values import DEVICE_KIND, GROUPS, SYMBOLS
+from golden.ops.graphs import POINTER_KEYWORD
 from golden.store import limits
+from golden.store.graph_validation import Invalid, check_graph_call
 
 _KIND = re.compile(DEVICE_KIND)
 _DIGEST = re.compile("[0-9a-f]{32}")
@@ -26,13 +28,8 @@ _HEX = re.compile("[0-9a-f]*")
 _LABEL = re.compile(r"(out|arg|grad\.(?:0|[1-9][0-9]{0,8}))\.(0|[1-9][0-9]{0,8})")
 _SENSITIVITIES = ("float32", "float64")
 _LEAST_SAMPLE = 16  # `sample_positions` takes a sixteenth from each end
-_POINTER_KEYWORD = "cdata"  # `Tensor.new` takes it for the address of a tensor
 
 _last_valid = Case("", Call("none"))
-
-
-class Invalid(ValueError):
-    """The message completes "this case ..."."""
 
 
 def check_header(header: Header, cases: int) -> None:
@@ -63,10 +60,12 @@ def _check_call(call: Call) -> None:
         _check_tensor(tensor)
     _check_values(call.args, len(call.tensors))
     if call.kwargs:
-        if _POINTER_KEYWORD in call.kwargs:
+        if POINTER_KEYWORD in call.kwargs:
             raise Invalid("passes a raw pointer")
         _check_values(call.kwargs.values(), len(call.tensors))
     _check_modes(call.modes)
+    if call.graph:
+        check_graph_call(call)
     for backward in call.backward:
         for label, cotangent in backward.cotangents.items():
             _check_label(label, len(call.tensors))

@@ -15,6 +15,7 @@ from golden.ops.transfers import only_reads_type
 from golden.store.journal import JournalFull
 from golden.support.privacy import scrub
 from golden_recorder.capture import regions, seeding, unwritten
+from golden_recorder.capture.compiled import GRAPH, GraphRun
 from golden_recorder.capture.gradients import GradientTap, Guard
 from golden_recorder.capture.ledger import Ledger
 from golden_recorder.capture.members import Members, distinct_members
@@ -45,6 +46,14 @@ class CallInProgress:
         self._tap: GradientTap | None = None
         self._members: Members | None = None  # set where its lists are not kept whole
         self._needs_engine = self._is_masked = self._is_untapped = False
+        self._run: GraphRun | None = None
+        if kwargs and isinstance(run := kwargs.get(GRAPH), GraphRun):
+            self._run, self._kwargs = run, {}
+            self._record = replace(self._record, graph=run.graph.graph, compiler=run.graph.compiler)
+
+    @property
+    def record(self) -> Call:
+        return self._record
 
     def start(self) -> bool:
         """Store the call and its arguments, or say that it is not a case."""
@@ -57,7 +66,11 @@ class CallInProgress:
             raise
         except Exception as error:
             self.skipped = _reason(error, self.device)
+        if self.skipped:
+            self._record = replace(self._record, graph=None)
         self._number = self._ledger.start(self._record)
+        if self._run and (again := self._run.again()):
+            self._ledger.compiled[self._number] = again
         if self._tap and self.place:
             self._ledger.repeat_gradients.keep(self.place, self._number)
         return True
@@ -125,7 +138,7 @@ class CallInProgress:
         call, args, geometry_only = self._record, self._args, False
         if is_collective(call.op):
             raise Unsupported("a collective needs its process group")
-        if not functions.is_known(call.op):
+        if not (call.graph or functions.is_known(call.op)):
             raise Unsupported(f"{call.op} cannot be replayed from a file")
         if args and regions.is_large(args[0]) and not args[0].is_meta:
             check_storable(args[0])
@@ -153,7 +166,7 @@ class CallInProgress:
                 return False
         else:
             self._record = replace(call, tensors=self._stored_inputs(call, geometry_only=geometry_only))
-        if call.modes.grad and any(record.grad for record in self._record.tensors):
+        if (call.modes.grad or call.graph) and any(record.grad for record in self._record.tensors):
             self._tap = GradientTap(self._tensors)
         self._generators = generator_states(device) if may_draw(call.op) else None
         return True
@@ -183,6 +196,8 @@ class CallInProgress:
         first = result[0] if isinstance(result, tuple | list) and result else result
         if isinstance(first, torch.Tensor):
             return not first.is_meta
+        if self._run:
+            return True
         leaves = self._tensors or tree_leaves((self._args, self._kwargs))
         return result is not NotImplemented and any(isinstance(leaf, torch.Tensor) for leaf in leaves)
 

@@ -15,6 +15,7 @@ from golden_recorder.capture.members import Members
 from golden_recorder.capture.nonfinite import NonfiniteWatch
 from golden_recorder.capture.repeats import Place, RepeatGradients, Repeats
 from golden_recorder.capture.sites import THREAD_SCOPE
+from golden_replay.bridge.functions import Function
 from golden_replay.bridge.modes import flags_of
 from golden_replay.devices import device_named, environment_of
 
@@ -31,6 +32,7 @@ class Ledger:
         self.is_seeded = filters.seeded
         self.rerun: set[int] = set()  # cases that the engine completes afterwards
         self.untapped: set[int] = set()  # those of them whose cotangents no hook could see
+        self.compiled: dict[int, Function] = {}  # what runs a case's graph again, as the program had it compiled
         self.threaded: list[int] = []  # cases whose order can change from run to run
         self.repeats = _repeats_for(filters)
         self.repeat_gradients = RepeatGradients()

@@ -1,7 +1,6 @@
 """Records each call that reaches torch's Python API, without changing what the program computes."""
 
 import sys
-import time
 from collections.abc import Callable
 from types import FrameType
 from typing import Any
@@ -16,6 +15,7 @@ from golden.store.journal import Journal, JournalFull
 from golden.support.privacy import scrub
 from golden_recorder.capture import signatures, threads, transforms, unwritten
 from golden_recorder.capture.call import CallInProgress
+from golden_recorder.capture.compiled import GRAPH, GraphRun
 from golden_recorder.capture.filters import CallFilter
 from golden_recorder.capture.ledger import Ledger
 from golden_recorder.capture.repeats import Repeat
@@ -25,6 +25,7 @@ from golden_replay import compat
 from golden_replay.bridge import functions
 from golden_replay.bridge.observe import may_leave_unwritten
 from golden_replay.bridge.values import Encoder
+from golden_replay.compat_compiler import running_seconds
 
 Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
@@ -63,10 +64,15 @@ class Capture(TorchFunctionMode):
         self.ledger.journal.close()
 
     def __torch_function__(self, func: Any, types: Any, args: Args = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
         if torch.compiler.is_compiling():
-            return func(*args, **kwargs)
-        frame = sys._getframe(1)
+            return func(*args, **(kwargs or {}))
+        compiler = compat.set_frame_compiler(None)  # between a program's graphs, dynamo would compile what follows
+        try:
+            return self._see(func, args, kwargs or {}, sys._getframe(1))
+        finally:
+            compat.set_frame_compiler(compiler)
+
+    def _see(self, func: Any, args: Args, kwargs: Kwargs, frame: FrameType) -> Any:
         # A pool's thread keeps the mode that it started under, and may serve a later capture.
         capture = self if self.active or not RUNNING else RUNNING[-1]
         op, func = capture._identities.get(func) or capture._identify(func, frame)
@@ -116,7 +122,13 @@ class Capture(TorchFunctionMode):
 
     def _watch_repeat(self, frame: FrameType, op: str, args: Args, kwargs: Kwargs, result: Any) -> None:
         """Count a repeat. A check records it after all, where it has made a NaN or inf."""
-        is_wanted = self.ledger.nonfinite and self.ledger.nonfinite.is_first_to_make_one(op, args, kwargs, result)
+        run = kwargs.get(GRAPH)
+        has_inputs = not (isinstance(run, GraphRun) and run.graph.may_write)
+        is_wanted = (
+            has_inputs
+            and self.ledger.nonfinite
+            and self.ledger.nonfinite.is_first_to_make_one(op, args, kwargs, result)
+        )
         if is_wanted and (site := self.admitted_site(frame)):
             call = CallInProgress(op, site, args, kwargs, self.ledger)
             if call.start():
@@ -153,6 +165,7 @@ class Capture(TorchFunctionMode):
         """Do our own work where no mode sees it, and where it cannot fail the program."""
         if not self.active:
             return None
+        compiler = compat.set_frame_compiler(None)
         try:
             with compat.DisableTorchFunction():
                 return work(*args)
@@ -163,6 +176,8 @@ class Capture(TorchFunctionMode):
                 self.stopped += "record less with --skip-op, --steps or --max-per-signature"
         except Exception as error:  # what was lost is unknown, so the recording must not pass for a whole one
             self.stopped = self.stopped or scrub(f"capture failed on torch {torch.__version__} ({error!r:.200})")
+        finally:
+            compat.set_frame_compiler(compiler)
         return None
 
     def _start_at(self, frame: FrameType, op: str, args: Args, kwargs: Kwargs) -> Started:
@@ -195,7 +210,7 @@ class Capture(TorchFunctionMode):
             result = run(func, args, kwargs)
             self.guard(_cover_unrecorded, op, args, kwargs, result, known_bytes)
             return result
-        began = time.perf_counter()
+        began = running_seconds(call.record)
         try:
             with call.device.watch() as untested:
                 result = run(func, args, kwargs)
@@ -203,7 +218,7 @@ class Capture(TorchFunctionMode):
             self.guard(call.raised, error)
             raise
         call.skipped = call.skipped or "; ".join(untested)
-        self.guard(call.returned, result, int((time.perf_counter() - began) * 1e6), self.guard)
+        self.guard(call.returned, result, max(int((running_seconds(call.record) - began) * 1e6), 0), self.guard)
         return result
 
 

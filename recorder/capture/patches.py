@@ -12,12 +12,10 @@ import os
 import subprocess
 import sys
 import threading
-from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, nullcontext
 from dataclasses import dataclass
 from enum import Flag, auto
-from importlib import import_module
 from types import FunctionType, ModuleType
 from typing import Any, NoReturn
 
@@ -25,22 +23,20 @@ import torch
 
 from golden.errors import GoldenError
 from golden.ops.unrecorded import CHILD_OP, COMPILE_OP, SCRIPT_OP
-from golden_recorder.capture import loaders, second_order, sums, transforms, unwritten, zeros
+from golden_recorder.capture import graph_runs, loaders, second_order, sums, transforms, unwritten, user_ops, zeros
 from golden_recorder.capture.gradients import SAVING_HOOKS
 from golden_recorder.capture.helper_processes import is_helper
 from golden_recorder.capture.mode import Capture, current_capture, has_no_values, is_traced
-from golden_recorder.capture.mode_stack import under, without_capture
-from golden_recorder.capture.sites import is_backend
-from golden_replay import compat
+from golden_recorder.capture.mode_stack import programs_modes, under, without_capture
+from golden_recorder.capture.sites import OWN_FOLDERS, is_backend
+from golden_replay import compat, compat_compiler
 from golden_replay.bridge.allocations import zeroed_allocations
 
 Function = Callable[..., Any]
 Replacer = Callable[[Capture, Any], Any]  # from the capture and the original, what takes its place
 
 UNRECORDED_CHILD = "a block does not record child processes, though the `golden record` command does"
-_COMPILED = "ops inside torch.compile are not recorded, unless the program runs with TORCHDYNAMO_DISABLE=1"
-_COMPILED_EARLIER = "Code that was compiled before capture began, if any ran, was not recorded."
-_GRAPHS: Counter[str] = Counter()  # "seen" counts those that were compiled inside a function that capture wraps
+_UNSEEN_GRAPHS = "graphs were compiled without torch.compile, so import torch._dynamo before capture begins"
 _IMMUTABLE_TYPE = 1 << 8  # CPython's flag
 _TRANSFORMER_FILES = (torch.nn.modules.transformer.__file__, torch.nn.modules.activation.__file__)
 
@@ -92,6 +88,8 @@ def _backward(capture: Capture, original: Function, roots: Any, cotangents: Any,
     """Bring a backward pass under capture, with its custom functions, its reentrant checkpoints and its sums."""
     with ExitStack() as stack:
         stack.enter_context(under(capture))
+        if capture.filters.light:
+            return original(roots, cotangents, *args, **kwargs)
         if compat.in_transform() or transforms.any_is_wrapped((*roots, *cotangents)):
             stack.enter_context(transforms.recording_kernels(capture.record_kernel))
         elif any(map(capture.wants, sums.OPS)) and not is_traced():
@@ -138,27 +136,54 @@ def _hidden_from_transformers(capture: Capture, original: type) -> type:
 
 
 @_wrapper
-def _compiled(capture: Capture, original: Function, /, *args: Any, **kwargs: Any) -> Any:
-    if torch.compiler.is_compiling():
-        return original(*args, **kwargs)
-    _skip_region(COMPILE_OP, _COMPILED)
-    before = _count_graphs()
-    try:
-        with without_capture(), zeroed_allocations() if current_capture() else nullcontext():
-            return original(*args, **kwargs)
-    finally:
-        _GRAPHS["seen"] += _count_graphs() - before
+def _compiling_frame(capture: Capture, original: Function, self: Any, frame: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Dynamo compiles a program as if nothing were recording, and leaves the recording's own code alone."""
+    is_ours = frame.f_code.co_filename.startswith(OWN_FOLDERS) and frame.f_code.co_filename != user_ops.__file__
+    with without_capture(), compat_compiler.module("_dynamo.config").patch(disable=True) if is_ours else nullcontext():
+        return original(self, frame, *args, **kwargs)
 
 
 @_wrapper
-def _compiled_without_capture(capture: Capture, original: Function, /, *args: Any, **kwargs: Any) -> Any:
-    """Make a compiled function run without capture, which dynamo would trace along with the program."""
-    inner = original(*args, **kwargs)
-    if isinstance(inner, type | torch.nn.Module):  # their methods come through here in turn
-        return inner
-    outer = _compiled(capture, inner)
-    outer._torchdynamo_wrapper_id = id(outer)  # so that compiling it again unwraps it, as it would `inner`
-    return outer
+def _compiling_graph(capture: Capture, original: Function, output: Any, module: Any, /, *args: Any) -> Any:
+    if output.export:
+        return original(output, module, *args)
+    return graph_runs.recorded(output, module, lambda: original(output, module, *args), capture.sites)
+
+
+@_wrapper
+def _guarding_modes(capture: Capture, original: Function, guards: Any, modes: list[Any], /, *args: Any) -> None:
+    """A graph holds under the program's own modes, with capture or without. An older dynamo ignores some too."""
+    ignored, description = (tuple(args[0]), args[1:]) if args[0] and isinstance(args[0][0], type) else ((), args)
+
+    def kinds(modes: list[Any]) -> list[type]:
+        return [type(mode) for mode in modes if type(mode) not in ignored]
+
+    expected = kinds(modes)
+    guards.add_lambda_guard(lambda _: kinds(programs_modes()) == expected, *description)
+
+
+def _programs_mode_at(capture: Capture, original: Function) -> Function:
+    return lambda index: programs_modes()[index]
+
+
+@_wrapper
+def _setting_modes(capture: Capture, original: Function, modes: list[Any], /) -> None:
+    """Capture goes under the modes that compiled code has entered, but torch wants its default device at the bottom."""
+    ours = [mode for mode in compat.function_modes() if isinstance(mode, Capture) and mode not in modes]
+    bottom = [mode for mode in modes[:1] if isinstance(mode, torch.utils._device.DeviceContext)]
+    original([*bottom, *ours, *modes[len(bottom) :]])
+
+
+def _compiler_patches() -> list[Patch]:
+    """Capture stays on between a program's graphs, where dynamo must not find it."""
+    module = compat_compiler.module
+    return [
+        Patch(module("_dynamo.output_graph").OutputGraph, "call_user_compiler", _compiling_graph),
+        Patch(module("_dynamo.convert_frame").CatchErrorsWrapper, "__call__", _compiling_frame),
+        Patch(torch._C._dynamo.guards.RootGuardManager, "add_torch_function_mode_stack_guard", _guarding_modes),
+        Patch(torch._C, "_get_function_stack_at", _programs_mode_at),
+        Patch(module("_dynamo.utils"), "set_torch_function_mode_stack", _setting_modes),
+    ]
 
 
 @_wrapper
@@ -266,9 +291,17 @@ def _patches(capture: Capture, extent: Extent, run_worker: Function, stack: Exit
     iterators = stack.enter_context(closing(loaders.Loaders(capture)))
 
     @functools.cache
-    def patch_dynamo() -> None:
-        eval_frame = import_module("torch._dynamo.eval_frame")  # it takes seconds, so only for a program that compiles
-        _apply(Patch(eval_frame.OptimizeContext, "__call__", _compiled_without_capture), capture, stack)
+    def patch_dynamo() -> None:  # it takes seconds to import, so only for a program that has it
+        for patch in _compiler_patches():
+            _apply(patch, capture, stack)
+
+    def note_unseen_graphs() -> None:
+        if not patch_dynamo.cache_info().currsize and compat_compiler.count_graphs():
+            capture.skip(COMPILE_OP, None, _UNSEEN_GRAPHS)
+
+    stack.callback(note_unseen_graphs)
+    if compat_compiler.is_loaded():
+        patch_dynamo()
 
     @_wrapper
     def patching_dynamo(capture: Capture, original: Function, /, *args: Any, **kwargs: Any) -> Any:
@@ -358,24 +391,12 @@ def _mutable(owner: Any) -> Iterator[None]:
         flags.value |= _IMMUTABLE_TYPE
 
 
-def _count_graphs() -> int:
-    dynamo = sys.modules.get("torch._dynamo.utils")
-    return dynamo.counters["stats"]["unique_graphs"] if dynamo else 0
-
-
 @contextmanager
 def patched(capture: Capture, extent: Extent, run_worker: Function) -> Iterator[None]:
     """Apply the table. `run_worker` takes the filters, a folder, and a DataLoader worker's loop with its arguments."""
-    unseen_graphs = _count_graphs() - _GRAPHS["seen"]
     with ExitStack() as stack:
         stack.callback(SAVING_HOOKS.clear)
         for patch in _patches(capture, extent, run_worker, stack):
             if extent in patch.extents and patch.owner is not None and hasattr(patch.owner, patch.name):
                 _apply(patch, capture, stack)
-        try:
-            yield
-        finally:
-            if _count_graphs() - _GRAPHS["seen"] > unseen_graphs:  # of a function that was wrapped before capture began
-                capture.skip(COMPILE_OP, None, _COMPILED)
-            elif unseen_graphs > 0:
-                capture.guard(capture.ledger.journal.note, _COMPILED_EARLIER)
+        yield

@@ -11,7 +11,9 @@ import numpy as np
 import torch
 
 from golden.model.geometry import strides_of
+from golden.model.graphs import key_of
 from golden.model.records import Call, Group, Modes, Ref, Value
+from golden_recorder.capture.compiled import GRAPH, GraphRun
 from golden_replay.bridge.modes import current_modes
 from golden_replay.bridge.snapshot import TORCH_DTYPES
 from golden_replay.bridge.values import decode
@@ -74,6 +76,8 @@ def of_record(call: Call) -> Signature:
         return decode(value, (), [])
 
     kwargs = {name: revived(value) for name, value in call.kwargs.items()}
+    if call.graph:
+        kwargs[GRAPH] = key_of(call.graph, call.compiler)
     return Signature(call.op, call.modes, tuple(map(revived, call.args)), kwargs)
 
 
@@ -101,6 +105,8 @@ def _exactly(value: Any) -> Hashable:
         return _exactly(list(value.items()))
     if isinstance(value, np.ndarray):
         return value.dtype, value.shape
+    if isinstance(value, GraphRun):
+        return value.graph.key
     if isinstance(value, np.generic):
         return value.dtype, _exactly(value.item())
     return value if isinstance(value, _OPTIONS) else type(value)

@@ -1,6 +1,7 @@
 """Where a call comes from: its source line and its module path, read from the stack."""
 
 import os
+import re
 import sys
 import threading
 from collections.abc import Callable
@@ -19,7 +20,9 @@ from golden_recorder.capture.module_paths import ModulePaths
 from golden_replay import compat
 from golden_replay.bridge import functions
 
-_LIBRARIES = tuple(package.__path__[0] + os.sep for package in (torch, golden_recorder, golden_replay))
+OWN_FOLDERS = tuple(package.__path__[0] + os.sep for package in (golden_recorder, golden_replay))
+_LIBRARIES = (torch.__path__[0] + os.sep, *OWN_FOLDERS)
+_RESUMED = re.compile(r"(?:torch_dynamo_resume_in_)+(.*?)(?:_at_\d+)+$")  # a function, after a graph break
 _MODULE_CALL = compat.module_call.__code__
 _DISPATCH = torch.overrides.handle_torch_function.__code__
 THREAD_SCOPE = "thread:"
@@ -63,6 +66,7 @@ def _role(frame: FrameType) -> int:
     is_hidden = (
         code.co_name == "recompute_fn"  # a checkpoint repeats recorded calls, and ends in a private exception
         or module.endswith("runtime_wrappers")  # compiled code
+        or code.co_name == "_as_tensor_fullprec"  # dynamo hands a float to a graph
         or module == "torch.multiprocessing.reductions"  # a tensor arrives from another process, whenever that is
         or (code.co_name == "<module>" and module != "__main__")  # a part of torch or of a backend is being imported
     )
@@ -107,8 +111,9 @@ class Sites:
     def _line(self, frame: FrameType) -> Line:
         key = id(frame.f_code), frame.f_lasti
         if key not in self._lines:
-            file, number = frame.f_code.co_filename, frame.f_lineno
-            function = f"{Path(file).stem}.{frame.f_code.co_name}".replace("<", "").replace(">", "")
+            file, number = frame.f_code.co_filename, frame.f_lineno or frame.f_code.co_firstlineno
+            name = _RESUMED.sub(r"\1", frame.f_code.co_name)
+            function = f"{Path(file).stem}.{name}".replace("<", "").replace(">", "")
             self._lines[key] = Line(
                 scrub(f"{self.relative(file)}:{number}"), source_line(file, number), scrub_name(function)
             )
@@ -131,7 +136,7 @@ class Sites:
             code = frame.f_code
             self._codes.append(code)
             relocated = _forward.__code__.replace(
-                co_filename=code.co_filename, co_name=code.co_name, co_firstlineno=frame.f_lineno
+                co_filename=code.co_filename, co_name=code.co_name, co_firstlineno=frame.f_lineno or code.co_firstlineno
             )
             self._callers[key] = FunctionType(relocated, frame.f_globals)
         return self._callers[key]

@@ -9,14 +9,19 @@ from functools import cache
 
 from msgspec.structs import replace
 
-from golden.model.records import Backward, Call, Case
+from golden.errors import Unsupported
+from golden.model.recipes import seed_of
+from golden.model.records import Backward, Call, Case, Outcome
 from golden.ops.dropout import WITHOUT_DROPOUT, without_dropout
+from golden.ops.graphs import EAGER
 from golden.store.journal import Journal, Journals
+from golden.store.memory import MemoryStore
 from golden_recorder.capture import threads
 from golden_recorder.capture.ledger import Ledger
 from golden_recorder.capture.mode import Capture
 from golden_recorder.capture.mode_stack import only_modes
 from golden_recorder.capture.zeros import zeroed_allocations
+from golden_replay.bridge.functions import Function
 from golden_replay.bridge.modes import neutral
 from golden_replay.bridge.placement import device_name
 from golden_replay.devices import device_named
@@ -24,6 +29,7 @@ from golden_replay.engine import Engine
 from golden_replay.execute.runner import Runner
 from golden_replay.execute.target import Target
 from golden_replay.reference.user_function import against_reference
+from golden_replay.sampling.graphs import WITHOUT_DRAWS, without_draws
 
 _IN_A_CALL = Capture.__torch_function__.__code__
 
@@ -41,9 +47,9 @@ def complete(ledger: Ledger, draws: int | None) -> None:
         numbers = itertools.count(max(finished, default=0) + 1)
 
         @cache
-        def engine_on(name: str) -> tuple[Runner, Engine]:
+        def engine_on(name: str, compiled: Function | None) -> tuple[Runner, Engine]:
             stack.enter_context(neutral(name))
-            runner = Runner(captured, journal, Target(device_named(name)))
+            runner = Runner(captured, journal, Target(device_named(name), graph=compiled))
             return runner, Engine(runner, runner.device.kind, draws)
 
         lacking = set(ledger.repeat_gradients.lacking(captured))
@@ -51,7 +57,8 @@ def complete(ledger: Ledger, draws: int | None) -> None:
             case = captured.numbered(number)
             case = replace(case, id=renamed.get(number, case.id))
             named = device_name((), list(case.call.values()))
-            runner, engine = engine_on(main_kind if named == "cpu" else named)
+            named = main_kind if named == "cpu" else named
+            runner, engine = engine_on(named, ledger.compiled.get(number))
             if number in ledger.untapped or number in lacking:
                 case = replace(case, call=_with_seeded_backward(runner, case.call))
             with nullcontext() if case.call.is_torch_op else _as_users_op():
@@ -60,6 +67,21 @@ def complete(ledger: Ledger, draws: int | None) -> None:
             if case.call.random and (plain := without_dropout(case.call)):
                 undropped = Case(case.id + WITHOUT_DROPOUT, plain, replace(case.outcome, tensors={}))
                 journal.add(next(numbers), engine.complete(undropped))
+            if case.call.random and case.call.graph:  # a replay compiles that graph, and only a check does so here
+                journal.add(next(numbers), _without_draws(case, runner, None if ledger.nonfinite else EAGER))
+
+
+def _without_draws(case: Case, runner: Runner, backend: str | None) -> Case:
+    case_id, store = case.id + WITHOUT_DRAWS, MemoryStore(runner.source)
+    runner, sink = Runner(store, store, Target(runner.device, backend=backend)), runner.sink
+    try:
+        call = without_draws(runner, case.call, seed_of(case_id))
+        outcome = runner.run(call).outcome
+    except Unsupported as error:
+        call, outcome = case.call, Outcome(skipped=str(error))
+    store.copy_to(sink)
+    outcome = Outcome(skipped=outcome.error) if outcome.error else outcome
+    return Case(case_id, call, replace(outcome, environment=case.outcome.environment))
 
 
 @contextmanager

@@ -9,16 +9,17 @@ from golden.store.journal import Journal
 from golden.store.source import Source
 from golden.trials import Check
 from golden_replay.check.examiner import Examiner
-from golden_replay.devices import Device, device_named
+from golden_replay.devices import device_named
 from golden_replay.execute.target import Target
 
 
 class Checker:
-    def __init__(self, check: Check, device: Device, recorded_on: str, draws: int | None, journal: Journal) -> None:
+    def __init__(self, check: Check, target: Target, recorded_on: str, draws: int | None, journal: Journal) -> None:
         self._check, self._journal = check, journal
         examiner = partial(Examiner, in_suite=check.in_suite, judges_captured=check.judges_captured)
         self._examiners = {
-            each.kind: examiner(Target(each), recorded_on, draws) for each in (device_named("cpu"), device)
+            each.device.kind: examiner(each, recorded_on, draws)
+            for each in (Target(device_named("cpu"), backend=target.backend), target)
         }
 
     def check(self, number: int, kind: str, source: Source, given: Case) -> Case:

@@ -13,6 +13,7 @@ from golden.ops.retarget import retarget
 from golden.store.memory import MemoryStore
 from golden.store.source import Source
 from golden.trials import Examination, Oracle, Trial
+from golden_replay.check.graphs import GraphExaminer
 from golden_replay.check.trials import Trials
 from golden_replay.devices import device_named, environment_of
 from golden_replay.execute.runner import Execution, Runner
@@ -34,6 +35,7 @@ class Examiner:
         self._environment = environment_of(target.device)
         self._fingerprints = MemoryStore()  # which many cases share
         self._random = RandomCalls(Runner(self._fingerprints, self._fingerprints, target), draws)
+        self._graphs = GraphExaminer(target, self._fingerprints, draws)
         self._cpu: Examiner | None = None
         if target.device.kind != "cpu":
             self._cpu = Examiner(Target(device_named("cpu")), target.device.kind, draws, in_suite=in_suite)
@@ -56,6 +58,11 @@ class Examiner:
         if given.outcome.skipped and not given.outcome.error_kind:
             raise Unsupported(given.outcome.skipped)
         captured = given.outcome if self._judges_captured else None
+        if given.call.graph:
+            call = retarget(given.call, self._recorded_on, self._target.device.name)
+            return self._graphs.examine(
+                replace(given, call=call), store, is_captured=bool(captured) and not self._target.backend
+            )
         if captured and (captured.expected or captured.fingerprint):  # the program has finished these itself
             return given, iter([_by_function(given, store) if captured.expected else _by_rules(given, store)])
         runner = Runner(store, store, self._target)

@@ -75,7 +75,7 @@ class FurtherRuns:
     ) -> SecondCall | None:
         """Made while the first one's results are alive. A signature that gets new memory is not tried again."""
         signature = hash((call.op, *[(each.dtype, each.shape) for each in (*call.tensors, *seen.tensors.values())]))
-        if signature in self._allocating or seen.shares is None:
+        if signature in self._allocating or seen.shares is None or call.graph:  # CUDA graphs reuse memory by design
             return None
         own = {label: results[label] for label in seen.tensors if label.is_output and label not in seen.shares}
         if not 0 < sum(output.nbytes for output in own.values()) <= _MOST_MADE_TWICE:

@@ -9,7 +9,7 @@ import torch
 
 from golden.model.labels import Label
 from golden.model.records import Backward, Call
-from golden_replay.bridge.allocations import junk_allocations
+from golden_replay.bridge.allocations import junk_allocations, zeroed_allocations
 from golden_replay.bridge.functions import Function
 from golden_replay.bridge.values import decode
 from golden_replay.compat import differentiate
@@ -40,7 +40,8 @@ class LiveCall:
     def __init__(self, function: Function, call: Call, tensors: list[torch.Tensor]) -> None:
         self.function = function
         self.tensors = tensors
-        self._allocations = nullcontext if call.is_torch_op else junk_allocations
+        self._call = call
+        self._allocations = zeroed_allocations if call.graph else nullcontext if call.is_torch_op else junk_allocations
         self.leaves: dict[int, torch.Tensor] = {}
         for index, record in enumerate(call.tensors):
             if record.grad == "leaf":
@@ -63,7 +64,14 @@ class LiveCall:
         self, number: int, backward: Backward, cotangents: Sequence[torch.Tensor], results: dict[Label, torch.Tensor]
     ) -> dict[Label, torch.Tensor]:
         outputs = [self.result(label, results) for label in backward.cotangents]
+        leaves = [self.leaves[index] for index in backward.wanted]
+        is_graph, is_last = self._call.graph is not None, number + 1 >= len(self._call.backward)
+        if is_graph:
+            cotangents = [each for each, output in zip(cotangents, outputs, strict=True) if output.requires_grad]
+            outputs = [output for output in outputs if output.requires_grad]
         with self._allocations():
-            found = differentiate(outputs, cotangents, [self.leaves[index] for index in backward.wanted])
+            found = differentiate(outputs, cotangents, leaves, keep_graph=not is_last)
+        if is_graph:  # one backend gives zeros where another gives nothing
+            found = [torch.zeros_like(leaf) if each is None else each for leaf, each in zip(leaves, found, strict=True)]
         pairs = zip(backward.wanted, found, strict=True)
         return {Label.gradient(number, index): gradient for index, gradient in pairs if gradient is not None}

@@ -1,6 +1,5 @@
 """Runs one stored call on a target, forward and backward, and describes what it did."""
 
-import time
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
@@ -19,7 +18,7 @@ from golden.ops.named_dims import by_position
 from golden.ops.retarget import in_actual_formats
 from golden.store.source import Sink, Source
 from golden.suite import laid_out
-from golden_replay.bridge import functions
+from golden_replay import compat_compiler
 from golden_replay.bridge.guards import Guards
 from golden_replay.bridge.modes import applied
 from golden_replay.bridge.observe import describe_gradient, failure, fill_uninitialised, may_leave_unwritten, observe
@@ -67,7 +66,7 @@ class Runner:
         return self._live(runnable(call), None)
 
     def _live(self, call: Call, guards: Guards | None) -> LiveCall:
-        return LiveCall(self.target.function(call.op), call, rebuild(call.tensors, self.source, self.device, guards))
+        return LiveCall(self.target.function(call), call, rebuild(call.tensors, self.source, self.device, guards))
 
     def modes(self, modes: Modes) -> AbstractContextManager[None]:
         return applied(modes, self.device.kind)
@@ -79,7 +78,7 @@ class Runner:
         run = Execution(call, vectors=vectors)
         try:
             to_make = runnable(call)
-            functions.resolve(to_make.op)
+            self.target.function(to_make)
         except Unsupported as error:
             run.outcome = Outcome(skipped=str(error))
             return run
@@ -114,7 +113,7 @@ class Runner:
             for generator in live.generators:
                 generator.manual_seed(seed)
             before = generator_states(self.device)
-        began = time.perf_counter()
+        began = compat_compiler.running_seconds(call)
         with self.modes(call.modes):
             try:
                 result = live.make()
@@ -133,7 +132,7 @@ class Runner:
             records = {
                 label: self._sampled(record, run.results[label], size, sink) for label, record in records.items()
             }
-        micros = int((time.perf_counter() - began) * 1e6)
+        micros = max(int((compat_compiler.running_seconds(call) - began) * 1e6), 0)
         if problem.error:
             run.outcome = problem
             return
@@ -149,6 +148,7 @@ class Runner:
             stray_writes=tuple(sorted(strays)),
             stray_pattern=pattern,
             spoiled=None if call.is_torch_op and not run.spoiled else run.spoiled,
+            backend=self.target.other_backend(call),
         )
         run.outcome = self.device.review(call, live.tensors, outcome)
 

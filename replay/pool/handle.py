@@ -10,10 +10,13 @@ from multiprocessing import Pipe
 from golden.errors import GoldenError
 from golden.support.privacy import scrub
 from golden_replay.pool import spawn
+from golden_replay.pool.compiling import beats_of
 from golden_replay.pool.job import Assignment
 
 _STARTUP_SECONDS = 120  # beyond the timeout: a device's libraries can load slowly from a network disk
 _TAIL_LENGTH = 1000  # characters of stderr
+# Inductor's cache of graphs would hide a lowering that a module has replaced, in a user's compiled op too.
+_UNCACHED = {"TORCHINDUCTOR_FX_GRAPH_CACHE": "0", "TORCHINDUCTOR_FX_GRAPH_REMOTE_CACHE": "0"}
 
 
 class WorkerHandle:
@@ -27,7 +30,7 @@ class WorkerHandle:
             descriptor = theirs.fileno()
             # In its own session, so that Ctrl-C reaches only the parent and is not taken for a crash.
             self.process = spawn.start(
-                "golden_replay.pool.worker_main", [str(descriptor)], assignment.job.setup,
+                "golden_replay.pool.worker_main", [str(descriptor)], assignment.job.setup, _UNCACHED,
                 stdin=subprocess.DEVNULL, stderr=log, pass_fds=[descriptor], start_new_session=True,
             )  # fmt: skip
         self._send(assignment)
@@ -71,7 +74,7 @@ class WorkerHandle:
             allowance, growing = 10 * expected_seconds, self.assignment.journal
         else:  # it may be planning a suite, or waiting for the worker that does
             allowance, growing = _STARTUP_SECONDS, self.assignment.submitted
-        size = growing.stat().st_size if growing.exists() else 0
+        size = sum(path.stat().st_size for path in (growing, beats_of(self.assignment.journal)) if path.exists())
         if size != self._last_size:
             self._last_size, self._last_change = size, time.monotonic()
         limit = self.assignment.job.setup.timeout + allowance

@@ -23,11 +23,14 @@ from golden.support.privacy import scrub
 from golden_replay.bridge.observe import failure
 from golden_replay.bridge.prepare import prepare
 from golden_replay.check.checker import Checker
+from golden_replay.compat_compiler import is_compiling_in
 from golden_replay.devices import device_named, environment_of, open_device
 from golden_replay.engine import Engine
+from golden_replay.execute.compilers import check_backend
 from golden_replay.execute.runner import Runner
 from golden_replay.execute.target import Target
 from golden_replay.pool.cases import NumberedCases
+from golden_replay.pool.compiling import beats_of, start_beating
 from golden_replay.pool.job import Action, Assignment
 from golden_replay.reference.user_function import against_reference
 
@@ -71,6 +74,9 @@ def _serve(connection: Connection, assignment: Assignment) -> None:
     prepare(job.setup)
     assert job.setup.device
     device = open_device(job.setup.device)
+    if job.setup.backend:
+        check_backend(job.setup.backend)
+    start_beating(beats_of(assignment.journal), is_compiling_in)
     planner: Planner | None = None
     if job.suite:
         planner = pkgutil.resolve_name(job.suite.planner)(job.suite.name, job.suite.selection)
@@ -83,10 +89,10 @@ def _serve(connection: Connection, assignment: Assignment) -> None:
         for kind, name in {"cpu": "cpu", device.kind: device.name}.items()
     }
     stays_on_cpu = _cpu_environments(recording) if recording is not None and job.recorded_on != "cpu" else []
-    runner = Runner(MemoryStore(), journal, Target(device))
+    runner = Runner(MemoryStore(), journal, Target(device, backend=job.setup.backend))
     replays_suite = recording is not None and recording.header.kind == "suite"
     engine = Engine(runner, job.recorded_on, job.setup.draws, replays_suite=replays_suite)
-    checker = job.check and Checker(job.check, device, job.recorded_on, job.setup.draws, journal)
+    checker = job.check and Checker(job.check, runner.target, job.recorded_on, job.setup.draws, journal)
     run = engine.record if job.action is Action.RECORD else engine.replay
     for number in _requests(connection):
         runner.source = journal.known = cases.source(number)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from functools import partial
 
 import numpy as np
@@ -20,6 +21,7 @@ from golden.ops.retarget import retarget
 from golden.ops.spec import Access
 from golden.store.source import Sink, Source
 from golden_replay.bridge.snapshot import describe
+from golden_replay.reference.graphs import graph_references
 from golden_replay.reference.sensitivity import Arrays, WideCall
 from golden_replay.reference.slices import SLICE, slices
 
@@ -37,12 +39,17 @@ def references(
     kind: str,
     vectors: np.ndarray | None = None,
     known: Mapping[Label, Reference] = {},
+    recorded_on: str = "cpu",
 ) -> dict[Label, Reference]:
     """For each floating tensor of the outcome that the op can also compute in float64.
 
     `vectors` are those of a factorisation, whose signs the reference then takes. Where the recording has `known`
     references, their sensitivities stand, and only the values are made again, as a second opinion.
     """
+    if call.graph:
+        with suppress(Unsupported):
+            return {} if known else graph_references(call, outcome.tensors, source, sink, (kind, recorded_on))
+        return {}
     rounded = {
         label: tensor
         for label, tensor in outcome.tensors.items()

@@ -13,6 +13,7 @@ ROOT = Path(__file__).parents[2]
 # These stand in for torch's own internals, or borrow its tests.
 EXEMPT = (
     "replay/compat.py",
+    "replay/compat_compiler.py",
     "replay/emulator/",
     "replay/devices/npu/",
     "recorder/capture/patches.py",

@@ -94,7 +94,7 @@ class TensorPair:
                 if self.tolerance.dtype.eps:
                     block = self._floats(number * _BLOCK, recorded, replayed, exact, swing, slack, operand)
                 else:
-                    block = _integers(number * _BLOCK, recorded, replayed)
+                    block = _integers(number * _BLOCK, recorded, replayed, slack)
             yield block
 
     def _floats(
@@ -163,11 +163,12 @@ def _repeats(tensors: list[Tensor], dim: int) -> bool:
     return all(tensor.fill or (tensor.strides and not tensor.strides[dim]) for tensor in tensors)
 
 
-def _integers(start: int, recorded: np.ndarray, replayed: np.ndarray) -> Block:
+def _integers(start: int, recorded: np.ndarray, replayed: np.ndarray, slack: np.ndarray | None) -> Block:
     # float64 cannot tell large integers apart, so any change is at least one.
     distance = np.where(recorded == replayed, 0, np.abs(replayed.astype(np.float64) - recorded).clip(min=1))
     zeros = np.zeros(len(distance))
-    return Block(start, recorded, replayed, None, None, distance, zeros, zeros, zeros, float(distance.max()))
+    allowed = zeros if slack is None else np.where(np.isinf(slack), 2 * distance, 0)
+    return Block(start, recorded, replayed, None, None, distance, allowed, zeros, zeros, float(distance.max()))
 
 
 def _is_unrelated(exact: np.ndarray, recorded: np.ndarray, replayed: np.ndarray) -> bool:

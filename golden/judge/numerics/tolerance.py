@@ -157,7 +157,7 @@ class Tolerance:
         size = np.nan_to_num(np.abs(operand), posinf=0)
         return _WIDE_STEPS * min(self.eps, FLOAT32_EPS) * (size if self.gradient else np.minimum(size, _ORDINARY))
 
-    def everywhere(self, size: np.ndarray) -> np.ndarray:
+    def everywhere(self, size: np.ndarray, sensitivity: np.ndarray | None = None) -> np.ndarray:
         """What a correct kernel may be off by in all elements at once: K whole steps, and the drift of a long sum."""
         step = np.ldexp(self.eps, np.frexp(size)[1] - 1)
         return self.steps * (step + self._tiny) + self._accumulation * size

@@ -159,7 +159,7 @@ class Totals:
         """With or without a reference, so that a stack gains little from having no float64 kernel."""
         right = block.recorded if block.exact is None else block.exact
         counted = np.isfinite(block.recorded - right + block.replayed) & (right != 0) & (block.allowed > 0)
-        free = pair.tolerance.everywhere(np.fmax(block.size, np.abs(block.replayed)))
+        free = pair.tolerance.everywhere(np.fmax(block.size, np.abs(block.replayed)), block.sensitivity)
         free = free if block.slack is None else free + block.slack
         self.nonzero += int(np.count_nonzero(counted))
         self.overuse += float(((block.distance - free) / block.allowed).clip(0, 1).sum(where=counted))

@@ -44,12 +44,6 @@ def test_torchscript_is_skipped_unless_a_filter_or_a_users_op_takes_it_in(cases)
     assert skipped(cases(lambda: traced(x).neg(), skip_ops="script")) == skipped(cases(lambda: as_op(x))) == []
 
 
-def test_a_function_that_was_wrapped_by_compile_earlier_is_skipped(cases):
-    compiled, x = torch.compile(lambda x: x.tan(), backend="aot_eager"), torch.ones(2)
-
-    assert [case_id.partition("/")[0] for case_id in skipped(cases(lambda: compiled(x).neg()))] == ["compile"]
-
-
 def test_gradients_that_cannot_be_stored_are_a_case_of_their_own(cases):
     class Foreign(torch.Tensor):
         @classmethod

@@ -99,10 +99,8 @@ def test_compiled_scripted_and_loader_code_computes_the_same_and_is_reported(wri
     recorded = golden_cli("record", "-o", "r.h5", "--draws", 2**16, script, status=0)
 
     assert recorded.stdout == plain.stdout
-    assert {"exp", "erfinv"} <= set(ops_of("r.h5")) and "sin" not in ops_of("r.h5")
-    unjudged = {"compile/main.module/0", "compile/OptimizedModule/0"}
-    if hasattr(torch.jit, "script"):
-        unjudged.add("script/main.module/0")
+    assert {"exp", "erfinv", "compile"} <= set(ops_of("r.h5")) and "sin" not in ops_of("r.h5")
+    unjudged = {"script/main.module/0"} if hasattr(torch.jit, "script") else set()
     failures = golden.replay("r.h5", policy="exact", keep=False, draws=2**16).failures
     assert {(result.id, result.verdict) for result in failures} == {(case_id, "skipped") for case_id in unjudged}
 

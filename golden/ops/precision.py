@@ -15,6 +15,11 @@ _MKLDNN_PRECISIONS = {"tf32": "TF32", "bf16": "bfloat16"}
 _ON_BY_DEFAULT = ("cuda.conv.tf32", "npu.conv.hf32")
 
 
+def default_environment(kind: str) -> Environment:
+    """That of a device whose settings are the documented ones."""
+    return Environment(kind, "", dict.fromkeys(_ON_BY_DEFAULT, "True"))
+
+
 def as_asked(environment: Environment) -> Environment:
     """The environment under test, without the settings that it switched on by itself."""
     return replace(environment, facts={name: environment.facts.get(name, "") for name in _ON_BY_DEFAULT})

@@ -1,0 +1,61 @@
+"""How far two results of one graph may lie apart. `docs/reference/compiled.md` gives the reasons."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from golden.judge.numerics.tolerance import Tolerance
+from golden.model.dtypes import DTYPES, FLOAT32_EPS
+from golden.model.graphs import all_nodes
+from golden.model.labels import Label
+from golden.model.records import Call, Outcome, Tensor
+
+_SPREADS = 4  # that one element may be off by
+_FEW = 16  # elements, below which their spreads say little about each other
+
+
+@dataclass
+class GraphTolerance(Tolerance):
+    """The sensitivity of a graph's reference is the spread that noise in its nodes gives, in steps of the dtype."""
+
+    size: int = 1
+    coarsest: float = 0.0  # the largest `eps` that the call shows, for where there is no reference
+    nodes: int = 1
+
+    @property
+    def bounds_the_mean(self) -> bool:
+        return bool(self.dtype.eps)
+
+    def plain(self, size: np.ndarray) -> np.ndarray:
+        one_node = Tolerance(self.dtype, self.coarsest, gradient=self.gradient)
+        return one_node.plain(size) * math.sqrt(self.nodes if self.coarsest <= FLOAT32_EPS else math.sqrt(self.nodes))
+
+    def referenced(self, size: np.ndarray, sensitivity: np.ndarray, best: float) -> np.ndarray:
+        return self.steps * (self.eps * size + self._tiny) + _SPREADS * self._spread(size, sensitivity)
+
+    def everywhere(self, size: np.ndarray, sensitivity: np.ndarray | None = None) -> np.ndarray:
+        if sensitivity is None:
+            return self.plain(size)
+        return super().everywhere(size) + self._spread(size, sensitivity)
+
+    def _spread(self, size: np.ndarray, sensitivity: np.ndarray) -> np.ndarray:
+        spread = self.eps * np.where(np.isfinite(sensitivity), sensitivity, size)
+        return 2 * spread if self.size < _FEW else spread
+
+
+def graph_tolerance(call: Call, outcome: Outcome, label: Label, result: Tensor, *, against_oracle: bool) -> Tolerance:
+    assert call.graph
+    dtype, nodes = DTYPES[result.dtype], list(all_nodes(call.graph))
+    casts = [name for each in (call.modes, *nodes) for name in (each.autocast or {}).values()]
+    names = {*casts, *(tensor.dtype for tensor in (*call.tensors, *outcome.tensors.values(), result))}
+    return GraphTolerance(
+        dtype,
+        dtype.eps,
+        gradient=label.is_gradient,
+        against_oracle=against_oracle,
+        rounds_inputs=True,
+        size=result.size,
+        coarsest=max(DTYPES[name].eps for name in names),
+        nodes=max(len(nodes), 1),
+    )
