@@ -72,31 +72,6 @@ def broken_rules(outcome: Outcome, read: Read) -> list[str]:
     return [*counted.values(), *(rule for rule in outcome.broken if rule not in counted)]
 
 
-def value_histograms(
-    recorded: Outcome, replayed: Outcome, read: Read
-) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
-    """Edges, recorded counts and replayed counts of the finite values, as `numpy.histogram` lays them out.
-
-    Bins are uneven, and the two sides' totals differ. For an op that is judged call by call, the values are each
-    call's root mean square.
-    """
-    if not (recorded.fingerprint and replayed.fingerprint):
-        return None
-    pair = FingerprintComparison(
-        decode(read(recorded.fingerprint)), decode(read(replayed.fingerprint)), 1.0, same_kind=True
-    ).headline()
-    if pair is None:
-        return None
-    lowest, highest = (ends.astype(np.float64) for ends in pair.pooled.ends())
-    finite = np.isfinite(lowest) & np.isfinite(highest)
-    if not finite.any():
-        return None
-    lowest, highest = lowest[finite], highest[finite]
-    # A last bin of one value gets the width of the step before it.
-    end = highest[-1] if highest[-1] > lowest[-1] else lowest[-1] + (np.diff(lowest)[-1] if len(lowest) > 1 else 1)
-    return np.append(lowest, end), pair.counts[0][finite], pair.counts[1][finite]
-
-
 def _rules(outcome: Outcome, read: Read) -> dict[str, Rate]:
     digest = outcome.fingerprint
     return _remembered(digest, lambda: decode(read(digest)).rules) if digest else {}

@@ -58,7 +58,7 @@ def compare(
     if report.failures:
         report.apart.update(what_sets_apart(report, recorded, replayed))
         report.accept_refusal = _accept_refusal(recorded, replayed)
-    if report.failures and judging.pictures:
+    if judging.pictures:
         report.pictures = pictures_of(report, recorded, replayed)
     return report
 

@@ -1,15 +1,21 @@
 """A report holds plain data, so a machine without torch can make and read one."""
 
+import heapq
 from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from golden.judge.case import badness
+from golden.judge.drift.findings import Drift
 from golden.judge.levels import Level
 from golden.judge.policy import Policy
 from golden.judge.result import FailureKey, Result
+from golden.judge.symptom import Symptom
 from golden.model.records import Environment, Header, Record, Verdict
 from golden.options import Setup
+from golden.report.analysis.support import SupportTable
+
+_CLOSEST = 5
 
 
 @dataclass
@@ -76,6 +82,7 @@ class Report:
     first_divergence: Result | None = None  # where two independent recordings of a program first part
     first_nonfinite: list[FirstNonfinite] = field(default_factory=list)  # at most one for each member
     pictures: dict[str, dict[str, object]] = field(default_factory=dict)  # by case id
+    drift: Drift | None = None  # between two runs of a program
 
     def part(self, result: Result) -> "Report":
         """The report on the two files that hold this case."""
@@ -88,6 +95,10 @@ class Report:
     @property
     def replayed_name(self) -> str:
         return self.results_path or self.replayed.name
+
+    @property
+    def is_program(self) -> bool:
+        return self.recorded.header.kind == "program"
 
     @property
     def ok(self) -> bool:
@@ -108,6 +119,31 @@ class Report:
         for result in self.failures:
             by_key.setdefault(result.failure_key, []).append(result)
         return [FailureGroup(key, results, self.apart.get(key, ())) for key, results in by_key.items()]
+
+    @cached_property
+    def first_at_fault(self) -> Result | None:
+        """The failure of a program that ran first. Wrong results come before other bits and what did not run."""
+        failures = [result for result in self.results if result.failed] if self.is_program else []
+        if first := self.first_divergence:
+            return next((each for each in failures if (each.id, each.member) == (first.id, first.member)), None)
+
+        def moment(position: int) -> tuple[bool, int, bool, int]:
+            result = failures[position]
+            is_wrong, is_forward = result.verdict in (Verdict.ERROR, Verdict.DIFFERENT), result.fails_forward
+            return not is_wrong, result.step, not is_forward, position if is_forward else -position
+
+        return failures[min(range(len(failures)), key=moment)] if failures else None
+
+    @cached_property
+    def closest(self) -> list[Result]:
+        """The few passing cases that use the most of their tolerance."""
+        rounded = (each for each in self.results if each.finding.symptom is Symptom.ROUNDING and each.finding.severity)
+        passing = (each for each in rounded if not (each.failed or each.excuse))
+        return heapq.nlargest(_CLOSEST, passing, key=lambda result: result.finding.severity)
+
+    @cached_property
+    def support(self) -> SupportTable:
+        return SupportTable(self.results)
 
     @cached_property
     def counts(self) -> dict[str, int]:
@@ -133,8 +169,9 @@ class Report:
 
     @property
     def not_judged(self) -> int:
-        """The number of calls that were skipped or left out. They never count as passed."""
-        return self.counts[Verdict.SKIPPED.value] + self.repeats
+        """The number of calls that were skipped, left out or hidden by drift. They never count as passed."""
+        hidden = sum(part.drift.not_judged for part in self.parts if part.drift)
+        return self.counts[Verdict.SKIPPED.value] + self.repeats + hidden
 
     @property
     def notes(self) -> list[str]:

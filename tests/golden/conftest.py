@@ -27,14 +27,26 @@ def tensor_of(journal, array):
     return Tensor(array.dtype.name, array.shape, journal.put(stored.tobytes()), strides=strides)
 
 
+def outcome_of(journal, result):
+    if isinstance(result, Outcome):
+        return result
+    if isinstance(result, tuple):
+        return replace(outcome_of(journal, result[0]), fingerprint=journal.put(result[1]))
+    arrays = result if isinstance(result, dict) else {"out.0": result}
+    return Outcome(Ref(0), {label: tensor_of(journal, array) for label, array in arrays.items()})
+
+
 def write_recording(path, cases, kind="suite", facts=None, hardware="chip", **header):
-    """Each case is `(op or Call, input, result)`. A result is an array or an `Outcome`."""
+    """Each case is `(op or Call, input, result)`.
+
+    A result is an array, arrays by label, an array with its fingerprint, or an `Outcome`.
+    """
     path = Path(path)
     journal = Journal(path.with_suffix(".journal"))
     environment = journal.add_environment(Environment("cpu", hardware, facts or {"torch": "2.5"}))
     for number, (case_id, (call, x, result)) in enumerate(cases.items()):
         call = call if isinstance(call, Call) else Call(call, (Ref(0),), source=f"model.py:{number}", code="y = f(x)")
-        outcome = result if isinstance(result, Outcome) else Outcome(Ref(0), {"out.0": tensor_of(journal, result)})
+        outcome = outcome_of(journal, result)
         call = replace(call, tensors=(tensor_of(journal, x),))
         journal.add(number, Case(case_id, call, replace(outcome, environment=environment)))
     journal.end()

@@ -64,12 +64,12 @@ def _in_what_way(found: Totals, pair: TensorPair) -> str:
 
 
 def _step(found: Totals, pair: TensorPair) -> float | None:
-    """One step at the worst element. Steps say nothing of an integer, or of an error larger than the value."""
+    """One step at the worst element. Steps say nothing of an integer, or of an error near the value's own size."""
     worst, eps = found.worst, pair.tolerance.dtype.eps
     if not (worst and eps):
         return None
     step = found.step_at(worst, pair.tolerance)
-    return step if worst.distance * eps <= step and 0 < step < math.inf else None
+    return step if 2 * worst.distance * eps < step and 0 < step < math.inf else None
 
 
 def _amount(found: Totals, pair: TensorPair) -> str:

@@ -1,4 +1,4 @@
-"""The numbers behind a failing case's three pictures, small enough to put thousands into one page."""
+"""The numbers behind a case's three pictures, small enough to put thousands into one page."""
 
 import dataclasses
 import math
@@ -12,10 +12,12 @@ from golden.judge.accuracy import off_its_reference
 from golden.judge.numerics.blocks import Block, TensorPair
 from golden.judge.result import Result
 from golden.judge.symptom import Symptom
-from golden.judge.tensor import Side, judge_form, pair_of, side_of
+from golden.judge.tensor import Side, judge_form, judge_tensor, pair_of, side_of
+from golden.model.labels import Label
 from golden.model.recipes import sample_positions
 from golden.model.text import label_text
-from golden.report.analysis.histograms import Picture, Spread, overlay, overlay_of_draws
+from golden.report.analysis.draws import pictures_of_draws
+from golden.report.analysis.histograms import Picture, Spread, overlay
 from golden.report.model import Report
 from golden.store.source import IndexedSource
 
@@ -33,27 +35,47 @@ def pictures_of(report: Report, recorded: IndexedSource, replayed: IndexedSource
     found: dict[str, Picture] = {}
     room = MOST_ELEMENTS
     for result in islice(_in_turns(report), MOST_CASES):
-        before, after = side_of(recorded, recorded[result.id]), side_of(replayed, replayed[result.id])
-        if (off := off_its_reference(after)) and off.reason == result.reason:
-            before = dataclasses.replace(after, outcome=replace(after.outcome, tensors=after.outcome.expected))
         with np.errstate(all="ignore"):
+            before, after = _sides(result, recorded, replayed)
             if before.call.random:
-                found[result.id] = overlay_of_draws(before, after)
-            elif (
-                result.finding.label and (pair := _pair(before, after, result)) and (size := pair.recorded.tensor.size)
-            ):
+                found[result.id] = pictures_of_draws(before, after, result.reason)
+            elif (label := result.finding.label) and (pair := _pair(before, after, label, result)):
+                size = pair.recorded.tensor.size
                 if found and size > room:
                     continue
                 room -= size if found else 0
-                what = label_text(result.finding.label, before.outcome.tensors)
-                found[result.id] = {"what": f"a sample of {what}" if pair.whole.sample else what, **_tensor(pair)}
+                what = label_text(label, before.outcome.tensors)
+                found[result.id] = _tensor(pair, f"a sample of {what}" if pair.whole.sample else what)
     return found
 
 
 def _in_turns(report: Report) -> Iterator[Result]:
-    """Every group's worst case, then every group's second, so that one large group does not use up the budget."""
-    groups = [group.results for group in report.groups]
-    return (result for turn in zip_longest(*groups) for result in turn if result and is_drawn(result))
+    """Every group's worst case, then every group's second, so that one large group does not use up the budget.
+
+    The first call at fault comes before them. Where nothing fails, they are the cases closest to their tolerance.
+    """
+    first, groups = report.first_at_fault, [group.results for group in report.groups]
+    if first and is_drawn(first):
+        yield first
+    turns = (result for turn in zip_longest(*groups) for result in turn)
+    yield from (result for result in turns if result and result is not first and is_drawn(result))
+    if not (groups or report.is_check):  # a check keeps no tensor of a case that passes
+        yield from report.closest
+
+
+def _sides(result: Result, recorded: IndexedSource, replayed: IndexedSource) -> tuple[Side, Side]:
+    """The two that its reason speaks of, which may be a reference function's result or a second run."""
+    before, after = side_of(recorded, recorded[result.id]), side_of(replayed, replayed[result.id])
+    if (off := off_its_reference(after)) and off.reason == result.reason:
+        return dataclasses.replace(after, outcome=replace(after.outcome, tensors=after.outcome.expected)), after
+    label = result.finding.label
+    for rerun in after.outcome.reruns:
+        again = dataclasses.replace(after, outcome=replace(rerun, references=after.outcome.references))
+        if label and label in rerun.tensors and label in before.outcome.tensors:
+            reason = judge_tensor(before, again, label, result.drifted).reason
+            if reason and reason in result.reason:
+                return before, again
+    return before, after
 
 
 def is_drawn(result: Result) -> bool:
@@ -61,29 +83,28 @@ def is_drawn(result: Result) -> bool:
     return result.failed and (result.finding.largest is not None or result.finding.symptom is Symptom.DISTRIBUTION)
 
 
-def _pair(before: Side, after: Side, result: Result) -> TensorPair | None:
-    """The failing tensor of both sides, or None where they cannot be laid over each other."""
-    label = result.finding.label
-    if label is None or result.finding.largest is None:
+def _pair(before: Side, after: Side, label: Label, result: Result) -> TensorPair | None:
+    """A tensor of both sides, or None where they cannot be laid over each other."""
+    if result.finding.largest is None:
         return None
     ours, theirs = before.result(label).tensor, after.result(label).tensor
-    comparable = not (ours.blank or theirs.blank or judge_form(ours, theirs, "", label))
+    comparable = ours.size and not (ours.blank or theirs.blank or judge_form(ours, theirs, "", label))
     return pair_of(before, after, label, result.drifted) if comparable else None
 
 
-def _tensor(pair: TensorPair) -> Picture:
+def _tensor(pair: TensorPair, what: str) -> Picture:
     exact = pair.tolerance.exact or not pair.tolerance.dtype.eps  # then errors are drawn in the values' own unit
     errors, grid, sides = _Errors(pair.repeats), _Map(pair), (Spread(pair.repeats), Spread(pair.repeats))
     for block in pair.blocks():
         places = np.flatnonzero(block.distance)
         ratios = _ratios(block, places, exact)
-        errors.add(ratios, len(block.distance))
         off = block.distance[places] > block.allowed[places]
+        errors.add(ratios, off, len(block.distance))
         grid.add(block.start + places, np.where(off, np.searchsorted(_LEVELS, ratios).clip(min=2), 1))
         sides[0].add(block.recorded)
         sides[1].add(block.replayed)
     unit = "magnitude" if pair.tolerance.dtype.is_complex else "value"
-    return {"errors": errors.picture(exact), "map": grid.picture(), "values": overlay(*sides, unit)}
+    return {"errors": errors.picture(exact), "map": grid.picture(), "values": overlay(*sides, what, unit)}
 
 
 def _ratios(block: Block, places: np.ndarray, exact: bool) -> np.ndarray:
@@ -98,22 +119,25 @@ class _Errors:
 
     def __init__(self, repeats: int) -> None:
         self.repeats = repeats
-        self.counts, self.same, self.nonfinite = np.zeros(2 * _DECADES * STEPS + 2, np.int64), 0, 0
+        self.within, self.off = np.zeros((2, 2 * _DECADES * STEPS + 2), np.int64)
+        self.same = self.nonfinite = 0
 
-    def add(self, ratios: np.ndarray, size: int) -> None:
-        finite = ratios[np.isfinite(ratios)]
+    def add(self, ratios: np.ndarray, off: np.ndarray, size: int) -> None:
+        finite = np.isfinite(ratios)
         self.same += size - len(ratios)
-        self.nonfinite += len(ratios) - len(finite)
-        bins = np.ceil(np.log10(finite) * STEPS).astype(np.int64) + _DECADES * STEPS
-        self.counts += np.bincount(bins.clip(min=0), minlength=len(self.counts))
+        self.nonfinite += len(ratios) - int(np.count_nonzero(finite))
+        for counts, chosen in ((self.within, finite & ~off), (self.off, finite & off)):
+            bins = np.ceil(np.log10(ratios[chosen]) * STEPS).astype(np.int64) + _DECADES * STEPS
+            counts += np.bincount(bins.clip(min=0), minlength=len(counts))
 
     def picture(self, exact: bool) -> Picture:
-        used = np.flatnonzero(self.counts)
+        used = np.flatnonzero(self.within + self.off)
         first, last = (int(used[0]), int(used[-1])) if len(used) else (_DECADES * STEPS, -1)
         return {
             "first": first - _DECADES * STEPS,
             "steps": STEPS,
-            "counts": (self.counts[first : last + 1] * self.repeats).tolist(),
+            "within": (self.within[first : last + 1] * self.repeats).tolist(),
+            "off": (self.off[first : last + 1] * self.repeats).tolist(),
             "same": self.same * self.repeats,
             "nonfinite": self.nonfinite * self.repeats,
             "exact": exact,

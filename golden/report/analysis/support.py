@@ -18,10 +18,12 @@ class Cell:
     differs: int = 0  # or raises or crashes, whether or not a rule excuses it
     missing: int = 0  # the device has no kernel
     skipped: int = 0
+    failed: int = 0  # those of all four that fail the run
     steps: float = 0  # the largest error, in steps of the dtype
 
     def add(self, result: Result) -> None:
         finding = result.finding
+        self.failed += result.failed
         if finding.symptom is Symptom.UNIMPLEMENTED or finding.reason.startswith(ErrorKind.MISSING_KERNEL.value):
             self.missing += 1
         elif finding.verdict in (Verdict.SKIPPED, Verdict.MISSING, Verdict.NEW):

@@ -8,7 +8,6 @@ import msgspec
 
 from golden.judge.finding import Bias
 from golden.judge.result import Result
-from golden.report.analysis.support import SupportTable
 from golden.report.formats.commands import accept_all, commands
 from golden.report.model import Report
 
@@ -28,7 +27,7 @@ def _errors(bias: Bias) -> dict[str, object]:
 def _support(report: Report) -> list[dict[str, object]]:
     return [
         {"op": op, "dtype": dtype, "status": cell.status, **vars(cell), "steps": _finite(cell.steps)}
-        for op, row in SupportTable(report.results).rows.items()
+        for op, row in report.support.rows.items()
         for dtype, cell in row.items()
     ]
 
@@ -85,6 +84,7 @@ def render(report: Report) -> Iterator[str]:
         "environment_changes": report.environment_changes,
         "first_divergence": first and first.id,
         "first_nonfinite": msgspec.to_builtins(report.first_nonfinite),
+        "drift": msgspec.to_builtins(report.drift),
         "groups": [
             {**group.key._asdict(), "count": len(group.results), "worst": group.results[0].id, "apart": group.apart}
             for group in report.groups

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from golden.fingerprint.format import Fingerprint, NamedDistribution, Rate, encode
 from golden.fingerprint.views import Tally
-from golden.judge.random import broken_rules, judge_draws, value_histograms
+from golden.judge.random import broken_rules, judge_draws
 from golden.model.records import Outcome, Tensor, Verdict
 from golden.store.blobs import digest_of
 
@@ -82,15 +82,6 @@ def test_a_rule_that_only_the_seeded_run_checks_differs_when_it_breaks_and_when_
 
 def test_equal_draws_without_a_fingerprint_are_not_a_pass():
     assert judged(outcome(1), replace(outcome(1), fingerprint=None)).verdict is Verdict.SKIPPED
-
-
-def test_histograms_for_a_picture_share_their_edges():
-    draws = np.random.default_rng(1).standard_exponential(SIZE, np.float32)
-
-    edges, recorded, replayed = value_histograms(outcome(1), outcome(2, lambda x: x * 2), read)
-
-    assert recorded.tolist() == np.histogram(draws, edges)[0].tolist()
-    assert replayed.sum() == SIZE
 
 
 def test_a_pass_needs_neither_scipy_nor_torch():

@@ -133,7 +133,7 @@ def test_a_result_that_is_stored_as_a_sample_is_drawn_and_reproduced(write, gold
 
     status, text = run_scripts({0: script_for(case, against="new.h5")}, SAMPLES / "faults.py")[0]
 
-    assert (picture["what"], picture["map"]["shape"]) == ("a sample of the output", (1100, 1000))
+    assert (picture["values"]["title"], picture["map"]["shape"]) == ("Values of a sample of the output", (1100, 1000))
     assert status == 1 and "of 1,048,576 elements of the output are off" in text
 
 

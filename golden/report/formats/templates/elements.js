@@ -11,6 +11,8 @@ const svg = (tag, attributes, ...children) =>
 const one = (selector) => document.querySelector(selector);
 const all = (selector) => [...document.querySelectorAll(selector)];
 const whole = (number) => Math.round(number).toLocaleString("en");
+const counted = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
+const sum = (numbers) => numbers.reduce((a, b) => a + b, 0);
 
 async function unpack(node) {
   const text = atob(node.textContent);

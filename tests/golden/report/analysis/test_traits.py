@@ -1,9 +1,6 @@
-from pathlib import Path
-
 import numpy as np
 import pytest
 
-import golden
 from golden.model.records import Call, Ref
 from golden.report.analysis import traits
 
@@ -71,10 +68,8 @@ def test_a_trait_that_one_passing_case_shares_is_not_named_even_if_the_first_sam
     assert diff(cases).groups[0].apart == ()
 
 
-def test_the_h100s_multinomial_is_set_apart_by_its_dtypes_and_its_length():
-    data = Path(__file__).parents[4] / "data"
-
-    different, skipped = golden.diff(data / "core.h5", data / "core.h100.h5", select="multinomial").groups
+def test_the_h100s_multinomial_is_set_apart_by_its_dtypes_and_its_length(h100):
+    different, skipped = h100[0].groups
 
     assert different.apart == ("only bfloat16 and float16, where argument 0 is over 1,024 long in dimension -1",)
     assert skipped.apart == ()
