@@ -13,7 +13,7 @@ from golden.judge.result import FailureKey, Result
 from golden.judge.symptom import Symptom
 from golden.model.records import Environment, Header, Record, Verdict
 from golden.options import Setup
-from golden.report.analysis.support import SupportTable
+from golden.report.support import SupportTable
 
 _CLOSEST = 5
 

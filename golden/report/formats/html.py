@@ -7,10 +7,10 @@ from functools import cache
 from pathlib import Path
 
 from golden.model.records import Verdict
-from golden.report.analysis.support import Cell, columns
 from golden.report.formats import sections
 from golden.report.formats.packing import MOST_GROUPS, PackedCases
 from golden.report.model import Report
+from golden.report.support import Cell, columns
 from golden.support import slow
 from golden.support.wording import counted, one_line
 

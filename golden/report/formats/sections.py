@@ -9,9 +9,9 @@ from golden.judge.rules.suggest import PASTE_TITLE, rules_for_skips
 from golden.judge.symptom import Symptom
 from golden.model.records import Verdict
 from golden.report.analysis.bias import bias_rankings
-from golden.report.analysis.support import SupportTable, columns
 from golden.report.formats.commands import accept_all, replay_failures
 from golden.report.model import FailureGroup, Report
+from golden.report.support import columns
 from golden.support.wording import at_most, counted, one_line, repeats_text, tally
 
 _MOST_LINES = 20
@@ -99,7 +99,7 @@ def remarks(report: Report) -> Iterator[Section]:
 
 def support(report: Report) -> Iterator[Section]:
     """The rows of the table of support in which something differs or is missing."""
-    if not (rows := SupportTable(report.results).lacking()):
+    if not (rows := report.support.lacking()):
         return
     dtypes = columns(list(rows.values())[:_MOST_LINES])
     table = [
