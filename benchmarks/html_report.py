@@ -19,6 +19,7 @@ from golden.store.journal import Journal, Journals
 from golden.store.writer import write
 
 OPS = "exp tanh sigmoid softmax relu cumsum sin log1p erf abs".split()
+OFFLINE = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 
 
 def record(path: Path, cases: int, failing_every: int = 0) -> Path:
@@ -70,7 +71,7 @@ def visit(browser: Browser, path: Path) -> tuple[float, float, float]:
 
 def main(cases: int) -> None:
     with tempfile.TemporaryDirectory() as name, sync_playwright() as playwright:
-        browser, folder = playwright.chromium.launch(executable_path=shutil.which("chromium")), Path(name)
+        browser, folder = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=OFFLINE), Path(name)
         recorded, page = record(folder / "recorded.h5", cases), folder / "report.html"
         print(f"{cases:,} cases, Chromium {browser.version}, the median of 5 visits")
         for failing_every in (0, 100, 1):

@@ -20,14 +20,15 @@ class Facts(NamedTuple):
 
 
 class FactFinder:
-    def __init__(self, holds_nonfinite: Callable[[Tensor], bool], *, on_npu: bool, in_program: bool) -> None:
+    def __init__(self, holds_nonfinite: Callable[[Tensor], bool | None], *, on_npu: bool, in_program: bool) -> None:
+        """`holds_nonfinite` gives None for a tensor that it does not search."""
         self._holds_nonfinite, self._on_npu, self._in_program = holds_nonfinite, on_npu, in_program
 
     def facts(self, call: Call) -> Facts:
         tensors, dtype = list(_named_tensors(call)), main_dtype(call)
         unusual = [f"where {name} {text}" for name, tensor in tensors for text in self._unusual(tensor, dtype)]
         of_any = [f"where some argument {text}" for tensor in call.tensors for text in self._unusual(tensor, dtype)]
-        usual = [f"where {name} {text}" for name, tensor in tensors for text in _usual(tensor)]
+        usual = [f"where {name} {text}" for name, tensor in tensors for text in self._usual(tensor)]
         return Facts(
             dtype,
             [*unusual, *_modes(call), *of_any],
@@ -58,7 +59,18 @@ class FactFinder:
                 if size > 1 << bits
             )
 
+    def _usual(self, tensor: Tensor) -> Iterator[str]:
+        if tensor.size:
+            yield "is not empty"
+        if self._holds_nonfinite(tensor) is False:
+            yield "holds no NaN or inf"
+        if layout_of(tensor) in ("", "unaligned"):
+            yield "is contiguous"
+        yield f"is {len(tensor.shape)}-d"
+
     def _circumstances(self, call: Call) -> Iterator[str]:
+        if "out" not in call.kwargs:
+            yield "without out="
         if not call.backward:
             yield "without a backward pass"
         if not call.raises:
@@ -75,14 +87,6 @@ def _named_tensors(call: Call) -> Iterator[tuple[str, Tensor]]:
         tensors = [call.tensors[index] for index in tensors_in(value)]
         yield from ((f"a tensor in {name}" if isinstance(value, Group) else name, tensor) for tensor in tensors)
     yield from (("a cotangent", tensor) for backward in call.backward for tensor in backward.cotangents.values())
-
-
-def _usual(tensor: Tensor) -> Iterator[str]:
-    if layout_of(tensor) in ("", "unaligned"):
-        yield "is contiguous"
-    yield f"is {len(tensor.shape)}-d"
-    if tensor.size:
-        yield "is not empty"
 
 
 def _modes(call: Call) -> Iterator[str]:

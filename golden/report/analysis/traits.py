@@ -1,6 +1,7 @@
 """Finds a description that fits all the failures of a group and none of the op's passing cases."""
 
 import operator
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import cache, reduce
@@ -18,11 +19,12 @@ from golden.store.source import IndexedSource
 SAMPLE = 300  # of a group's failures, and at first of its op's passing cases
 MOST_PASSING = 3000  # against which a description is then held
 MOST_GROUPS = 60
-_MOST_CLAUSES = 3
-_MOST_CANDIDATES = 40
+_MOST_CLAUSES = 4
+_MOST_CANDIDATES = 30
 _LARGE = 64  # elements, which is more than any vector register holds
 _SMALL = 1 << 14  # elements; the values of larger inputs are not searched for NaN
 _FEW = 3  # failures, which share some least size or pair of dtypes by chance
+_SUBJECT = re.compile(r"where .*? (?=is |has |holds |overlaps )")
 
 Clause = tuple[str, Callable[[Facts], bool]]
 
@@ -50,8 +52,9 @@ def what_sets_apart(
 def _facts_by_id(recorded: IndexedSource, replayed: IndexedSource) -> Callable[[str], Facts]:
     nonfinite = NonfiniteFinder(recorded, budget=1 << 26)
 
-    def holds_nonfinite(tensor: Tensor) -> bool:
-        return bool((tensor.recipe or stored_count(tensor) <= _SMALL) and nonfinite.nonfinite_in(tensor))
+    def holds_nonfinite(tensor: Tensor) -> bool | None:
+        is_searched = tensor.recipe or (stored_count(tensor) <= _SMALL and nonfinite.budget > 0)
+        return bool(nonfinite.nonfinite_in(tensor)) if is_searched else None
 
     on_npu = "npu" in (recorded.header.device, replayed.header.device)
     finder = FactFinder(holds_nonfinite, on_npu=on_npu, in_program=recorded.header.kind == "program")
@@ -83,12 +86,22 @@ def _describe(ours: list[Facts], theirs: list[Facts]) -> str:
     for text, fits in _clauses(ours):
         clauses.setdefault(sum(1 << index for index, facts in enumerate(theirs) if fits(facts)), text)
     clauses.pop((1 << len(theirs)) - 1, None)
+    if reduce(operator.and_, clauses, -1):
+        return ""
     for count in range(1, min(_MOST_CLAUSES, len(ours)) + 1):
         for chosen in combinations(list(clauses)[:_MOST_CANDIDATES], count):
             if not reduce(operator.and_, chosen):
-                first, *others = map(clauses.__getitem__, chosen)
-                return ", ".join([f"only {first}", *others])
+                return _sentence([clauses[each] for each in chosen])
     return ""
+
+
+def _sentence(clauses: list[str]) -> str:
+    """Clauses about one argument name it once."""
+    by_subject: dict[str, list[str]] = {}
+    for clause in clauses:
+        subject = match[0] if (match := _SUBJECT.match(clause)) else ""
+        by_subject.setdefault(subject or clause, []).append(clause.removeprefix(subject) if subject else "")
+    return "only " + ", ".join(subject + " and ".join(rest) for subject, rest in by_subject.items())
 
 
 def _clauses(ours: list[Facts]) -> Iterator[Clause]:

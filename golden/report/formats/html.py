@@ -17,6 +17,15 @@ from golden.support.wording import counted, one_line
 _SCRIPTS = ("elements", "cases", "address", "axes", "errors", "values", "drift", "detail", "list", "tree", "page")
 _OWN_COMMAND = re.compile(r"`((?:golden |--)[^`]*)`")
 _NOT_JUDGED = ("Skipped", "Left out on purpose")  # the titles of the remarks that have a card of their own
+_LOOKS = {
+    "fails": "failures",
+    "lacks": "failures with no kernel",
+    "unjudged": "unjudged failures",
+    "differs": "known differences",
+    "missing": "no kernel",
+    "passes": "✓ passes",
+    "skipped": "– not judged",
+}
 
 
 def _asset(name: str) -> str:
@@ -40,11 +49,26 @@ def _coverage(report: Report) -> str:
     )
 
 
-def _support(report: Report) -> dict[str, dict[str, Cell]]:
-    """The rows that fail come first, and then those that lack something."""
+def _look(cell: Cell) -> str:
+    """A key of `_LOOKS`. Other bits can fail in a cell whose status is that it passes."""
+    if not cell.failed:
+        return cell.status
+    if cell.differs or cell.failed > cell.missing + cell.skipped:
+        return "fails"
+    return "lacks" if cell.missing else "unjudged"
+
+
+def _support(report: Report) -> dict[str, object]:
+    """The rows with the most failures come first, and then those that lack something."""
     rows, lacking = report.support.rows, report.support.lacking()
-    order = sorted(rows, key=lambda op: (not any(cell.failed for cell in rows[op].values()), op not in lacking))
-    return {op: rows[op] for op in order}
+    failed = {op: sum(cell.failed for cell in row.values()) for op, row in rows.items()}
+    looks = {_look(cell) for row in rows.values() for cell in row.values()}
+    return {
+        "rows": {op: rows[op] for op in sorted(rows, key=lambda op: (-failed[op], op not in lacking))},
+        "dtypes": columns(rows.values()),
+        "failing": sum(map(bool, failed.values())),
+        "legend": {look: words for look, words in _LOOKS.items() if look in looks},
+    }
 
 
 @cache
@@ -60,6 +84,7 @@ def _template() -> "slow.jinja2.Template":
         "line": one_line,
         "counted": counted,
         "number": "{:,}".format,
+        "look": _look,
         "round_commands": _OWN_COMMAND.split,
     }
     return environment.get_template("report.html.jinja")
@@ -79,7 +104,6 @@ def render(report: Report) -> Iterator[str]:
         not_judged=[line for section in remarks if section.title in _NOT_JUDGED for line in section.lines],
         remarks=[*sections.next_steps(report), *(section for section in remarks if section.title not in _NOT_JUDGED)],
         support=_support(report),
-        dtypes=columns(report.support.rows.values()),
         changes=changes,
         unchanged={name: value for name, value in before.items() if name in after and name not in changes},
         cases=cases,

@@ -79,3 +79,11 @@ def test_a_trait_of_a_program_can_be_its_step(diff):
     cases = {f"{n}": (Call("torch.exp", (Ref(0),), step=n), X, X, X if n < 3 else -X) for n in range(6)}
 
     assert diff(cases, "program").groups[0].apart == ("only from step 3 on",)
+
+
+def test_passing_cases_with_nothing_to_get_wrong_narrow_a_trait_and_do_not_end_it(diff):
+    half = X.astype(np.float16)
+    cases = {f"fails/{n}": ("torch.exp", half[n:], X, -X) for n in range(4)}
+    cases |= {name: ("torch.exp", x, X, X) for name, x in {"wide": X, "empty": half[:0], "nan": half * np.nan}.items()}
+
+    assert diff(cases).groups[0].apart == ("only float16, where argument 0 is not empty and holds no NaN or inf",)

@@ -396,3 +396,21 @@ def test_the_plot_of_errors_by_layer_and_step_leads_to_a_modules_case(program, o
 
         expect_case(page, "exp/Net.late/2")
         assert page.evaluate(CLIPPED) == []
+
+
+def test_a_phone_opens_on_the_first_call_at_fault_too(program, opened):
+    with opened(viewport=PHONE) as page:
+        expect(page.locator("#detail mark")).to_have_text("the first call at fault")
+        expect(page.locator("#detail .reason")).to_be_in_viewport()
+        assert page.evaluate("document.documentElement.scrollWidth") == PHONE["width"]
+
+
+def test_a_long_table_of_ops_starts_with_those_that_fail_even_by_their_bits_alone(diff, opened):
+    cases = {f"{n}": (f"torch.op{n:02}", X, X, X) for n in range(20)}
+    cases |= {"bits": ("torch.tan", X, X, np.nextafter(X, 9 * X))}
+    diff(cases | {"lacks": ("torch.sin", X, X, Outcome(error="not implemented here: sin"))}, html="r.html")
+
+    with opened() as page:
+        expect(page.locator("#support td button:visible")).to_have_class(["lacks", "fails", *["passes"] * 7])
+        page.click("text=Show all 22 ops")
+        expect(page.locator("#support td button:visible")).to_have_count(22)
