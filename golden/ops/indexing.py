@@ -10,7 +10,7 @@ from golden.ops.spec import Access, Arguments, OpSpec
 
 _ELLIPSIS = Symbol("ellipsis")
 _IGNORED_CLASS = -100  # the default of the losses
-_TAKE_DATA = ("tensor", "*_tensor", "asarray", "new")
+_TAKE_DATA = ("tensor", "as_tensor", "asarray", "new", "new_tensor", "scalar_tensor", "*sparse_*_tensor*")
 _COUNT = ("arange", "range")
 
 
