@@ -7,7 +7,7 @@ from msgspec.structs import asdict
 
 from golden.judge.accuracy import far_from_float64
 from golden.model.dtypes import DTYPES
-from golden.model.records import Case, Tensor
+from golden.model.records import Case, Tensor, Way
 from golden.model.text import call_text, label_text, tensor_text, value_text
 from golden.store.reader import Recording
 from golden.store.sets import member_path
@@ -31,7 +31,8 @@ def listing(recording: Recording, selection: str | None, *, with_values: bool = 
     """The lines that list a recording. They change only with a result or the environment, so they suit `git diff`."""
     header = recording.header
     origin = f", replayed from {header.origin.name}" if header.origin else ""
-    yield f"{header.kind} {header.title}, {counted(len(recording), 'case')}{origin}"
+    kind = header.kind if header.way is Way.WHOLE else f"{header.way.value} {header.kind}"
+    yield f"{kind} {header.title}, {counted(len(recording), 'case')}{origin}"
     for environment in header.environments.values():
         yield f"on {environment.device} ({environment.hardware}), torch {environment.facts.get('torch')}"
         yield from (f"  {name}: {fact}" for name, fact in sorted(environment.facts.items()) if with_values)

@@ -2,12 +2,15 @@
 
 import math
 
+import numpy as np
+
 from golden.model.dtypes import DTYPES, FLOAT32_EPS
 from golden.model.labels import Label
 from golden.model.records import Call, Group, Outcome, Ref, Value
 from golden.ops.lookup import argument, spec_of, with_argument
 from golden.ops.spec import Normalised, Rounding, Sum, Unordered
 
+ORDINARY = 8.0  # formulas such as gelu's cancel among numbers up to this size, however small their results are
 _SHORT_SIDE = 64  # up to this length, an image's positions round by less than its values may
 _LOST_TERMS = 16  # in a long sum that one term dominates, about one in so many terms costs a whole `eps`
 
@@ -135,3 +138,12 @@ def logarithms(call: Call, label: Label) -> int:
     if spec_of(call).normalised is not Normalised.LOGARITHMS or label.is_gradient or not exponentials(call):
         return 0
     return call.tensors[0].size // exponentials(call) if argument(call, "reduction") == "sum" else 1
+
+
+def unmasked(scale: float, sizes: np.ndarray) -> float:
+    """Masks such as -1e9 would lift a tensor's scale until nothing could fail, so its smaller values cap it."""
+    if scale <= ORDINARY:
+        return scale
+    few = sizes[:: len(sizes) // 512 | 1]
+    few = few[few > 0]
+    return min(scale, max(ORDINARY, 64 * float(np.partition(few, len(few) // 4)[len(few) // 4]))) if len(few) else scale

@@ -49,6 +49,7 @@ class BatchQueue:
 
     def _hand_over(self, number: int) -> None:
         ledger = self._capture.ledger
+        ledger.journal.count_repeats(ledger.repeats.count)
         ledger.journal.hand_over(ledger.rerun, self._capture.stopped)
         ledger.journal.path.replace(self._folder / str(number))
         if self._previous:  # only now, since a thread of the dataset's may have been in the middle of a call
@@ -115,6 +116,7 @@ class Loaders:
     def _adopt(self, batch: Journals, taker: Site) -> None:
         capture, ledger = self._capture, self._capture.ledger
         capture.stopped = capture.stopped or batch.endings[-1]
+        ledger.repeats.count += batch.repeats
         for call in batch.in_flight:
             ledger.skip(call, f"{call.name}/{taker.place}", "a thread of a DataLoader worker ran it between batches")
         for old_number, case in zip(batch.numbers, batch, strict=True):

@@ -17,10 +17,11 @@ from golden.ops.arithmetic import is_exact
 from golden.ops.effects import reaches_outside
 from golden.ops.lookup import overwritten_tensors, spec_of
 from golden.ops.retarget import host_indices
+from golden.store.likeness import recipe_like, with_true_count
 from golden.store.memory import MemoryStore
 from golden.store.source import Sink, Source
 from golden_recorder.capture.literals import without_data
-from golden_replay.bridge.likeness import recipe_like, with_recipe, with_true_count
+from golden_replay.bridge.seeded import with_recipe
 from golden_replay.bridge.snapshot import ALIGNMENT, describe_arguments
 from golden_replay.bridge.values import Encoder
 

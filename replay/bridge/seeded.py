@@ -28,6 +28,11 @@ def seeded(record: Tensor, recipe: Recipe, sink: Sink | None) -> Tensor:
     return replace(record, digest=digest, recipe=recipe, kept=False)
 
 
+def with_recipe(record: Tensor, recipe: Recipe) -> Tensor:
+    """The record with seeded values in place of its own."""
+    return seeded(replace(record, digest=None, fill=None, recipe=None, kept=True, untouched=()), recipe, None)
+
+
 @lru_cache(maxsize=4096)
 def _contents(recipe: Recipe, dtype: str, count: int) -> tuple[str, str | None]:
     """The digest of its values, and the bytes of one in hex if all are the same."""

@@ -11,6 +11,7 @@ from golden.errors import Unsupported
 from golden.model.dtypes import DTYPES, FLOAT32_EPS, DType
 from golden.model.labels import Label
 from golden.model.records import Call, Outcome
+from golden.ops.arithmetic import unmasked
 from golden.store.memory import MemoryStore
 from golden.support import free_memory
 from golden_replay.bridge.observe import describe_gradient
@@ -23,7 +24,6 @@ _BYTES_PER_ELEMENT = 10  # that one run in float64 takes
 _PIECE = 1 << 18
 _FURTHEST = 1e30  # stands for a NaN or an inf, which JSON lacks
 _WIDE_STEPS, _NARROW_STEPS = 16, 2  # an error of so many is within the judge's bound, whatever the sensitivity
-_ORDINARY = 8.0  # a larger scale may come from a mask
 
 
 def furthest_errors(
@@ -49,7 +49,7 @@ def furthest_errors(
             break
         for label, exact in values.items():
             scale = _scale(exact, DTYPES[records[label].dtype])
-            scale = _unmasked(scale, exact) if call.seeded else scale
+            scale = unmasked(scale, np.abs(exact.flat[:: exact.size // _PIECE | 1])) if call.seeded else scale
             found, swing = store.operands(records[label]), swings.get(label, np.broadcast_to(0.0, exact.shape))
             pieces = zip(_pieces(found), _pieces(exact), _pieces(swing), strict=True)
             errors[label] = max(_furthest(*piece, scale, DTYPES[records[label].dtype]) for piece in pieces)
@@ -79,13 +79,6 @@ def _scale(exact: np.ndarray, dtype: DType) -> float:
         ordinary = size[size <= _huge(dtype)]
         total, count = total + np.sum(ordinary**2), count + len(ordinary)
     return float(np.sqrt(total / max(count, 1)))
-
-
-def _unmasked(scale: float, exact: np.ndarray) -> float:
-    """Masks such as -1e9 would lift a scale until nothing could fail, so the smaller values cap it."""
-    few = np.abs(exact.flat[:: exact.size // 4096 | 1])
-    few = few[(few > 0) & np.isfinite(few)]
-    return min(scale, max(_ORDINARY, 64 * float(np.quantile(few, 0.25)))) if len(few) else scale
 
 
 @np.errstate(all="ignore")

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from golden.model.dtypes import DTYPES, FLOAT32_EPS, DType
-from golden.ops.arithmetic import lost_share
+from golden.ops.arithmetic import ORDINARY, lost_share, unmasked
 
 _WIDE_STEPS = 8
 _PLAIN_WIDENING = 4  # stands in for the sensitivity, where there is no float64 result
@@ -17,7 +17,6 @@ TAIL_SHARE = 256  # at most one element in so many belongs to the tail
 _FAR = 256  # how many times further from float64 than the other side a correct kernel never is
 _GROSS = 4  # tolerances
 _CANCELLED = 2.0**-40  # a result this far below its sensitivity is float64's own noise
-_ORDINARY = 8.0  # formulas such as gelu's cancel among numbers up to this size, however small their results are
 
 
 def sum_of_products(one: np.ndarray, other: np.ndarray) -> float:
@@ -36,17 +35,6 @@ def _rms(sizes: np.ndarray) -> float:
     sizes = sizes[np.isfinite(sizes)]
     peak = float(sizes.max(initial=0))
     return peak and peak * _rms(sizes / peak)
-
-
-def _unmasked(scale: float, sizes: np.ndarray) -> float:
-    """Masks such as -1e9 would lift a tensor's scale until nothing could fail, so its smaller values cap it."""
-    if scale <= _ORDINARY:
-        return scale
-    few = sizes[:: len(sizes) // 512 | 1]
-    few = few[few > 0]
-    return (
-        min(scale, max(_ORDINARY, 64 * float(np.partition(few, len(few) // 4)[len(few) // 4]))) if len(few) else scale
-    )
 
 
 @dataclass
@@ -122,7 +110,7 @@ class Tolerance:
         if self.exact:
             return np.full(len(size), self.dtype.tiny if self.dtype.tiny < 2.0**-20 else 0)
         relative = _PLAIN_WIDENING * (self.steps * self.eps + self._accumulation)
-        floor = self._carried(_unmasked(_rms(size), size), len(size)) if self.cancels else 0
+        floor = self._carried(unmasked(_rms(size), size), len(size)) if self.cancels else 0
         allowed = size * relative
         allowed += floor * relative + self.steps * self._tiny
         return allowed + self._lost_terms(size) if self.exponentials else allowed
@@ -138,10 +126,10 @@ class Tolerance:
         allowed = self.steps * (self.eps * reach + self._tiny) + self._accumulation * reach
         if self.rounds_once and self.narrow:
             allowed = np.minimum(allowed, 2 * (self.eps * size + self._tiny) + _WIDE_STEPS * FLOAT32_EPS * reach)
-        scale = _unmasked(_rms(size), size) if self.cancels or self.capped else 0
+        scale = unmasked(_rms(size), size) if self.cancels or self.capped else 0
         if self.cancels:
             finite = reach[np.isfinite(reach)]
-            middle = _unmasked(float(np.median(finite)), finite) if len(finite) else 0
+            middle = unmasked(float(np.median(finite)), finite) if len(finite) else 0
             floor = max(1, self.steps / 2) * self.eps * scale
             floor += 4 * min(self.eps, FLOAT32_EPS) * middle
             floor += self._accumulation * scale if self.interpolates else 0
@@ -155,7 +143,7 @@ class Tolerance:
     def inside(self, operand: np.ndarray) -> np.ndarray:
         """For a formula that cancels among numbers as large as its input, or its gradient's as its cotangent."""
         size = np.nan_to_num(np.abs(operand), posinf=0)
-        return _WIDE_STEPS * min(self.eps, FLOAT32_EPS) * (size if self.gradient else np.minimum(size, _ORDINARY))
+        return _WIDE_STEPS * min(self.eps, FLOAT32_EPS) * (size if self.gradient else np.minimum(size, ORDINARY))
 
     def everywhere(self, size: np.ndarray, sensitivity: np.ndarray | None = None) -> np.ndarray:
         """What a correct kernel may be off by in all elements at once: K whole steps, and the drift of a long sum."""

@@ -140,7 +140,8 @@ def model_of_many_parts():
     F.scaled_dot_product_attention(heads, heads, heads, causal).transpose(1, 2).sum().backward()
     (x @ x.mT + torch.zeros(40, 40).masked_fill(~causal, -math.inf)).softmax(-1)
     F.cross_entropy((x @ table.T).flatten(0, 1), tokens.masked_fill(tokens == 3, -100).flatten()).backward()
-    x.square().mean(-1).rsqrt(), x.sigmoid().logit(), x.tanh().acos(), x.nonzero(), x.bfloat16().sort()
+    x.square().mean(-1).rsqrt(), x.sigmoid().logit(), x.tanh().acos(), F.silu(x * 4).log1p()
+    x.nonzero(), x.bfloat16().sort()
     F.batch_norm(table, torch.zeros(32), torch.rand(32))
     F.embedding_bag(tokens[0], table, torch.tensor([0, 11, 30, 40]), include_last_offset=True)
     torch.linalg.cholesky(table.T @ table), torch.linalg.svd(table, full_matrices=False)
@@ -177,7 +178,7 @@ def test_every_op_accepts_its_seeded_inputs_and_replays_with_the_same_bits(recor
     assert report.ok and report.counts["identical"] == len(recorded) and recorded.path.stat().st_size < 1e6
 
 
-@pytest.mark.parametrize("name", ["rsqrt", "acos", "batch_norm", "softmax", "cross_entropy", "_fused_adamw_"])
+@pytest.mark.parametrize("name", ["rsqrt", "acos", "log1p", "batch_norm", "softmax", "cross_entropy", "_fused_adamw_"])
 def test_inputs_stay_in_the_domain_of_their_op(recorded, name):
     results = first(recorded, name).outcome.tensors.values()
 
@@ -226,6 +227,26 @@ def test_a_longer_run_adds_no_cases(tmp_path):
             return len(recording), recording.header.repeats
 
     assert (count(2), count(200)) == ((3, 3), (3, 597))
+
+
+class Documents(torch.utils.data.Dataset):
+    def __len__(self):
+        return 6
+
+    def __getitem__(self, index):
+        return torch.tensor([31337 + index, 27182]) * 1
+
+
+def test_the_data_of_loader_workers_stays_out_too(tmp_path):
+    with record(
+        tmp_path / "r.h5", lambda: list(torch.utils.data.DataLoader(Documents(), 2, num_workers=1))
+    ) as recording:
+        cases = [case for case in recording if case.call.name in ("tensor", "mul")]
+        text = msgspec.json.encode([case.call.args for case in cases])
+
+        assert len(cases) == 2 and recording.header.repeats >= 10 and b"3133" not in text and b"27182" not in text
+        assert not any(case.outcome.skipped or case.call.code for case in recording)
+        assert recording.array(cases[1].call.tensors[0]).max() < 2**14
 
 
 @golden.op

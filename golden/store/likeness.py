@@ -10,7 +10,6 @@ from golden.model.dtypes import DTYPES, DType
 from golden.model.geometry import stored_layout
 from golden.model.records import Recipe, Tensor
 from golden.store.source import Source
-from golden_replay.bridge.seeded import seeded
 
 _MOST_READ = 1 << 22  # elements; of more, an even spread is read
 _MASKED = -8192  # additive masks lie at or under this
@@ -27,11 +26,6 @@ class _Values(NamedTuple):
     matrix: np.ndarray | None  # the first of its matrices, where they are stored row by row
     dtype: DType
     count: int  # of the stored elements, which `flat` may have only some of
-
-
-def with_recipe(record: Tensor, recipe: Recipe) -> Tensor:
-    """The record with seeded values in place of its own."""
-    return seeded(replace(record, digest=None, fill=None, recipe=None, kept=True, untouched=()), recipe, None)
 
 
 def recipe_like(record: Tensor, source: Source, seed: int) -> Recipe:
@@ -127,8 +121,8 @@ def _spread_like(values: np.ndarray, seed: int) -> Recipe:
     peak = float(sizes.max())
     rms = peak * math.sqrt(np.mean((sizes / peak) ** 2))
     if values.min() < 0 < values.max():
-        high = _power_over(min(3 * rms, peak))
-        return Recipe("bell", seed, -high, high)
+        low, high = (_power_over(min(3 * rms, peak, abs(float(end)))) for end in (values.min(), values.max()))
+        return Recipe("bell", seed, -low, high)
     high = _power_over(min(2 * rms, peak))
     low = min(_power_under(float(sizes.min())), high / 2)
     return Recipe("uniform", seed, low, high) if values[0] > 0 else Recipe("uniform", seed, -high, -low)
