@@ -16,6 +16,7 @@ from golden.options import Setup
 from golden.report.support import SupportTable
 
 _CLOSEST = 5
+_FEW = 4  # failures, which share a dtype by chance
 
 
 @dataclass
@@ -26,8 +27,11 @@ class FailureGroup:
 
     @property
     def subject(self) -> str:
-        ops = [self.key.op] if self.key.op else list(dict.fromkeys(result.op for result in self.results))
-        return ops[0] if len(ops) == 1 else f"{len(ops):,} ops"
+        """Its op. A few cases that pass by luck can cost a group its trait, so it then gives its one dtype here."""
+        ops, dtypes = ({getattr(result, name) for result in self.results} for name in ("op", "dtype"))
+        subject = min(ops) if len(ops) == 1 else f"{len(ops):,} ops"
+        has_one_dtype = len(dtypes) == 1 and "" not in dtypes and len(self.results) > _FEW
+        return f"{subject} in {min(dtypes)}" if has_one_dtype and not self.apart else subject
 
 
 class FirstNonfinite(Record, frozen=True):

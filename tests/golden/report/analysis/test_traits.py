@@ -65,7 +65,8 @@ def test_a_trait_that_one_passing_case_shares_is_not_named_even_if_the_first_sam
     cases = {f"fails/{n}": ("torch.exp", half, X, -X) for n in range(8)}
     cases |= {f"passes/{n}": ("torch.exp", half if n == 1 else X, X, X) for n in range(200)}
 
-    assert diff(cases).groups[0].apart == ()
+    (group,) = diff(cases).groups
+    assert (group.subject, group.apart) == ("torch.exp in float16", ())
 
 
 def test_the_h100s_multinomial_is_set_apart_by_its_dtypes_and_its_length(h100):
@@ -81,9 +82,12 @@ def test_a_trait_of_a_program_can_be_its_step(diff):
     assert diff(cases, "program").groups[0].apart == ("only from step 3 on",)
 
 
-def test_passing_cases_with_nothing_to_get_wrong_narrow_a_trait_and_do_not_end_it(diff):
+def test_unusual_cases_that_pass_narrow_a_trait_and_do_not_end_it(diff):
     half = X.astype(np.float16)
-    cases = {f"fails/{n}": ("torch.exp", half[n:], X, -X) for n in range(4)}
-    cases |= {name: ("torch.exp", x, X, X) for name, x in {"wide": X, "empty": half[:0], "nan": half * np.nan}.items()}
+    cases = {f"fails/{n}": ("torch.exp", half[n:].reshape(-1, 1), X, -X) for n in range(4)}
+    cases |= {
+        name: ("torch.exp", x, X, X)
+        for name, x in {"wide": X, "turned": half.reshape(3, 4).T, "nan": half[:, None] * np.nan}.items()
+    }
 
-    assert diff(cases).groups[0].apart == ("only float16, where argument 0 is not empty and holds no NaN or inf",)
+    assert diff(cases).groups[0].apart == ("only float16, where argument 0 holds no NaN or inf and is contiguous",)
