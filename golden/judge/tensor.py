@@ -24,6 +24,7 @@ from golden.store.source import IndexedSource, Source
 _ENOUGH_ELEMENTS = 16
 _OWN_ERRORS = 2  # another kernel may be so many times as far from float64 as the recorded one
 _UNRELATED = 0.25  # where the recorded side is further off than this, float64 answers another question
+_SEE_ALL = "A reproducer has only the sample. `golden check` on this case names the element, and keeps all of them."
 _UNKNOWN = Environment("unknown", "unknown")
 
 
@@ -198,7 +199,8 @@ def _off_outside_sample(recorded: Side, replayed: Side, pair: TensorPair, what: 
     if error <= (limit := max(pair.tolerance.gross, _OWN_ERRORS * own)):
         return None
     reason = f"{what} is far from float64 in some element outside {sample}"
-    return Finding(Verdict.DIFFERENT, reason, severity=error / limit, symptom=Symptom.VALUES, label=label)
+    details = f"off by {error:.3g} of its magnitude; rounding allows {limit:.3g}", _SEE_ALL
+    return Finding(Verdict.DIFFERENT, reason, details, error / limit, Symptom.VALUES, label)
 
 
 def _judge_outside_sample(recorded: Side, replayed: Side, pair: TensorPair, what: str, label: Label) -> Finding:

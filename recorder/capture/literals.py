@@ -12,12 +12,14 @@ from msgspec.structs import replace
 
 from golden.model.records import Call, Group, Symbol, Value
 from golden.ops import indexing
+from golden.ops.lookup import spec_of
 from golden_replay import compat
 
 _KEPT = 4  # whole numbers up to this size are exponents, signs and switches
 _MOST_OPTIONS = 8  # more numbers than this in one argument are data, unless the op takes sizes there
 _TWO_DIGITS = decimal.Context(prec=2, rounding=decimal.ROUND_DOWN)
-_WORD = re.compile(r"[A-Za-z_]\w{0,31}")
+_WORD = re.compile(r"[A-Za-z_]\w{0,31}(:\d{1,3})?")  # or a device
+_PREFIXED = ("linalg", "special", "fft")  # the modules whose names start those of their ops in aten
 _PERIOD = 61  # of the numbers that stand for data, which therefore take no room in a file
 
 
@@ -59,7 +61,7 @@ def _disguised(call: Call, place: int | str, value: Value) -> Value:
 
     def disguise(leaf: Value) -> Value:
         if isinstance(leaf, str):
-            return leaf if role is _Role.OPTION or (role is not _Role.MESSAGE and _WORD.fullmatch(leaf)) else ""
+            return leaf if role is not _Role.MESSAGE and (call.is_torch_op or _WORD.fullmatch(leaf)) else ""
         if type(leaf) is int and not (role is _Role.OPTION or (role is _Role.UNKNOWN and _divides_a_size(leaf, call))):
             return _coarse(leaf)
         return _coarse_float(leaf) if type(leaf) is float and leaf else leaf
@@ -84,7 +86,9 @@ def _divides_a_size(number: int, call: Call) -> bool:
 def _role(call: Call, place: int | str) -> _Role:
     if call.name.startswith("__"):
         return _Role.OPERAND
-    return _roles(call.op).get(place, _Role.OPTION if call.is_torch_op else _Role.UNKNOWN)
+    if not (roles := _roles(call.op)) and spec_of(call).overwrites:  # it is one of `torch.nn.init`
+        return _Role.OPERAND
+    return roles.get(place, _Role.OPTION if call.is_torch_op else _Role.UNKNOWN)
 
 
 @cache
@@ -93,7 +97,8 @@ def _roles(op: str) -> dict[int | str, _Role]:
     parts = op.split(".")
     if parts[0] != "torch":
         return {}
-    name = "::".join(parts[2:4]) if parts[1] == "ops" else f"aten::{parts[-1]}"
+    prefix = f"{parts[1]}_" if parts[1] in _PREFIXED else ""
+    name = "::".join(parts[2:4]) if parts[1] == "ops" else f"aten::{prefix}{parts[-1]}"
     roles: dict[int | str, _Role] = {}
     for schema in compat.schemas_of(name):
         if f"{name}.{schema.overload_name}".rstrip(".") not in _dispatched():  # TorchScript's ops on plain numbers

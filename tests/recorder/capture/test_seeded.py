@@ -76,6 +76,11 @@ LEAKS = {
     "keywords": lambda s: (s.tokens.masked_fill(s.mask, value=s.token), F.pad(s.tokens, (0, 1), value=s.token)),
     "keys": lambda s: (s.weight[s.token], s.weight[s.ids], s.weight[s.token : s.token + 2, 1], s.weight[s.tokens]),
     "other positions": lambda s: (s.weight.select(0, s.token), s.weight.narrow(0, s.token, 1)),
+    "other modules": lambda s: (
+        torch.nn.init.constant_(torch.empty(3), s.token),
+        torch.special.xlogy(s.token, s.chances),
+    ),
+    "a device by name": lambda s: torch.full((2,), s.token, device="cpu:0"),
     "where a view lies": lambda s: s.weight[s.token].exp(),
     "masks": lambda s: (s.tokens[s.mask], s.tokens[s.mask.tolist()]),
     "written values": lambda s: s.tokens.clone().__setitem__([1, 2], torch.tensor(s.ids[:2])),
