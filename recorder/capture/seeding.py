@@ -14,7 +14,7 @@ from golden.model.recipes import seed_of
 from golden.model.records import Call, Outcome, Raised, Recipe, Tensor
 from golden.ops import indexing
 from golden.ops.arithmetic import is_exact
-from golden.ops.effects import reaches_outside
+from golden.ops.effects import converted_tensors, reaches_outside
 from golden.ops.lookup import overwritten_tensors, spec_of
 from golden.ops.retarget import host_indices
 from golden.store.likeness import recipe_like, with_true_count
@@ -63,7 +63,7 @@ def unfinished(error: Exception | None = None) -> Outcome:
 def _seeded_tensors(call: Call, real: Source, sink: Sink) -> list[Tensor]:
     indices, lengths = indexing.indices(call), set(host_indices(call))
     unread = overwritten_tensors(call, call.tensors[0].shape) if call.tensors else set()
-    records = []
+    copies, records = set(converted_tensors(*call.values())), []
     for place, record in enumerate(call.tensors):
         seed = seed_of(f"argument {place}")
         if record.blank or not record.size:
@@ -75,7 +75,8 @@ def _seeded_tensors(call: Call, real: Source, sink: Sink) -> list[Tensor]:
             record = with_recipe(_unfolded(record), Recipe("uniform", seed, 0, 2))
         else:
             record = with_recipe(_unfolded(record), _recipe(call, place, indices.get(place), real, seed))
-        records.append(_apart(record))
+        # The tensor that holds an array's values is a copy, which lies wherever the heap put it.
+        records.append(_apart(replace(record, offset=0, lead=0) if place in copies else record))
     return records
 
 
