@@ -105,21 +105,6 @@ class Fault:
     in_gradients: bool = False
     when: Callable[..., bool] = lambda *args: True
 
-    def wrap(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        def kernel(*args: Any, **kwargs: Any) -> Any:
-            tensors = [arg for arg in args if isinstance(arg, Tensor)]
-            result = function(*args, **kwargs)
-            if not (result.is_floating_point() and result.numel() and self.when(result, *tensors)):
-                return result
-            if not self.in_gradients:
-                result.data.copy_(self.change(result.detach()))
-            for tensor in tensors if self.in_gradients else ():
-                if tensor.requires_grad:
-                    tensor.register_hook(self.change)
-            return result
-
-        return kernel
-
 
 FAULTS = {
     "tuning": {
@@ -144,7 +129,7 @@ FAULTS = {
         "it overflows past 200": Fault(lambda y: y.where(y.abs() < 200, y * torch.inf)),
         "strided inputs shift the result": Fault(
             lambda y: rows(y).roll(1, -1).view(y.shape),
-            when=lambda _, *given: not all(x.is_contiguous() for x in given),
+            when=lambda *given: not all(x.is_contiguous() for x in given),
         ),
         "one row of a gradient repeats the one before": Fault(stale_row, in_gradients=True),
         "gradients lose low bits": Fault(truncated, in_gradients=True),
@@ -158,16 +143,41 @@ class OneCaseEngine(Engine):
     def __init__(self, recording: Recording, case: Case) -> None:
         self._store, self._case, self._known = MemoryStore(recording), case, None
         self._recorded = side_of(recording, case)
-        super().__init__(Runner(recording, self._store, Target(device_named("cpu"))), "cpu", None)
+        super().__init__(Runner(recording, self._store, Target(device_named("cpu"), self._with_fault)), "cpu", None)
 
     def catches(self, fault: Fault) -> bool:
-        self._runner.target = Target(self._runner.device, fault.wrap)
+        self._fault, self._has_fired = fault, False
         self._runner.sink = results = MemoryStore(self._store)
         replayed = self.replay(self._case)
-        finding = judge(self._recorded, Side(results, replayed.call, replayed.outcome, self._recorded.environment))
-        return finding.verdict in (Verdict.DIFFERENT, Verdict.ERROR)
+        after = Side(results, replayed.call, replayed.outcome, self._recorded.environment)
+        return self._has_fired and judge(self._recorded, after).verdict is Verdict.DIFFERENT
+
+    def _with_fault(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        def kernel(*args: Any, **kwargs: Any) -> Any:
+            tensors = [arg for arg in args if isinstance(arg, Tensor)]
+            result = function(*args, **kwargs)
+            if not (result.is_floating_point() and result.numel() and self._fault.when(*tensors)):
+                return result
+            if not self._fault.in_gradients:
+                result.data.copy_(self._changed(result.detach()))
+            for tensor in tensors if self._fault.in_gradients else ():
+                if tensor.requires_grad:
+                    tensor.register_hook(self._changed)
+            return result
+
+        return kernel
+
+    def _changed(self, right: Tensor) -> Tensor:
+        wrong = self._fault.change(right)
+        self._has_fired = self._has_fired or not torch.equal(right, wrong)
+        return wrong
+
+    def _furthest(self, *arguments: Any) -> Any:
+        return super()._furthest(*arguments) if self._has_fired else {}
 
     def _referenced(self, call: Any, outcome: Any, *others: Any) -> Any:
+        if not self._has_fired:
+            return outcome
         if self._known is None:
             self._runner.sink = self._store
             self._known = super()._referenced(call, outcome, *others).references
