@@ -98,6 +98,7 @@ _capturing = _options(
         "--module", "modules", multiple=True, metavar="GLOB", help="Only inside these modules, such as 'h.0.attn'."
     ),
     click.option("--steps", callback=_steps, metavar="LIST", help="Only these optimizer steps, such as 0,5-7."),
+    click.option("--step-module", metavar="GLOB", help="Begin a step at each call of this module, as for each token."),
     click.option(
         "--max-per-signature", type=click.IntRange(1), metavar="N", help="At most N calls of each op and shapes."
     ),
@@ -224,6 +225,7 @@ class _Record(click.Command):
     "--suite", metavar="NAME|FILE.py", help="core, random, opinfo, edges, large, soak, or a file of your own."
 )
 @click.option("--light", is_flag=True, help="Keep sketches of a program's results, to diff two runs of any size.")
+@click.option("--modules-only", is_flag=True, help="With --light, leave out the ops, which costs least.")
 @click.option("--seeded", is_flag=True, help="Keep a program's calls with seeded inputs: small, and without its data.")
 @_select
 @_running
@@ -311,7 +313,7 @@ def show(file: str, case: str | None, select: str | None, text: bool) -> None:
     from golden.describe.cases import inspection, listing
 
     with golden.open(file) as recording:
-        _say(inspection(recording, recording[case]) if case else listing(recording, select, with_values=text))
+        _say(inspection(recording, case) if case else listing(recording, select, with_values=text))
 
 
 @main.command()

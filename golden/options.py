@@ -32,10 +32,16 @@ class Filters(Record, frozen=True):
     for_check: bool = False  # whether few sizes of each call are enough, and a repeat that makes a NaN or inf is wanted
     light: bool = False
     seeded: bool = False
+    modules_only: bool = False  # whether a light recording leaves out the ops
+    step_module: str = ""  # each of its calls begins a step
 
     def __post_init__(self) -> None:
         if self.light and self.seeded:
             raise GoldenError("A recording is either light or seeded. Give one of --light and --seeded.")
+        if self.modules_only and not self.light:
+            raise GoldenError("Only a light recording can keep just the modules. Add --light to --modules-only.")
+        if self.light and self.max_per_signature:
+            raise GoldenError("A light recording keeps every call. Leave out --max-per-signature, or --light.")
 
     @property
     def way(self) -> Way:

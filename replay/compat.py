@@ -198,6 +198,32 @@ required("utils.data.dataloader._MultiProcessingDataLoaderIter._next_data")  # c
 module_call = required("nn.Module._call_impl")
 
 
+def uncompiled(module: torch.nn.Module) -> torch.nn.Module:
+    """The module that `torch.compile` has wrapped, or else this one."""
+    return module._modules.get("_orig_mod", module)  # type: ignore[return-value]
+
+
+def is_compiled(module: torch.nn.Module) -> bool:
+    """By `torch.compile` or by TorchScript."""
+    if isinstance(module, torch.jit.ScriptModule):
+        return True
+    return module._compiled_call_impl is not None or "_orig_mod" in module._modules
+
+
+def own_tensors(module: torch.nn.Module) -> tuple[tuple[str, torch.Tensor | None], ...]:
+    """Its parameters and buffers by name, twenty times faster than the public methods give them."""
+    return *module._parameters.items(), *module._buffers.items()
+
+
+def has_children(module: torch.nn.Module) -> bool:
+    return bool(module._modules)
+
+
+def local_part(tensor: torch.Tensor) -> torch.Tensor:
+    """What this process holds of a DTensor. Any other tensor is its own."""
+    return getattr(tensor, "_local_tensor", tensor)
+
+
 def loader_progress(iterator: Any) -> tuple[int, int, Container[int]]:
     """The numbers of the first batch still to come, of the next to ask workers for, and of all that are awaited."""
     return iterator._rcvd_idx, iterator._send_idx, iterator._task_info

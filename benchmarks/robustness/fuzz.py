@@ -84,7 +84,7 @@ def case_text(which, data):
 
 def _show(file, case, original):
     Checker(file).problem(case)
-    list(inspection(file, case))
+    list(inspection(file, case.id))
 
 
 def _judge(file, case, original):

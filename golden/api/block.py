@@ -21,11 +21,13 @@ def record(
     force: bool = False,
     title: str | None = None,
     light: bool = False,
+    modules_only: bool = False,
     seeded: bool = False,
     ops: Patterns = (),
     skip_ops: Patterns = (),
     modules: Patterns = (),
     steps: Steps = (),
+    step_module: str = "",
     max_per_signature: int | None = None,
     paused: bool = False,
     max_size: float = DEFAULT_MAX_SIZE,
@@ -44,11 +46,13 @@ def record(
     filters = checked_options(
         Filters,
         light=light,
+        modules_only=modules_only,
         seeded=seeded,
         ops=ops,
         skip_ops=skip_ops,
         modules=modules,
         steps=steps,
+        step_module=step_module,
         max_per_signature=max_per_signature,
         paused=paused,
         max_size=max_size,
@@ -76,7 +80,7 @@ def record(
                 seal(staging, "the block failed", status=1)
             raise
         written = seal(staging, "its journal could not be written")
-    with Recording(written) as result:
+    with Recording(written, may_be_light=True) as result:
         if result.header.incomplete:
             raise GoldenError(f"{written} is incomplete: {result.header.incomplete}.")
 

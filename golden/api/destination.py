@@ -12,17 +12,19 @@ from golden.api import StrPath, require_torch
 from golden.api.paths import for_this_chip
 from golden.errors import GoldenError
 from golden.model.records import Header
-from golden.options import DEFAULT_MAX_SIZE, Filters, Setup
+from golden.options import Filters, Setup
 from golden.store.sets import member_path, members_on_disk
 from golden.store.staging import Staging
 from golden.support.privacy import scrub
+
+_NOT_NARROWING = ("max_size", "light", "seeded")
 
 
 def program_header(title: str, filters: Filters, setup: Setup) -> Header:
     """The header that a program's recording starts with. It notes the filters that narrow it."""
     if setup.device:
         raise GoldenError("A device can be given to a suite or a replay. A program chooses its own, so leave it out.")
-    chosen = msgspec.structs.replace(filters, max_size=DEFAULT_MAX_SIZE, light=False, seeded=False)
+    chosen = {name: value for name, value in msgspec.to_builtins(filters).items() if name not in _NOT_NARROWING}
     narrowing = msgspec.json.encode(chosen).decode()
     return Header("program", title, partial=None if narrowing == "{}" else scrub(narrowing), way=filters.way)
 

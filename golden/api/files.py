@@ -8,12 +8,12 @@ from golden.store.verify import verify as verify_file
 
 def open(path: StrPath) -> Recording:
     """A recording, to iterate over or to index by case id."""
-    return Recording(path)
+    return Recording(path, may_be_light=True)
 
 
 def verify(path: StrPath) -> list[tuple[str, str]]:
     """Check every digest. Returns each damaged case with what is wrong."""
-    with RecordingSet(path) as recordings:
+    with RecordingSet(path, may_be_light=True) as recordings:
         return [
             (f"{member}/{case}" if member else case, problem)
             for member, recording in recordings.items()

@@ -40,7 +40,7 @@ def golden_for(path: StrPath, results: StrPath) -> Path:
     """The golden at `path`, with `{device}` filled in by the chip that `results` came from."""
     if PLACEHOLDER not in str(path):
         return Path(path)
-    with RecordingSet(results) as recordings:
+    with RecordingSet(results, may_be_light=True) as recordings:
         for recording in recordings.values():
             for hardware in chips(recording.header):
                 return for_chip(path, hardware)

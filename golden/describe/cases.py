@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from msgspec.structs import asdict
 
+from golden.describe import light
 from golden.judge.accuracy import far_from_float64
 from golden.model.dtypes import DTYPES
 from golden.model.records import Case, Tensor, Way
@@ -32,7 +33,8 @@ def listing(recording: Recording, selection: str | None, *, with_values: bool = 
     header = recording.header
     origin = f", replayed from {header.origin.name}" if header.origin else ""
     kind = header.kind if header.way is Way.WHOLE else f"{header.way.value} {header.kind}"
-    yield f"{kind} {header.title}, {counted(len(recording), 'case')}{origin}"
+    size = "" if header.way is Way.LIGHT else f", {counted(len(recording), 'case')}"
+    yield f"{kind} {header.title}{size}{origin}"
     for environment in header.environments.values():
         yield f"on {environment.device} ({environment.hardware}), torch {environment.facts.get('torch')}"
         yield from (f"  {name}: {fact}" for name, fact in sorted(environment.facts.items()) if with_values)
@@ -43,6 +45,9 @@ def listing(recording: Recording, selection: str | None, *, with_values: bool = 
         yield f"Left out on purpose: {repeats_text(header.repeats)}"
     yield from (f"Note: {note}" for note in header.notes)
     yield ""
+    if header.way is Way.LIGHT:
+        yield from light.listing(recording, selection, with_values=with_values)
+        return
     for case in map(recording.case, select(recording.ids, selection, recording.name)):
         yield f"{case.id}  {call_text(case.call)} -> {result_text(case)}"
         if with_values:
@@ -85,7 +90,11 @@ def _tensor_lines(recording: Recording, title: str, tensor: Tensor) -> Iterator[
         yield "  " + np.array2string(recording.array(tensor), threshold=64, max_line_width=110, prefix="  ")
 
 
-def inspection(recording: Recording, case: Case) -> Iterator[str]:
+def inspection(recording: Recording, case_id: str) -> Iterator[str]:
+    if recording.header.way is Way.LIGHT:
+        yield from light.inspection(recording, case_id)
+        return
+    case = recording[case_id]
     call, outcome = case.call, case.outcome
     yield from (
         case.id,

@@ -10,7 +10,8 @@ from golden.judge.policy import is_unjudged_arithmetic
 from golden.judge.random import broken_rules
 from golden.judge.rules.suggest import PASTE_TITLE, rules_for_skips
 from golden.judge.tensor import side_of
-from golden.model.records import Case
+from golden.model.records import Case, Way
+from golden.store.light import is_batch
 from golden.store.reader import Recording
 from golden.store.recording_set import RecordingSet
 from golden.support.parallel import in_chunks
@@ -37,7 +38,7 @@ def recorded_summary(path: Path, jobs: int = 1) -> Summary:
     remarks: dict[str, list[str]] = {}  # each with the ids of its cases
     errors: list[str] = []
     skips: list[tuple[str, str]] = []
-    with RecordingSet(path) as recordings:
+    with RecordingSet(path, may_be_light=True) as recordings:
         for recording in recordings.values():
             for seen in in_chunks(_looked_over, [recording], range(len(recording)), len(recording), jobs):
                 errors += seen.errors
@@ -69,7 +70,10 @@ def _total(recording: Recording) -> str:
         return f"{path} lists them."
     is_emulated = any("emulated" in found.hardware for found in header.environments.values())
     device = f"emulated {header.device}" if is_emulated else header.device
-    return f"Recorded {counted(len(recording), 'case')} on {device} into {path} ({path.stat().st_size / 1e6:,.1f} MB)."
+    what = counted(len(recording), "case")
+    if header.way is Way.LIGHT:
+        what = f"sketches of {counted(len({case.call.step for case in recording if is_batch(case)}), 'step')}"
+    return f"Recorded {what} on {device} into {path} ({path.stat().st_size / 1e6:,.1f} MB)."
 
 
 class _Seen(NamedTuple):

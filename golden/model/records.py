@@ -371,6 +371,14 @@ class Header(Record, frozen=True):
     random_cases: int = 0  # they share the false-alarm budget
     way: Way = Way.WHOLE
 
+    @property
+    def filters(self) -> dict[str, Any]:
+        """Those that a program was recorded with, under the names of the options."""
+        try:
+            return msgspec.json.decode(self.partial or "{}", type=dict)
+        except (msgspec.DecodeError, RecursionError):  # a suite's selection
+            return {}
+
 
 class Verdict(str, Enum):
     """Worst first, which is the order of reports."""

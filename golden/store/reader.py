@@ -12,7 +12,7 @@ import msgspec
 import numpy as np
 
 from golden.errors import DamagedError, GoldenError
-from golden.model.records import FORMAT_VERSION, Case, Header, decoder
+from golden.model.records import FORMAT_VERSION, Case, Header, Way, decoder
 from golden.store import hdf5, limits
 from golden.store.blobs import LARGE, BlobTable, digest_of
 from golden.store.layout import INDEX, MAGIC, check_index, index_digest
@@ -25,7 +25,7 @@ _CASE = decoder(Case)
 class Recording(IndexedSource):
     """A golden file. Iterate over its cases, or index it by case id; `array` gives a tensor's values."""
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    def __init__(self, path: str | os.PathLike[str], *, may_be_light: bool = False) -> None:
         self.path, self.name = Path(path), os.fspath(path)
         self._block: tuple[int, bytes] = (-1, b"")
         self._dataset: tuple[int, h5py.Dataset | None] = (-1, None)
@@ -35,6 +35,11 @@ class Recording(IndexedSource):
                 # By the open file, not its path: HDF5 then takes no lock, and a rename cannot mix two versions.
                 self._file = stack.enter_context(h5py.File(self._raw, "r", rdcc_nbytes=0))
                 self._load_index()
+            if self.header.way is Way.LIGHT and not may_be_light:
+                raise GoldenError(
+                    f"{self.name} is a light recording, which holds sketches and no tensors. "
+                    "Compare it with another through `golden diff`, or record without --light."
+                )
             self.close = stack.pop_all().close
 
     def _open(self) -> BufferedReader:
@@ -101,7 +106,7 @@ class Recording(IndexedSource):
         return np.frombuffer(self._raw.read(count * row.itemsize), row)
 
     def reopened(self) -> "Recording":
-        other = Recording(self.path)
+        other = Recording(self.path, may_be_light=True)
         other.name = self.name
         return other
 

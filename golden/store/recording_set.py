@@ -13,11 +13,11 @@ from golden.store.sets import member_paths
 class RecordingSet(Mapping[str, Recording]):
     """The recordings by member, such as `rank0`. The main file, which lists the others, has the empty name."""
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    def __init__(self, path: str | os.PathLike[str], *, may_be_light: bool = False) -> None:
         with ExitStack() as stack:
-            self.main = stack.enter_context(Recording(path))
+            self.main = stack.enter_context(Recording(path, may_be_light=may_be_light))
             self._members = {
-                member: stack.enter_context(Recording(file)) if member else self.main
+                member: stack.enter_context(Recording(file, may_be_light=may_be_light)) if member else self.main
                 for member, file in member_paths(self.main.path, self.main.header.members).items()
             }
             for recording in self._members.values():

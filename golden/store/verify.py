@@ -7,6 +7,7 @@ from functools import partial
 from golden.errors import DamagedError
 from golden.fingerprint.format import decode
 from golden.model.records import Case
+from golden.store.light import is_batch, unpacked
 from golden.store.reader import Recording
 from golden.store.source import Source
 from golden.support.progress import progress
@@ -35,6 +36,8 @@ class Checker:
             for tensor in case.call.all_tensors():
                 if tensor.digest and not tensor.kept and not tensor.recipe:
                     return "an input's values were left out"
+            if is_batch(case):
+                unpacked(source, case)
             if fingerprint := case.outcome.fingerprint:
                 self._once(("fingerprint", fingerprint), lambda: decode(source.read(fingerprint)))
         except DamagedError as error:
@@ -54,7 +57,7 @@ class Checker:
 
 def verify(path: str | os.PathLike[str]) -> list[tuple[str, str]]:
     """The id of each damaged case, and its problem. A file whose index is damaged raises, since it has no ids."""
-    with Recording(path) as recording, progress("Verifying", len(recording)) as advance:
+    with Recording(path, may_be_light=True) as recording, progress("Verifying", len(recording)) as advance:
         checker, damaged = Checker(recording), []
         for position, case_id in enumerate(recording.ids):
             try:

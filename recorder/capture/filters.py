@@ -1,5 +1,6 @@
 """Which of a program's calls are recorded."""
 
+from collections.abc import Callable
 from fnmatch import fnmatchcase
 
 from golden.model.records import Call
@@ -11,19 +12,32 @@ class CallFilter:
     def __init__(self, filters: Filters) -> None:
         self.paused = filters.paused
         self.step = 0
+        self.on_step: Callable[[], object] = lambda: None
+        self.module_calls = 0  # of the module whose calls are the steps
         self._filters = filters
         self._steps_by_hand = False
         self._ops: dict[str, bool] = {}
 
     def count_optimizer_step(self) -> None:
-        if not self._steps_by_hand:
-            self.step += 1
+        if not self._steps_by_hand and not self._filters.step_module:
+            self._go_to(self.step + 1)
 
     def count_step_by_hand(self) -> None:
         """Count a call of `golden.step`. From the first one on, the optimizer's steps no longer count."""
-        if not self._steps_by_hand:
-            self._steps_by_hand, self.step = True, 0
-        self.step += 1
+        if not self._filters.step_module:
+            step, self._steps_by_hand = self.step if self._steps_by_hand else 0, True
+            self._go_to(step + 1)
+
+    def count_module_call(self, path: str) -> bool:
+        """Begin a step, if this is the module whose calls are the steps. What follows a call belongs to its step."""
+        if is_named := fnmatchcase(f".{path}", f"*.{self._filters.step_module}"):
+            self._go_to(self.module_calls)
+            self.module_calls += 1
+        return is_named
+
+    def _go_to(self, step: int) -> None:
+        self.step = step
+        self.on_step()
 
     def is_open(self) -> bool:
         steps = self._filters.steps

@@ -1,12 +1,17 @@
 """The path of a running module, such as `Net.layers.3.attention`."""
 
+import re
 import weakref
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from torch.jit import ScriptModule
 from torch.nn import Module
 
+from golden_replay import compat
+
 _LONGEST_CONTAINER = 10_000  # a longer list is data
+_WRAPPED = re.compile(r"\._orig_mod\b|^_orig_mod\.?")  # a compiled module goes by the path of the one that it wraps
 
 
 class _Index:
@@ -19,7 +24,7 @@ class _Index:
     def find(self, owner: Module, module: Module) -> str | None:
         name = self._known(module)
         if name is None and type(module) not in self._strangers:
-            self._names = {id(held): (weakref.ref(held), name) for name, held in _held_by(owner)}
+            self._names = {id(held): (weakref.ref(held), _WRAPPED.sub("", name)) for name, held in _held_by(owner)}
             if (name := self._known(module)) is None:
                 self._strangers.add(type(module))
         return name
@@ -49,6 +54,10 @@ def _inside(value: Any, name: str, depth: int) -> Iterator[tuple[str, Module]]:
                 yield from _inside(item, f"{name}.{key}", depth - 1)
 
 
+def _class_of(module: Module) -> str:
+    return module.original_name if isinstance(module, ScriptModule) else type(compat.uncompiled(module)).__name__
+
+
 class ModulePaths:
     def __init__(self) -> None:
         self._indexes: dict[int, tuple[weakref.ref[Module], _Index]] = {}
@@ -59,12 +68,12 @@ class ModulePaths:
         One that no other holds goes by its class, under the module that called it.
         """
         owner = running[0]
-        path = base = type(owner).__name__
+        path = base = _class_of(owner)
         if (name := self._name(owner, running[-1])) is not None:
             return f"{base}.{name}".rstrip(".")
         for module in running[1:]:
             if (name := self._name(owner, module)) is None:
-                owner, base, name = module, f"{path}.{type(module).__name__}", ""
+                owner, base, name = module, f"{path}.{_class_of(module)}", ""
             path = f"{base}.{name}".rstrip(".")
         return path
 

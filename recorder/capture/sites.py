@@ -28,7 +28,7 @@ _DISPATCH = torch.overrides.handle_torch_function.__code__
 THREAD_SCOPE = "thread:"
 
 # What a frame means for the calls under it. Nothing above a worker's first frame counts, since a fork copied it.
-_USER, _LIBRARY, _MODULE, _HIDDEN, _WORKER = range(5)
+_USER, _LIBRARY, _MODULE, _HIDDEN, _WORKER = range(1, 6)
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +36,9 @@ class Line:
     source: str
     code: str
     function: str
+
+
+NO_LINE = Line("", "", "torch")
 
 
 class Site(NamedTuple):
@@ -91,10 +94,7 @@ class Sites:
         """The innermost line outside torch and the module path, or None for a call that is not to be recorded."""
         user, roles, running = None, self._roles, []
         while frame is not None:
-            role = roles.get(id(frame.f_code))
-            if role is None:
-                role = roles[id(frame.f_code)] = _role(frame)
-                self._codes.append(frame.f_code)
+            role = roles.get(id(frame.f_code)) or self._learn_role(frame)
             if role == _USER:
                 user = user or frame
             elif role == _MODULE:
@@ -104,9 +104,22 @@ class Sites:
             elif role == _WORKER:
                 break
             frame = frame.f_back
-        line = self._line(user) if user else Line("", "", "torch")
+        line = self._line(user) if user else NO_LINE
         module = self._modules.path(running[::-1]) if running else ""
         return Site(line, module, self.place(line, module))
+
+    def nearest_line(self, frame: FrameType | None) -> Line | None:
+        """The line that `locate` gives, with no look at the stack above it."""
+        while frame is not None:
+            role = self._roles.get(id(frame.f_code)) or self._learn_role(frame)
+            if role in (_USER, _HIDDEN):
+                return self._line(frame) if role == _USER else None
+            frame = frame.f_back
+        return NO_LINE
+
+    def _learn_role(self, frame: FrameType) -> int:
+        self._codes.append(frame.f_code)
+        return self._roles.setdefault(id(frame.f_code), _role(frame))
 
     def _line(self, frame: FrameType) -> Line:
         key = id(frame.f_code), frame.f_lasti

@@ -20,7 +20,9 @@ from golden.store.journal import Journal, JournalFull
 from golden_recorder.capture.loaders import STARTING, BatchQueue, next_journal
 from golden_recorder.capture.mode import RUNNING, Capture, current_capture
 from golden_recorder.capture.mode_stack import programs_modes, set_modes
+from golden_recorder.capture.module_calls import StepCounter, calling_modules_through
 from golden_recorder.capture.patches import UNRECORDED_CHILD, Extent, patched
+from golden_recorder.light.capture import LightCapture
 from golden_recorder.program.postprocess import complete
 from golden_replay import compat
 
@@ -44,7 +46,7 @@ def recording(path: Path, filters: Filters, setup: Setup, extent: Extent = Exten
         raise GoldenError(
             "This process is already being recorded. Use one `golden record` or `golden.record` at a time."
         )
-    capture = Capture(Journal(path, with_annex=True), filters)
+    capture = (LightCapture if filters.light else Capture)(Journal(path, with_annex=True), filters)
     lost = path.with_suffix(".lost")
     capture.on_lost_call = functools.cache(functools.partial(_touch, lost))
     try:
@@ -71,6 +73,10 @@ def run_loader_worker(filters: Filters, folder: Path, loop: Callable[..., None],
     if (capture := current_capture()) and not capture.is_abandoned:  # a spawned worker has repeated the program's start
         capture.abandon()
         capture.ledger.journal.path.unlink(missing_ok=True)
+    if filters.light:  # a batch is data, and is sketched when the program uses it
+        if capture:
+            capture.on_lost_call = capture.before_exit = lambda: None
+        return loop(*args)
     with ExitStack() as stack:
         with suppress(OSError):  # the folder goes when no more batches are wanted
             if capture:
@@ -93,6 +99,10 @@ def _running(capture: Capture, extent: Extent) -> Iterator[None]:
     with ExitStack() as stack:
         stack.callback(setattr, capture, "active", False)
         stack.enter_context(patched(capture, extent, run_loader_worker))
+        if isinstance(capture, LightCapture):  # first, so that an optimizer's event is written with its step
+            stack.enter_context(capture.watching())
+        if capture.filters.step_module:
+            stack.enter_context(calling_modules_through(StepCounter(capture.filter).call))
         stack.enter_context(register_optimizer_step_post_hook(lambda *_: capture.filter.count_optimizer_step()))
         RUNNING.append(capture)
         stack.callback(RUNNING.remove, capture)
@@ -110,6 +120,8 @@ def _end(capture: Capture, setup: Setup, lost: Path) -> None:
         if not journal.path.exists():  # this process has outlived the program, whose recording is sealed
             return
         journal.limit = float("inf")
+        if (name := capture.filters.step_module) and not capture.filter.module_calls:
+            journal.note(f"No module that ran matches --step-module {name}, so all calls are in step 0.")
         if lost.exists():
             call = Call(CHILD_OP)
             ledger.skip(call, f"{call.name}/fork", UNRECORDED_CHILD)

@@ -7,14 +7,17 @@ from typing import NamedTuple
 from golden.judge.result import Result
 from golden.judge.rules.suggest import PASTE_TITLE, rules_for_skips
 from golden.judge.symptom import Symptom
-from golden.model.records import Verdict
+from golden.model.records import Verdict, Way
 from golden.report.analysis.bias import bias_rankings
+from golden.report.formats import drift
 from golden.report.formats.commands import accept_all, replay_failures
 from golden.report.model import FailureGroup, Report
 from golden.report.support import columns
 from golden.support.wording import at_most, counted, one_line, repeats_text, tally
 
 _MOST_LINES = 20
+_WHOSE_FAULT = "The module at fault is {}."
+_FROM_THERE = "Two recordings of a program drift apart from there. `golden replay` gives each call its recorded inputs."
 SUPPORT_TITLE = "Support, with the largest error in steps of the dtype"
 
 
@@ -59,6 +62,8 @@ def not_judged(report: Report) -> str:
 
 def leads(report: Report) -> Iterator[Section]:
     """Where to look first."""
+    if report.drift:
+        yield from _titled(drift.setups(report.drift))
     for found in report.first_nonfinite[:_MOST_LINES]:
         title = one_line(f"{found.member}: {found.id}" if found.member else found.id)
         lines = [title, one_line(f"{found.source}  {found.code}".strip()), f"{found.what}, in {found.where}"]
@@ -67,9 +72,15 @@ def leads(report: Report) -> Iterator[Section]:
         lines = [
             first.title,
             one_line(f"{first.source}  {first.code}".strip()),
-            "Two recordings of a program drift apart from there. `golden replay` gives each call its recorded inputs.",
+            _WHOSE_FAULT.format(one_line(first.module)) if first.module and report.drift else _FROM_THERE,
         ]
         yield Section("The first call beyond tolerance", list(filter(None, lines)), first.title)
+    if report.drift:
+        yield from _titled([*drift.choices(report.drift), *drift.figures(report.drift)])
+
+
+def _titled(parts: Iterable[drift.Titled]) -> Iterator[Section]:
+    return (Section(title, list(map(one_line, lines))) for title, lines in parts)
 
 
 def remarks(report: Report) -> Iterator[Section]:
@@ -118,6 +129,9 @@ def environment(report: Report) -> Iterator[Section]:
 
 
 def next_steps(report: Report) -> Iterator[Section]:
+    if report.first_divergence and report.recorded.header.way is Way.LIGHT:
+        title = "To check or record just that place in full, add the program's arguments to"
+        yield Section(title, drift.closer_look(report, report.first_divergence), is_commands=True)
     if lines := accept_all(report):
         yield Section("If all changes are intended", lines, is_commands=True)
     if lines := replay_failures(report):

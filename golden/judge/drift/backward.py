@@ -1,0 +1,101 @@
+"""Judges backward passes. There the cotangents are what a call is given, beside the drift of its forward pass."""
+
+from collections.abc import Iterator
+
+from golden.judge.drift import limits
+from golden.judge.drift.forward import Forward
+from golden.judge.drift.measure import Change, Changes, pooled
+from golden.judge.drift.scopes import Scope, worst
+from golden.judge.drift.tally import Fault, Reading, Tally
+from golden.judge.symptom import Symptom
+from golden.model.events import Role, Sketched
+from golden.ops.drift import Trait
+
+
+class Backward:
+    def __init__(self, tally: Tally, forward: Forward) -> None:
+        self._tally, self._forward = tally, forward
+        self._level = 0.0  # the largest error of a gradient in this step
+        self._suspects: dict[str, Sketched] = {}  # by module
+        self._between: Fault | None = None  # the last fault that lay between two modules
+
+    def begin_step(self) -> None:
+        self._level, self._between = 0.0, None
+        self._suspects.clear()
+
+    def module(self, event: Sketched, given: Changes, made: Changes) -> None:
+        if (scope := self._forward.finished.get(event.place)) is None:
+            self._tally.not_judged += 1
+            return
+        self._receive(event, given)
+        level = self._level if scope.has_called or not given.paired or given.has_unpaired else given.error
+        self._judge(event, scope, level, given, made, self._suspects.pop(event.place, event))
+
+    def op(self, event: Sketched, scope: Scope | None, given: Changes, made: Changes) -> None:
+        """`scope` is the op's own, where it ran outside any module."""
+        if scope:
+            self._judge(event, scope, given.error, given, made, event)
+            return
+        scope = self._forward.finished.get(event.caller)
+        if scope and made.error > limits.limit(max(self._level, scope.drift)) >= given.error:
+            self._suspects[event.caller] = event
+
+    def _callers(self, event: Sketched) -> Iterator[Scope]:
+        """From the innermost to the program itself."""
+        seen = {event.place}
+        while event.caller not in seen and (scope := self._forward.finished.get(event.caller)) and scope.event:
+            yield scope
+            seen.add(event.caller)
+            event = scope.event
+        yield self._forward.outside
+
+    def _receive(self, event: Sketched, given: Changes) -> None:
+        """Judge a module's cotangents, which the modules round it have made."""
+        if (between := self._between) and between.event.module == event.place:
+            self._between = None
+            if given.error > between.reading.allowed:  # so it was there before this module's own pass began
+                self._move_outward(between, event)
+        if any(not change.is_same for change in given.paired):
+            callers = list(self._callers(event))
+            around = Scope(level=max(scope.level for scope in callers[:-1] or callers), eps=callers[0].eps)
+            for scope in callers:
+                around.traits |= scope.traits & ~Trait.AMPLIFIES
+            around.traits |= callers[0].traits
+            reading = worst([_reading(around, self._level, change, change.error) for change in given.paired])
+            if reading and reading.is_beyond and callers[0].event:
+                culprit = self._suspects.get(event.caller, callers[0].event)
+                self._between = self._tally.blame(culprit, reading, is_backward=True, seen_at=event.place)
+        self._suspects.pop(event.caller, None)
+        self._level = max(self._level, given.error)
+
+    def _move_outward(self, fault: Fault, event: Sketched) -> None:
+        if caller := next(self._callers(event)).event:
+            fault.event, fault.seen_at, self._between = self._suspects.get(event.caller, caller), event.place, fault
+
+    def _judge(
+        self, event: Sketched, scope: Scope, level: float, given: Changes, made: Changes, culprit: Sketched
+    ) -> None:
+        weights = [change for change in made.paired if change.role is Role.WEIGHT]
+        others = [change for change in made.paired if change.role is not Role.WEIGHT]
+        readings = [_reading(scope, level, change, change.error) for change in others]
+        if weights:
+            # Such a gradient is a sum over the batch, in which most may cancel.
+            error = pooled(weights, max((change.norm for change in given.paired), default=0.0))
+            largest = max(weights, key=lambda change: (change.is_wilder, change.eps))
+            smallest = min(change.size for change in (*given.paired, *others)) if given.paired else largest.size
+            readings.append(_reading(scope, level, largest._replace(size=smallest), error, "weights' gradient"))
+            self._tally.note_step(gradients=error)
+        if reading := worst(readings):
+            if reading.is_beyond:
+                self._tally.blame(culprit, reading, is_backward=True)
+            self._tally.count(event, reading)
+        self._level = max(self._level, *(change.error for change in others), 0.0)
+
+
+def _reading(scope: Scope, level: float, change: Change, error: float, what: str = "gradient") -> Reading:
+    """`scope` is the forward pass, and `level` the error of the cotangents."""
+    drift = max(level, scope.level * scope.cancellation) + max(scope.eps, change.eps)
+    allowed = limits.limit(drift, scope.traits)
+    if scope.traits & (Trait.KINKS | Trait.JUMPS):
+        allowed += limits.crossings(scope.level, change.size)
+    return Reading(error, drift, allowed, what, Symptom.NONFINITE if change.is_wilder else Symptom.VALUES)

@@ -1,0 +1,31 @@
+"""How much error a correct call may make of the drift that it is given. `docs/reference/light.md` has the reasons."""
+
+import math
+
+from golden.judge.drift.measure import NOISE, UNRELATED
+from golden.ops.drift import Trait
+
+_GROWTH = 4.5  # at a drift of `_COARSE` and above
+_COARSE = 0.01
+_TAPER = 0.2  # where drift is tiny a wide margin costs nothing, so the growth allowed rises to 28 for float32
+_AMPLIFIED = 2.0
+_CROSSINGS = 3.0
+_OUTLIER = 8.0  # how far above its typical size the one element may be that crosses a threshold
+FEW = 64  # elements, among which a result can be near zero by chance
+
+
+def limit(drift: float, traits: Trait = Trait.NONE) -> float:
+    """The largest error that passes. `drift` includes the rounding of the dtype."""
+    drift = max(drift, NOISE)
+    growth = _GROWTH * max(_COARSE / drift, 1) ** _TAPER
+    return drift * growth * (_AMPLIFIED if Trait.AMPLIFIES in traits else 1)
+
+
+def crossings(drift: float, size: int) -> float:
+    """The error from elements that drift carries over a threshold. Their share is about the drift, or else one."""
+    return _CROSSINGS * math.sqrt(drift) + _OUTLIER / math.sqrt(size or 1) if drift else 0.0
+
+
+def hides_all(allowed: float) -> bool:
+    """Whether even an unrelated result would pass."""
+    return allowed >= UNRELATED

@@ -1,0 +1,59 @@
+"""What has entered a module so far, and so how much error its results may have."""
+
+import math
+from dataclasses import dataclass, field
+
+from golden.judge.drift import limits
+from golden.judge.drift.measure import UNRELATED, Change
+from golden.judge.drift.tally import Reading
+from golden.judge.symptom import Symptom
+from golden.model.events import Sketched
+from golden.ops.drift import Trait
+
+
+@dataclass
+class Scope:
+    """One call of a module that both runs have, or else the program outside any."""
+
+    event: Sketched | None = None
+    level: float = 0.0  # the largest error at its boundary, or at those of the modules that it has called
+    eps: float = 0.0  # the coarsest rounding there
+    rms: float = 0.0  # the largest typical size there
+    cancellation: float = 1.0  # by how much its result was smaller than that, where it has few elements
+    traits: Trait = Trait.NONE  # of the ops that it has run itself
+    has_called: bool = False  # a module that both runs have
+    suspect: Sketched | None = None  # the last op that took its error beyond the limit
+    drew: set[int] = field(default_factory=set)  # the sides with a draw that has no partner
+    casts: set[tuple[int, str]] = field(default_factory=set)  # by side, the narrower dtypes that it cast to
+
+    @property
+    def drift(self) -> float:
+        return self.level + self.eps
+
+    @property
+    def is_tainted(self) -> bool:
+        return self.level >= UNRELATED
+
+    def taint(self) -> None:
+        """After a discrete difference, nothing more can be said of this call."""
+        self.level = max(self.level, UNRELATED)
+
+    def take(self, change: Change) -> None:
+        self.level, self.eps = max(self.level, change.error), max(self.eps, change.eps)
+        self.rms = max(self.rms, change.rms)
+
+    def allowed(self, change: Change) -> float:
+        allowed = limits.limit(self.level + max(self.eps, change.eps), self.traits)
+        return allowed + limits.crossings(self.level, change.size) if Trait.JUMPS in self.traits else allowed
+
+    def reading(self, change: Change, what: str) -> Reading:
+        """For a tensor that the module has made."""
+        scale = self.rms * math.sqrt(change.size) if change.size < limits.FEW else 0.0
+        symptom = Symptom.NONFINITE if change.is_wilder else Symptom.VALUES
+        return Reading(
+            change.against(scale), self.level + max(self.eps, change.eps), self.allowed(change), what, symptom
+        )
+
+
+def worst(readings: list[Reading]) -> Reading | None:
+    return max(readings, key=lambda reading: (reading.is_beyond, reading.excess), default=None)

@@ -1,0 +1,133 @@
+"""A few hundred bytes that stand for a tensor, when two runs are compared.
+
+The elements are laid out in rows of `WIDTH`, each row takes a sign, and the rows are added up. That is linear, so the
+distance between two such projections estimates the distance between the tensors, to about a tenth.
+"""
+
+import math
+from typing import Annotated
+
+import numpy as np
+import xxhash
+from msgspec import Meta, Struct
+
+from golden.model.dtypes import DTYPES
+
+WIDTH = 61  # a prime, so that one feature of a tensor spreads over all columns
+MOST_WHOLE = 4096  # elements of an integer or boolean tensor that is kept as it is
+_PIECE = WIDTH * 2048  # it stays in the cache, rounds little, and is too small for BLAS to start threads
+_HUGE = 1e15  # squares of smaller numbers add up in float32
+_LOWEST_HALF = -64000.0  # a float16 mask, after a score has been added to it
+
+Count = Annotated[int, Meta(ge=0)]
+
+
+class Sketch(Struct, frozen=True, array_like=True, gc=False):
+    """A wild element is NaN, infinite or as large as a mask. It counts as 1 in the norm and the projections."""
+
+    dtype: str
+    size: Count  # a complex number counts as two
+    digest: bytes  # of the bits in logical order. An accelerator's is of another kind and length than the CPU's.
+    values: bytes  # the projections in float32, or all elements where it `is_whole`
+    norm: float = 0.0
+    wild: Count = 0
+    nans: Count = 0
+    infs: Count = 0
+
+    @property
+    def is_discrete(self) -> bool:
+        return not DTYPES[self.dtype].eps
+
+    @property
+    def is_whole(self) -> bool:
+        return is_kept_whole(self.dtype, self.size)
+
+    @property
+    def numbers(self) -> np.ndarray:
+        return np.frombuffer(self.values, DTYPES[self.dtype].native if self.is_whole else np.float32)
+
+    @property
+    def is_sound(self) -> bool:
+        """Whether its fields fit each other, as those from a file may not."""
+        if self.dtype not in DTYPES or not 0 <= self.norm < math.inf:
+            return False
+        expected = self.size * DTYPES[self.dtype].itemsize if self.is_whole else 4 * min(self.size, WIDTH)
+        return len(self.values) == expected
+
+
+def is_kept_whole(dtype: str, size: int) -> bool:
+    return size <= MOST_WHOLE and not DTYPES[dtype].eps
+
+
+def tame_range(dtype: str) -> tuple[float, float]:
+    """Elements outside it are wild."""
+    return _LOWEST_HALF if dtype == "float16" else -_HUGE, _HUGE
+
+
+def row_signs(count: int) -> np.ndarray:
+    """The Rudin-Shapiro sequence. Random signs can cancel a constant or periodic error, and these never do."""
+    rows = np.arange(count, dtype=np.uint32)
+    parity = rows & rows >> 1
+    for shift in (16, 8, 4, 2, 1):
+        parity ^= parity >> shift
+    return 1 - 2 * (parity & 1).astype(np.float32)
+
+
+_SIGNS = row_signs(_PIECE // WIDTH)
+_PIECE_SIGNS = row_signs(1 << 10)
+
+
+def signs_for(start: int, count: int) -> np.ndarray:
+    """The signs of so many rows, from row `start` of a tensor."""
+    piece, row = np.divmod(np.arange(start, start + count), len(_SIGNS))
+    return _SIGNS[row] * _PIECE_SIGNS[piece % len(_PIECE_SIGNS)]
+
+
+def sketch_of(raw: np.ndarray, dtype: str) -> Sketch:
+    """From the flat bytes of a tensor's elements, in logical order."""
+    kind = DTYPES[dtype]
+    width = kind.itemsize // 2 if kind.is_complex else kind.itemsize
+    size, digest = len(raw) // width, xxhash.xxh3_64_digest(raw.data)
+    if is_kept_whole(dtype, size):
+        return Sketch(dtype, size, digest, raw.tobytes())
+    if size <= _PIECE:
+        projections, squares, *counts = _reduced(raw, dtype)
+        return Sketch(dtype, size, digest, projections.tobytes(), math.sqrt(squares), *counts)
+    step = _PIECE * width
+    parts, squares, *counts = zip(
+        *(_reduced(raw[at : at + step], dtype) for at in range(0, len(raw), step)), strict=True
+    )
+    total = np.zeros(WIDTH)
+    for number, part in enumerate(parts):
+        total[: len(part)] += _PIECE_SIGNS[number % len(_PIECE_SIGNS)] * part
+    return Sketch(dtype, size, digest, total.astype(np.float32).tobytes(), math.sqrt(sum(squares)), *map(sum, counts))
+
+
+def _reduced(raw: np.ndarray, dtype: str) -> tuple:
+    """One piece's projections and sum of squares, and its counts of wild elements, NaNs and infinities."""
+    values = raw.view(np.float32) if dtype == "float32" else _as_float32(raw, dtype)
+    low, high = tame_range(dtype)
+    squares, counts = float(np.vdot(values, values)), (0, 0, 0)
+    if not squares < low * low:
+        is_wild = ~((values > low) & (values < high))
+        counts = tuple(int(np.count_nonzero(mask)) for mask in (is_wild, np.isnan(values), np.isinf(values)))
+        values = np.where(is_wild, np.float32(1), values)
+        squares = float(np.vdot(values, values))
+    rows, rest = divmod(len(values), WIDTH)
+    if not rows:
+        return values, squares, *counts
+    projections = _SIGNS[:rows].dot(values[: rows * WIDTH].reshape(rows, WIDTH))
+    if rest:
+        head = projections[:rest]
+        (np.add if _SIGNS[rows] > 0 else np.subtract)(head, values[-rest:], head)
+    return projections, squares, *counts
+
+
+def _as_float32(raw: np.ndarray, dtype: str) -> np.ndarray:
+    """A complex number becomes two."""
+    kind = DTYPES[dtype]
+    values = raw.view(f"f{kind.itemsize // 2}") if kind.is_complex else kind.operands(raw)
+    if values.itemsize < 8:
+        return values.astype(np.float32, copy=False)
+    with np.errstate(over="ignore"):
+        return values.astype(np.float32)
