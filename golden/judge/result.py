@@ -34,7 +34,7 @@ class Result(Record, frozen=True):
     member: str = ""  # the process, in a combined report
     dtype: str = ""  # the main one of its call
     oracle: Oracle = Oracle.NONE  # that judged it, under `check`
-    step: int = 0  # of its program
+    step: int | None = None  # of its program; None where it stands for the calls of any number of steps
     has_backward: bool = False
 
     @classmethod

@@ -11,7 +11,7 @@ from golden.judge.levels import Level
 from golden.judge.policy import Policy
 from golden.judge.result import FailureKey, Result
 from golden.judge.symptom import Symptom
-from golden.model.records import Environment, Header, Record, Verdict
+from golden.model.records import Environment, Header, Record, Verdict, Way
 from golden.options import Setup
 from golden.report.support import SupportTable
 
@@ -105,6 +105,10 @@ class Report:
         return self.recorded.header.kind == "program"
 
     @property
+    def is_light(self) -> bool:
+        return self.recorded.header.way is Way.LIGHT
+
+    @property
     def ok(self) -> bool:
         return not self.failures and not self.problems
 
@@ -134,7 +138,7 @@ class Report:
         def moment(position: int) -> tuple[bool, int, bool, int]:
             result = failures[position]
             is_wrong, is_forward = result.verdict in (Verdict.ERROR, Verdict.DIFFERENT), result.fails_forward
-            return not is_wrong, result.step, not is_forward, position if is_forward else -position
+            return not is_wrong, result.step or 0, not is_forward, position if is_forward else -position
 
         return failures[min(range(len(failures)), key=moment)] if failures else None
 

@@ -35,8 +35,8 @@ class Module:
         self.forward.failed += sum(result.fails_forward for result in failures)
         self.backward.cases += sum(result.has_backward or result.fails_backward for result in results)
         self.backward.failed += sum(result.fails_backward for result in failures)
-        self.steps.update(result.step for result in results)
-        self.failed_steps.update(result.step for result in failures)
+        self.steps.update(result.step for result in results if result.step is not None)
+        self.failed_steps.update(result.step for result in failures if result.step is not None)
 
     def walk(self) -> Iterator["Module"]:
         for module in self.inner.values():

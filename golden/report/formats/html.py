@@ -40,13 +40,14 @@ def _coverage(report: Report) -> str:
     judged = [result for result in report.results if result.verdict is not Verdict.SKIPPED]
     ops = sum(any(cell.passed or cell.differs for cell in row.values()) for row in report.support.rows.values())
     scope = [counted(ops, "op"), counted(len({result.dtype for result in judged} - {""}), "dtype")]
+    counts = f"{len(judged):,} of {counted(len(report.results), 'case')}"
+    if report.is_light:
+        calls = sum(part.drift.calls for part in report.parts if part.drift)
+        return f"Judged {counted(calls, 'call')} by their sketches, in {counts}: {', '.join(scope)}."
     if report.is_program:
         scope.append(counted(len({result.step for result in judged}), "step"))
     backward = sum(result.has_backward for result in judged)
-    return (
-        f"Judged {len(judged):,} of {counted(len(report.results), 'case')}: {', '.join(scope)}. "
-        f"{f'{backward:,}' if backward else 'None'} with a backward pass."
-    )
+    return f"Judged {counts}: {', '.join(scope)}. {f'{backward:,}' if backward else 'None'} with a backward pass."
 
 
 def _look(cell: Cell) -> str:

@@ -133,7 +133,7 @@ def _drift(report: Report) -> dict[str, object] | None:
     member = next((name for name, part in report.members.items() if part.drift is report.drift), "")
     prefix = f"{member}: " if member else ""
     modules = [
-        msgspec.to_builtins(row) | {"module": one_line(row.module), "title": one_line(prefix + row.id)}
+        msgspec.to_builtins(row) | {"module": one_line(row.module), "title": row.id and one_line(prefix + row.id)}
         for row in report.drift.modules
     ]
     return {"modules": modules, "steps": msgspec.to_builtins(report.drift.steps)}

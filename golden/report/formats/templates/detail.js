@@ -17,7 +17,7 @@ function charts({ errors, map, values, rates }) {
 function place(row) {
   const { call, op, source, code, module, step } = table;
   const isFirst = table.program && fails(row) && row === table.first;
-  const when = [module[row] && `in module ${module[row]}`, table.program && `step ${whole(step[row])}`].filter(Boolean).join(", ");
+  const when = [module[row] && `in module ${module[row]}`, table.program && step[row] !== null && `step ${whole(step[row])}`].filter(Boolean).join(", ");
   return html("div", { class: "mono" },
     html("div", {}, call[row] || [op[row], table.dtype[row]].filter(Boolean).join(" in ")),
     source[row] && html("div", { class: "muted" }, html("b", {}, source[row]), " ", code[row]),

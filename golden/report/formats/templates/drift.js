@@ -36,7 +36,10 @@ function moduleChart(modules, width) {
   const legend = [key("results", "error"), key("allowed", "allowed"), faults.length && key("fault", `${whole(faults.length)} at fault`)];
   const drawn = figure("Error by layer", width, parts, legend), picture = drawn.querySelector("svg");
   picture.classList.add("linked");
-  picture.addEventListener("click", (event) => (location.hash = encodeURIComponent(rows[nearest(pointIn(picture, event))].title)));
+  picture.addEventListener("click", (event) => {
+    const { title } = rows[nearest(pointIn(picture, event))];
+    if (title) location.hash = encodeURIComponent(title);
+  });
   return withReadout(drawn, "Point at a module for its figures, and click it for its case.", (point) => text(rows[nearest(point)]));
 }
 
