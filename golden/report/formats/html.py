@@ -16,7 +16,9 @@ from golden.support.wording import counted, one_line
 
 _SCRIPTS = ("elements", "cases", "address", "axes", "errors", "values", "drift", "detail", "list", "tree", "page")
 _OWN_COMMAND = re.compile(r"`((?:golden |--)[^`]*)`")
-_NOT_JUDGED = ("Skipped", "Left out on purpose")  # the titles of the remarks that have a card of their own
+# The sections, by title, that the page shows in a way or a place of its own.
+_PLOTTED = ("Error by module, in the order of running", "Largest error by step")
+_ON_COVERAGE = ("Skipped", "Left out on purpose", "How small a fault could show")
 _LOOKS = {
     "fails": "failures",
     "lacks": "failures with no kernel",
@@ -93,21 +95,21 @@ def _template() -> "slow.jinja2.Template":
 
 def render(report: Report) -> Iterator[str]:
     style, script = _asset("report.css"), "\n".join(_asset(f"{name}.js") for name in _SCRIPTS)
-    cases, remarks = PackedCases(report), list(sections.remarks(report))
+    leads, remarks = list(sections.leads(report)), [*sections.next_steps(report), *sections.remarks(report)]
     changes, before, after = report.environment_changes, report.recorded.facts, report.replayed.facts
     return _template().generate(
         report=report,
         headline=sections.headline(report),
         groups=report.groups[:MOST_GROUPS],
         symptom=sections.symptom_text,
-        leads=list(sections.leads(report)),
+        leads=[section for section in leads if section.title not in (*_PLOTTED, *_ON_COVERAGE)],
         coverage=_coverage(report),
-        not_judged=[line for section in remarks if section.title in _NOT_JUDGED for line in section.lines],
-        remarks=[*sections.next_steps(report), *(section for section in remarks if section.title not in _NOT_JUDGED)],
+        limits=[line for section in (*remarks, *leads) if section.title in _ON_COVERAGE for line in section.lines],
+        remarks=[section for section in remarks if section.title not in _ON_COVERAGE],
         support=_support(report),
         changes=changes,
         unchanged={name: value for name, value in before.items() if name in after and name not in changes},
-        cases=cases,
+        cases=PackedCases(report),
         style=style,
         script=script,
         digests={"style": _digest(style), "script": _digest(script)},

@@ -386,6 +386,8 @@ def test_the_plot_of_errors_by_layer_and_step_leads_to_a_modules_case(program, o
 
     with opened() as page:
         expect(page.locator("#drift figcaption")).to_have_text(["Error by layer", "Largest error by step"])
+        expect(page.locator(".alert h2")).to_have_text(["The first call beyond tolerance"])  # no table repeats them
+        expect(page.locator("#coverage")).to_contain_text("A relative error in a module's result shows from")
         page.locator("#drift circle.gradients").last.hover()
         expect(page.locator("#drift .readout").last).to_have_text("step 2: results 2e-7, gradients 0.02")
         page.hover("#drift circle.fault")
