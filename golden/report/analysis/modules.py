@@ -1,5 +1,6 @@
 """A program's modules as a tree, with the counts of the cases in and under each."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import groupby
@@ -17,10 +18,14 @@ class Tally:
     cases: int = 0
     failed: int = 0
 
+    def add(self, other: "Tally") -> None:
+        self.cases += other.cases
+        self.failed += other.failed
+
 
 @dataclass
 class Module:
-    path: str  # empty for the calls outside any module
+    path: str = ""  # empty for the calls outside any module
     name: str = ""
     depth: int = 0
     forward: Tally = field(default_factory=Tally)
@@ -29,14 +34,18 @@ class Module:
     failed_steps: set[int] = field(default_factory=set)
     inner: dict[str, "Module"] = field(default_factory=dict)
 
-    def add(self, results: list[Result]) -> None:
-        failures = [result for result in results if result.failed]
-        self.forward.cases += len(results)
-        self.forward.failed += sum(result.fails_forward for result in failures)
-        self.backward.cases += sum(result.has_backward or result.fails_backward for result in results)
-        self.backward.failed += sum(result.fails_backward for result in failures)
-        self.steps.update(result.step for result in results if result.step is not None)
-        self.failed_steps.update(result.step for result in failures if result.step is not None)
+    def count(self, result: Result) -> None:
+        fails_backward = result.fails_backward
+        self.forward.add(Tally(1, result.fails_forward))
+        self.backward.add(Tally(result.has_backward or fails_backward, fails_backward))
+        if result.step is not None:
+            (self.failed_steps if result.failed else self.steps).add(result.step)
+
+    def add(self, other: "Module") -> None:
+        self.forward.add(other.forward)
+        self.backward.add(other.backward)
+        self.steps |= other.steps
+        self.failed_steps |= other.failed_steps
 
     def walk(self) -> Iterator["Module"]:
         for module in self.inner.values():
@@ -54,11 +63,11 @@ class Module:
 
 def module_tree(results: Iterable[Result]) -> list[Module]:
     """Each module before those inside it, and else in the order that they first ran. Allowed skips do not count."""
-    by_path: dict[str, list[Result]] = {}
+    by_path: defaultdict[str, Module] = defaultdict(Module)  # each with only its own cases
     for result in results:
         if result.failed or result.verdict is not Verdict.SKIPPED:
-            by_path.setdefault(result.module, []).append(result)
-    root = Module("")
+            by_path[result.module].count(result)
+    root = Module()
     for path, own in by_path.items():
         module, names = root, one_line(path).split(".", _DEEPEST)
         for depth, name in enumerate(names):
