@@ -60,6 +60,7 @@ class PackedCases:
                 "first": linked_rows[0] if linked_rows else 0,
                 "linked": {number: _detail(report, rows[number]) for number in linked_rows},
                 "program": report.is_program,
+                "sides": ["expected", "found"] if report.is_check else ["recorded", "replayed"],
                 "modules": _modules(report) if report.is_program else [],
                 "drift": _drift(report),
                 "chunk": CHUNK,

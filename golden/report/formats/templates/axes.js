@@ -1,7 +1,6 @@
 // What every picture is made of.
 const HEIGHT = 168, LEFT = 44, TOP = 16, BOTTOM = HEIGHT - 34;
 const LETTER = 7; // pixels, which no digit of a label exceeds
-const SIDES = ["recorded", "replayed"];
 
 const label = (x, y, text, anchor = "middle", style = "") => svg("text", { x, y, "text-anchor": anchor, class: style }, text);
 const rule = (x1, y1, x2, y2, style = "rule") => svg("line", { x1, y1, x2, y2, class: style });

@@ -1,4 +1,5 @@
 // The two sides' values over each other, and two rates side by side.
+const SIDES = ["recorded", "replayed"]; // their styles. A check calls them otherwise
 const NARROWEST_MARK = 5; // pixels
 
 function decadeTicks(bend) {
@@ -30,12 +31,12 @@ function valueChart({ title, low, high, bend, unit, whole: integers, recorded, r
   parts.push(ticks(labels.filter(([x]) => x >= LEFT - 1 && x <= right + 1), width));
   recorded.forEach((_, bar) => {
     const range = integers ? short(valueAt(bar + 0.5), 15) : `${short(valueAt(bar), digits)} to ${short(valueAt(bar + 1), digits)}`;
-    parts.push(target(LEFT + bar * step, step, `${range}: recorded ${whole(recorded[bar])}, replayed ${whole(replayed[bar])}`));
+    parts.push(target(LEFT + bar * step, step, `${range}: ${table.sides.map((name, at) => `${name} ${whole(counts[at][bar])}`).join(", ")}`));
   });
   parts.push(label((LEFT + right) / 2, HEIGHT - 5, [unit, bend && "logarithmic away from 0"].filter(Boolean).join(", ")));
   parts.push(label(LEFT, TOP - 5, shares ? "share" : "elements", "start"));
   const legend = SIDES.map((name, at) =>
-    key(name, [name, shares && `${whole(totals[at])} counted`, nonfinite[at] && `${whole(nonfinite[at])} NaN or inf`].filter(Boolean).join(", ")));
+    key(name, [table.sides[at], shares && `${whole(totals[at])} counted`, nonfinite[at] && `${whole(nonfinite[at])} NaN or inf`].filter(Boolean).join(", ")));
   return figure(title, width, parts, [...legend, marks.length && key("marked", "the range that changed")]);
 }
 
@@ -44,7 +45,7 @@ function rateChart({ title, shares, texts }, width) {
   const parts = SIDES.map((name, at) => {
     const top = TOP + 22 + at * 62;
     return [
-      label(0, top - 6, `${name}: ${texts[at]}`, "start", "strong"),
+      label(0, top - 6, `${table.sides[at]}: ${texts[at]}`, "start", "strong"),
       svg("rect", { x: 1, y: top, width: Math.max((shares[at] / most) * (width - 2), 1), height: thickness, class: name }),
     ];
   });
