@@ -29,6 +29,10 @@ class Check:
     gradient: Callable[[Answer, np.ndarray], np.ndarray] | None = None  # what follows from the cotangent of output 0
     hidden: Callable[[Answer, Label], None] | None = None  # checks a gradient, where only that shows the choice
 
+    def passed(self, label: Label, severity: float = 0) -> Finding:
+        """The finding for a result that is another valid answer."""
+        return Finding(Verdict.EQUIVALENT, self.what, severity=severity, symptom=Symptom.ANSWER, label=label)
+
 
 _TIES = "it picks other elements among ties"
 _FACTORS = "it gives other factors of the same matrix"
@@ -73,9 +77,7 @@ def allow_other_answers(findings: dict[Label, Finding], recorded: Side, replayed
     if not changed:
         return findings
     if check.answer is None:
-        return findings | {
-            label: Finding(Verdict.EQUIVALENT, check.what, symptom=Symptom.ANSWER, label=label) for label in changed
-        }
+        return findings | {label: check.passed(label) for label in changed}
     if not _is_checkable(findings, recorded, replayed):
         return findings
     answer = Answer(recorded, replayed)
@@ -87,10 +89,7 @@ def allow_other_answers(findings: dict[Label, Finding], recorded: Side, replayed
         return findings | {changed[0]: replace(findings[changed[0]], reason=reason)}
     except (ValueError, LookupError, TypeError):  # arguments that no real call has, so the case stays different
         return findings
-    allowed = {
-        label: Finding(Verdict.EQUIVALENT, check.what, severity=1, symptom=Symptom.ANSWER, label=label)
-        for label in changed
-    }
+    allowed = {label: check.passed(label, severity=1) for label in changed}
     for label, finding in findings.items():
         if label.is_gradient and (check.gradient or finding.verdict is Verdict.DIFFERENT):
             allowed[label] = _judge_gradient(label, finding, ambiguity, check, answer)
@@ -108,9 +107,7 @@ def _allow_hidden_choices(
         if label.is_gradient and finding.verdict is Verdict.DIFFERENT:
             with suppress(Broken, ValueError):
                 check.hidden(Answer(recorded, replayed), label)
-                allowed[label] = Finding(
-                    Verdict.EQUIVALENT, check.what, severity=1, symptom=Symptom.ANSWER, label=label
-                )
+                allowed[label] = check.passed(label, severity=1)
     return findings | allowed
 
 
@@ -132,7 +129,7 @@ def _judge_gradient(label: Label, finding: Finding, ambiguity: Ambiguity, check:
         with np.errstate(all="ignore"):
             close = np.abs(found - expected) <= answer.steps(label) * reach
         if np.all(close | (found == expected) | (np.isnan(found) & np.isnan(expected))):
-            return Finding(Verdict.EQUIVALENT, check.what, symptom=Symptom.ANSWER, label=label)
+            return check.passed(label)
         reason = "the gradient does not flow to the elements that it picked"
         return Finding(Verdict.DIFFERENT, reason, severity=math.inf, symptom=Symptom.VALUES, label=label)
     if ambiguity.signed and answer.cotangents_differ:  # the replay gave each vector's cotangent that vector's sign
