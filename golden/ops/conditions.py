@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from golden.model.dtypes import DTYPES
 from golden.model.records import Group, Ref, Symbol, Value
 from golden.ops.spec import Arguments
 
@@ -27,6 +28,25 @@ def any_flag_is_on(arguments: Arguments) -> bool:
 
 def names_a_dtype(arguments: Arguments) -> bool:
     return any(isinstance(value, Symbol) and value.kind == "dtype" for value in arguments.call.values())
+
+
+def takes_complex_numbers(arguments: Arguments) -> bool:
+    return any(DTYPES[tensor.dtype].is_complex for tensor in arguments.call.tensors)
+
+
+def needs_singular_values(arguments: Arguments) -> bool:
+    """For a norm. The orders 2 and -2 need them only over two dimensions, which are a matrix norm's default."""
+    order, dims = arguments.get("ord", arguments.get("p")), arguments.get("dim")
+    if isinstance(dims, Group):
+        is_of_matrix = len(dims.items) == 2
+    else:
+        is_of_matrix = dims is None and any(len(tensor.shape) > 1 for tensor in arguments.call.tensors)
+    return order == "nuc" or (order in (2, -2) and is_of_matrix)
+
+
+def has_negative_exponent(arguments: Arguments) -> bool:
+    exponent = arguments.get("n")
+    return isinstance(exponent, int) and exponent < 0
 
 
 def has_one_long_dimension(arguments: Arguments) -> bool:

@@ -12,6 +12,7 @@ SPELLINGS = {
     "input": ("self", "A", "tensor", "logits"),
     "dim": ("axis",),
     "training": ("use_input_stats",),
+    "num_groups": ("group",),
     "low": ("from", "a"),
     "high": ("to", "b"),
 }
@@ -32,6 +33,14 @@ class Sum(Enum):
     DIMENSION = auto()  # one whole dimension, which the result keeps
     CHANNEL = auto()  # a whole channel
     SHARED = auto()  # the elements that share one of the second tensor's
+
+
+class Centre(Enum):
+    """The elements from which a normalisation takes their own mean."""
+
+    ROW = auto()  # those in its last dimensions
+    CHANNEL = auto()  # those of one channel, throughout the batch
+    GROUP = auto()  # those of one item in some channels, or in one unless `num_groups` is given
 
 
 class Normalised(Enum):
@@ -133,6 +142,7 @@ class OpSpec:
     rounding: Rounding = Rounding.GENERAL
     sums: Sum | None = None
     rows: Rows | None = None
+    centre: Centre | None = None
     normalised: Normalised | None = None
     product: Product | None = None
     unordered: Unordered | None = None
@@ -151,6 +161,9 @@ class OpSpec:
     eliminates: bool = False  # It works through a matrix row by row, and each row adds to the error of the rest.
     interpolates: bool = False  # It works out positions in float32, whose steps grow with the size of the image.
     rounds_then_chooses: bool = False  # It takes a whole number or a bin from a value that it has rounded.
+    lost_steps: int = 0  # of float32, which its recurrence or its rounded exponent may cost
+    repeats_terms: bool = False  # A running sum in it takes one term many times, so that it always rounds the same way.
+    selects: bool = False  # It gives one of its arguments, and among equal ones any may get the gradient.
     follows_dtype: bool = False  # Its answer rests on its dtype's bits or limits, so float64 answers another question.
     eps_parameter: str = ""  # It defaults to the step of the dtype that the op computes in.
     defines_gradient: bool = False  # Its gradient is by design not the derivative in each element alone.

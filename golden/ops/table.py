@@ -12,6 +12,7 @@ from golden.ops.random_ops import RANDOM
 from golden.ops.spec import (
     Access,
     Ambiguity,
+    Centre,
     Dropout,
     Normalised,
     OpSpec,
@@ -169,9 +170,15 @@ ELEMENTWISE = [
     OpSpec(
         """
         abs|absolute acos|arccos acosh|arccosh asin|arcsin asinh|arcsinh atan|arctan atan2|arctan2 atanh|arctanh
-        cos cosh sin sinh tan erf erfc exp exp2 log log10 log1p log2 hypot reciprocal rsqrt sqrt square
-        clamp|clip clamp_max clamp_min pow|ipow
+        cos cosh sin sinh tan erf erfc exp log log1p hypot reciprocal rsqrt sqrt square pow|ipow
         """,
+        rounding=Rounding.ONCE,
+    ),
+    OpSpec("clamp|clip clamp_max clamp_min", rounding=Rounding.ONCE, selects=True),
+    # Their complex forms are the natural ones, with a rounded factor.
+    OpSpec(
+        "exp2 log2 log10",
+        when=When(conditions.takes_complex_numbers, rounding=Rounding.ELEMENTWISE),
         rounding=Rounding.ONCE,
     ),
     OpSpec(
@@ -184,7 +191,11 @@ ELEMENTWISE = [
     OpSpec("ldexp leaky_relu rpow", rounding=Rounding.ELEMENTWISE),
     OpSpec("radd rdiv|rtruediv rmul addcdiv addcmul", rounding=Rounding.ELEMENTWISE, basic=True),
     OpSpec("cross", basic=True),
-    OpSpec("bessel_?? spherical_bessel_j0", rows=Rows.ELEMENTS),
+    # These take whole turns off an angle that they have rounded.
+    OpSpec("bessel_?? spherical_bessel_j0 sinc", rows=Rows.ELEMENTS, rounds_then_chooses=True),
+    OpSpec("airy_ai", rounds_then_chooses=True),
+    OpSpec("i0 modified_bessel_??", rows=Rows.ELEMENTS),
+    OpSpec("*_polynomial_* logspace", lost_steps=64),
     OpSpec("lerp", rows=Rows.ELEMENTS, basic=True),
     OpSpec(
         "_foreach_addcdiv _foreach_addcmul",
@@ -194,7 +205,7 @@ ELEMENTWISE = [
         host_parameter="scalars",
     ),
     OpSpec("elu celu selu i0e i1 i1e erfcx", rows=Rows.ELEMENTS, saves_results=True),
-    OpSpec("tanhshrink", rows=Rows.ELEMENTS, saves_results=True),
+    OpSpec("tanhshrink log_ndtr", rows=Rows.ELEMENTS, saves_results=True),
     OpSpec("gelu mish", rows=Rows.ELEMENTS, cancels_input=True),
     OpSpec("silu softplus log_sigmoid|logsigmoid hardswish hardsigmoid hardtanh erfinv logit", rows=Rows.ELEMENTS),
     OpSpec(
@@ -206,49 +217,64 @@ ELEMENTWISE = [
     OpSpec("fused_ada* fused_sgd", writes="*", basic=True, defines_gradient=True),
 ]
 
+_LAYER_NORM = "input normalized_shape weight bias eps"
+_BY_SINGULAR_VALUES = When(conditions.needs_singular_values, eliminates=True)
+
 SUMS = [
     OpSpec("sum nansum mean nanmean", "input dim", sums=Sum.REDUCED),
     OpSpec("prod", "input dim", rounding=Rounding.RELATIVE, sums=Sum.REDUCED),
     OpSpec("logsumexp", "input dim", sums=Sum.REDUCED, normalised=Normalised.LOGARITHMS, saves_results=True),
-    OpSpec("norm vector_norm", rounding=Rounding.RELATIVE),
+    OpSpec("norm", "input p dim", _BY_SINGULAR_VALUES, rounding=Rounding.RELATIVE),
+    OpSpec("linalg_norm", "input ord dim", _BY_SINGULAR_VALUES, rounding=Rounding.RELATIVE),
+    OpSpec("matrix_norm", "input ord dim", _BY_SINGULAR_VALUES),
+    OpSpec("vector_norm", rounding=Rounding.RELATIVE),
     OpSpec("cumsum", when=When(conditions.has_one_long_dimension, unordered=RESULTS), sums=Sum.DIMENSION),
     OpSpec("cumulative_trapezoid", when=When(conditions.has_one_long_dimension, unordered=RESULTS)),
     OpSpec("cumprod", rounding=Rounding.RELATIVE, sums=Sum.DIMENSION),
     softmax("softmax safe_softmax softmin", rounding=Rounding.RELATIVE, normalised=Normalised.PROBABILITIES),
     softmax("log_softmax", normalised=Normalised.LOGARITHMS),
-    row_norm("layer_norm", "input normalized_shape", rows=Rows.NORMALIZED_SHAPE),
+    row_norm("layer_norm", _LAYER_NORM, rows=Rows.NORMALIZED_SHAPE, centre=Centre.ROW),
+    row_norm("native_layer_norm", _LAYER_NORM, centre=Centre.ROW),
     row_norm("rms_norm", "input normalized_shape weight eps", rows=Rows.NORMALIZED_SHAPE, eps_parameter="eps"),
     OpSpec("logcumsumexp *softmax*", sums=Sum.DIMENSION, saves_results=True),
     row_norm("*layer_norm* *rms_norm*"),
     OpSpec("normalize fft ifft rfft irfft hfft ihfft *fft2 *fftn", sums=Sum.DIMENSION),
     OpSpec("weight_norm weight_norm_interface", sums=Sum.SHARED, saves_results=True),
-    OpSpec("stft", unordered=GRADIENTS),
-    OpSpec("cosine_similarity", saves_results=True),
+    OpSpec("stft", sums=Sum.DIMENSION, unordered=GRADIENTS),
+    OpSpec("cosine_similarity triplet_margin_loss triplet_margin_with_distance_loss", saves_results=True),
 ]
 
 _STATISTICS = "running_mean running_var"
-_WHILE_TRAINING = When(is_true("training"), writes=_STATISTICS)
+_WHILE_TRAINING = When(is_true("training"), writes=_STATISTICS, centre=Centre.CHANNEL)
 
 # An ambiguity with no check is what a kernel keeps for its own backward pass.
 NORMALISATIONS = [
     normalisation("batch_norm", f"input weight bias {_STATISTICS} training", _WHILE_TRAINING),
     normalisation("functional.batch_norm", f"input {_STATISTICS} weight bias training", _WHILE_TRAINING),
-    normalisation("instance_norm", f"input weight bias {_STATISTICS} training", _WHILE_TRAINING),
+    normalisation(
+        "instance_norm",
+        f"input weight bias {_STATISTICS} training",
+        When(is_true("training"), writes=_STATISTICS, centre=Centre.GROUP),
+    ),
     normalisation(
         "functional.instance_norm",
         f"input {_STATISTICS} weight bias training",
-        When(is_true("training", default=True), writes=_STATISTICS),
+        When(is_true("training", default=True), writes=_STATISTICS, centre=Centre.GROUP),
     ),
     normalisation(
         "native_batch_norm native_batch_norm_legit",
         f"input weight bias {_STATISTICS} training",
-        When(conditions.any_flag_is_on, ambiguity=None, writes=_STATISTICS),
+        When(conditions.any_flag_is_on, ambiguity=None, writes=_STATISTICS, centre=Centre.CHANNEL),
         ambiguity=Ambiguity((1, 2)),
     ),
     normalisation("native_batch_norm_legit_no_training", ambiguity=Ambiguity((1, 2))),
     normalisation("batch_norm_no_update", ambiguity=Ambiguity((1, 2, 3))),
     normalisation(
-        "batch_norm_with_update", f"input weight bias {_STATISTICS}", ambiguity=Ambiguity((3,)), writes=_STATISTICS
+        "batch_norm_with_update",
+        f"input weight bias {_STATISTICS}",
+        ambiguity=Ambiguity((3,)),
+        writes=_STATISTICS,
+        centre=Centre.CHANNEL,
     ),
     normalisation(
         "batch_norm_impl_index cudnn_batch_norm",
@@ -256,6 +282,8 @@ NORMALISATIONS = [
         _WHILE_TRAINING,
         ambiguity=Ambiguity((3,)),
     ),
+    normalisation("group_norm", "input num_groups weight bias eps", centre=Centre.GROUP),
+    normalisation("native_group_norm", "input weight bias N C HxW num_groups eps", centre=Centre.GROUP),
     normalisation("*batch_norm* *group_norm*"),
 ]
 
@@ -264,10 +292,11 @@ PRODUCTS = [
     OpSpec(
         """
         rmatmul bmm addmm addbmm baddbmm mv addmv bilinear tensordot inner chain_matmul
-        multi_dot cdist matrix_power matrix_exp affine_grid transformer_encoder_layer_fwd
+        multi_dot cdist matrix_exp affine_grid transformer_encoder_layer_fwd
         """,
         product=Product.MATMUL,
     ),
+    OpSpec("matrix_power", "input n", When(conditions.has_negative_exponent, eliminates=True), product=Product.MATMUL),
     OpSpec("einsum", product=Product.MATMUL, view=View.MAYBE),
     OpSpec("cov corrcoef lstm_cell gru_cell", product=Product.MATMUL, saves_results=True),
     OpSpec("rnn_tanh_cell rnn_relu_cell", product=Product.MATMUL, saves_results=True, unordered=GRADIENTS),
@@ -354,6 +383,7 @@ LOSSES = [
     OpSpec("nll_loss*", when=_OVER_AN_IMAGE),
     OpSpec("ctc_loss", saves_results=True, unordered=GRADIENTS, defines_gradient=True),
     OpSpec("_ctc_loss", saves_results=True, unordered=GRADIENTS, defines_gradient=True, ambiguity=Ambiguity((1,))),
+    OpSpec("multi_margin_loss multilabel_margin_loss", repeats_terms=True),
     OpSpec("*_loss", compares_targets=True),
 ]
 

@@ -134,12 +134,18 @@ def _run(sample: Sample, filler: int) -> _Run | None:
         return None
     if sample.must_be_finite and not all(output.detach().to(torch.complex128).isfinite().all() for output in outputs):
         return None
+    if leaves and not sample.is_elementwise and any(map(_has_overflowed, outputs)):
+        return None  # a backward pass may start from that result, or make its own
     ends = [tensor for tensor in outputs or built.values() if tensor.requires_grad]
     found = compat.differentiate(ends, [torch.ones_like(end) for end in ends], leaves) if ends else ()
     gradients = [gradient.to_dense() for gradient in found if gradient is not None]
     described = [(tuple(output.shape), DTYPE_NAMES[output.dtype]) for output in outputs]
     trial = Trial(described, isinstance(result, torch.Tensor), draws, bool(gradients))
     return _Run(trial, [*outputs, *built.values(), *gradients], margins)
+
+
+def _has_overflowed(output: torch.Tensor) -> bool:
+    return output.dtype is torch.float16 and bool(output.isinf().any())
 
 
 def _built(tensor: Input, filler: int) -> tuple[torch.Tensor, torch.Tensor]:

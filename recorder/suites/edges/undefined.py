@@ -3,7 +3,6 @@
 One thread repeats its bits although others could race. A kernel that checks nothing may spoil the heap and go on.
 """
 
-import math
 import re
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -14,6 +13,8 @@ import torch
 
 from golden.model.dtypes import DTYPES
 from golden.model.geometry import extent
+from golden.ops.centring import centred_shape
+from golden.ops.spec import Product, Sum
 from golden_recorder.suites.edges.sample import Sample
 from golden_replay.bridge.snapshot import DTYPE_NAMES
 
@@ -25,7 +26,9 @@ _NORMS = ("norm", "matrix_norm")
 
 def applies(sample: Sample, args: Arguments, kwargs: Keywords) -> bool:
     name = sample.name.strip("_")
-    if _lacks_variance(name, args) or _interpolates_integers(sample):
+    if _lacks_variance(sample, args) or _interpolates_integers(sample) or _rounds_positions(sample, args):
+        return True
+    if _has_infinite_factor(sample, args, kwargs):
         return True
     if _decomposes(sample) and not all(tensor.isfinite().all() for tensor in _tensors(args)):
         return True
@@ -34,24 +37,17 @@ def applies(sample: Sample, args: Arguments, kwargs: Keywords) -> bool:
 
 
 def _decomposes(sample: Sample) -> bool:
-    """Whether it may need eigenvalues or singular values. LAPACK's iterations have no answer for NaN or inf."""
+    """Whether it may need eigenvalues or singular values, or returns pivots. LAPACK has none for NaN or inf."""
     by_order = any(order in ("nuc", 2, -2) for order in sample.leaves.values() if type(order) in (int, float, str))
-    return bool(re.search("eig|svd|pinv|lstsq|cond|matrix_rank", sample.name) or (sample.name in _NORMS and by_order))
+    by_name = re.search("eig|svd|pinv|lstsq|cond|matrix_rank|(^|_)lu$|(lu|ldl)_factor|lu_with_info", sample.name)
+    return bool(by_name) or (sample.name in _NORMS and by_order)
 
 
-def _lacks_variance(name: str, args: Arguments) -> bool:
+def _lacks_variance(sample: Sample, args: Arguments) -> bool:
     """Whether a normalisation divides nothing but the rounding error of a mean by its epsilon."""
-    kind = re.search("(layer|batch|instance|group)_norm", name)
-    if not kind or not args[0].numel():
+    if not sample.row.saves_results or not (shape := centred_shape(sample.call)):
         return False
-    x = args[0].detach()
-    if kind[1] == "layer":
-        groups = x.reshape(-1, math.prod(args[1]))
-    elif kind[1] == "batch":
-        groups = x.transpose(0, 1).flatten(1)
-    else:
-        count = x.shape[1] if kind[1] == "instance" else args[1] if isinstance(args[1], int) else args[6]
-        groups = x.reshape(len(x) * count, -1)
+    groups = args[0].detach().reshape(shape).transpose(0, 1).flatten(1)
     if groups.shape[1] == 2 and args[0].requires_grad:  # two values become 1 and -1, whose gradient is all rounding
         return True
     return bool(((groups == groups[:, :1]).all(1) & (groups[:, 0] != 0) & groups[:, 0].isfinite()).any())
@@ -61,6 +57,30 @@ def _interpolates_integers(sample: Sample) -> bool:
     """No rule says how that rounds."""
     is_nearest = "nearest" in f"{sample.name} {sample.arguments.get('mode')}"
     return sample.row.interpolates and not is_nearest and not DTYPES[sample.dtype].eps
+
+
+def _rounds_positions(sample: Sample, args: Arguments) -> bool:
+    """Whether it works out positions in a dtype so coarse, for its image, that rounding picks the pixels."""
+    if not sample.name.startswith(("fractional_", "grid_sample")):
+        return False
+    side, eps = max(args[0].shape[2:], default=0), DTYPES[sample.dtype].eps
+    if not sample.row.interpolates:
+        return side * side * eps > 1  # any of a pool's many windows may move
+    return bool((args[1].detach().double().abs().clamp(min=1) * side * eps > 1 / 2).any())
+
+
+def _has_infinite_factor(sample: Sample, args: Arguments, kwargs: Keywords) -> bool:
+    """Whether the way that a kernel arranges its formula decides between inf, NaN and a number.
+
+    A convolution may or may not multiply its weights by its padding. A normalisation may fold its weights into its
+    statistics, and an optimizer has two ways to blend a state.
+    """
+    row = sample.row
+    if row.product is Product.CONV and kwargs.get("padding") not in (None, 0, "valid"):
+        return not args[1].isfinite().all()
+    if row.sums is Sum.CHANNEL or row.writes == "*":
+        return any(tensor.isinf().any() for tensor in _tensors([*args, *kwargs.values()]))
+    return False
 
 
 def _repeats(indices: np.ndarray, axis: int = 0) -> bool:

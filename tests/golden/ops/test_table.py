@@ -40,7 +40,8 @@ def ops():
         schemas[schema.name].append(schema)
     aten = [f"torch.ops.aten.{name[6:]}" for name in schemas if name.startswith("aten::")]
     known = [*functions._functions(), *filter(functions.is_known, aten), "torch.Tensor.pin_memory"]
-    return {op: schemas[f"aten::{Call(op).name}"] for op in known}
+    prefixes = {op: "linalg_" if op.startswith("torch.linalg.") else "" for op in known}
+    return {op: schemas[f"aten::{prefix}{Call(op).name}"] for op, prefix in prefixes.items()}
 
 
 def test_no_name_has_two_rows():

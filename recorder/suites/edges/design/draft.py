@@ -54,7 +54,7 @@ class Draft:
 
     def add_values(self, sample: Sample, name: str, paths: Iterable[Path] | None = None) -> None:
         """With these values, and with gradients if those are well defined there."""
-        add = self.add if name in values.WITHOUT_GRADIENTS else self.add_with_gradients
+        add = self.add_with_gradients if values.has_gradients(sample, name) else self.add
         add(values.with_values(sample, name, paths))
 
     def retyped(self, sample: Sample) -> Sample:

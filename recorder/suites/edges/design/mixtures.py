@@ -57,7 +57,7 @@ def _add_mixture(draft: Draft, sample: Sample) -> None:
             sample = forms.laid_out(sample, choice(layouts), [key])
     if (sample.row.unordered or sample.row.access) and chance() < 0.2:
         sample = forms.under(sample, "deterministic", 1)
-    if OUT in sample.arguments or name in values.WITHOUT_GRADIENTS or chance() < 0.5:
+    if OUT in sample.arguments or not values.has_gradients(sample, name) or chance() < 0.5:
         draft.add(sample)
     else:
         draft.add_with_gradients(

@@ -6,11 +6,12 @@ from typing import Any
 
 from golden.suite import Input
 from golden_recorder.suites.edges.design.draft import Draft, richness, signature
-from golden_recorder.suites.edges.rules import sizes
+from golden_recorder.suites.edges.rules import forms, sizes
 from golden_recorder.suites.edges.sample import Sample, shape_of
 
 _SEEDS = 6
 _HIGH_RANKS = ((2, 3, 4, 5), (2, 3, 2, 3, 2))
+_HIGHEST_RANK = (2, 2, 3, 2, 2, 2, 2)  # kernels have a path of their own for it, or fold its dimensions
 
 
 def add_given(draft: Draft) -> list[Sample]:
@@ -37,6 +38,9 @@ def seeds_among(draft: Draft, given: Sequence[Sample]) -> list[Sample]:
         if first.is_elementwise or len(shape) > highest:
             higher = [sizes.with_shape(seed, shape) for seed in seeds if seed.tensors]
             seeds += itertools.islice(filter(draft.add_with_gradients, higher), 1)
+    for sample in [sizes.with_shape(seed, _HIGHEST_RANK) for seed in seeds if seed.tensors][:2]:
+        if draft.add_with_gradients(sample):
+            draft.add(forms.laid_out(sample, "transposed", [0]))
     return sorted(seeds, key=lambda seed: -richness(seed)) if first.is_elementwise else seeds
 
 

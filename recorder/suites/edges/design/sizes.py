@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from golden.ops.spec import Rows, Sum
+from golden.ops.spec import Rounding, Rows, Sum
 from golden_recorder.suites.edges.design.draft import Draft, signature
 from golden_recorder.suites.edges.probe import Trial
 from golden_recorder.suites.edges.rules import forms, sizes, values
@@ -118,8 +118,9 @@ def _add_long(draft: Draft, sample: Sample, length: int, shorter: Trial | None) 
         for name in ("nan", "minus-inf", "ties"):
             draft.add_values(sample, name)
         for dtype in _PAIRED_DTYPES:  # counts and sums of these outgrow a narrow type
-            if dtype in draft.entry.dtypes:
-                draft.add(values.with_values(values.retyped(sample, dtype), "all-positive"))
+            draft.add(values.with_values(values.retyped(sample, dtype), "all-positive"))
+    if length == _PAST_16_BITS and not sample.is_elementwise and sample.row.rounding is not Rounding.EXACT:
+        draft.add(values.with_values(values.retyped(sample, "bool"), "constant"))  # a count that 16 bits cannot hold
     return draft.add_with_gradients(sample)
 
 

@@ -10,7 +10,8 @@ from golden_recorder.suites.edges.design.seeds import spread
 from golden_recorder.suites.edges.rules import values
 from golden_recorder.suites.edges.sample import Sample, is_floating, size_of
 
-_RARE_DTYPES = ("float8_e4m3fn", "float8_e5m2", "uint16", "uint32", "uint64", "complex32")  # OpInfo lists few of them
+# Many ops take these although OpInfo does not say so.
+_UNLISTED_DTYPES = ("bool", "int32", "float8_e4m3fn", "float8_e5m2", "uint16", "uint32", "uint64", "complex32")
 _REPEATED = 24  # of an entry's own calls
 
 _IN_EACH_ARGUMENT = ("nan", "minus-inf", "all-minus-inf", "large", "all-zero")
@@ -34,7 +35,7 @@ def add_dtypes(draft: Draft, seeds: Sequence[Sample]) -> None:
         count = 1 if seeds[0].row.sampling else 4 if dtype in HALVES else 2
         for sample in spread([sample for sample in own if sample.size > 1] or own, count, turn):
             draft.add_with_gradients(sample)
-    for dtype in (*draft.entry.dtypes[1:], *_RARE_DTYPES):
+    for dtype in (*draft.entry.dtypes[1:], *_UNLISTED_DTYPES):
         draft.add(values.retyped(seeds[0], dtype))
     for seed in seeds[:2]:
         for path in list(seed.data)[:3] if len(seed.data) > 1 else ():

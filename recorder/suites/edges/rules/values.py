@@ -124,10 +124,8 @@ INTEGER_VALUES: dict[str, Values] = {
     "all-positive": lambda dtype, size: _within(0, 2) if dtype.name == "bool" else _within(1, 10),
     "all-negative": lambda dtype, size: _within(max(-9, _integer_limits(dtype.name)[0]), 0),
 }
-# Gradients there are a matter of which formula a backend uses.
-WITHOUT_GRADIENTS = frozenset(
-    "nan inf minus-inf nonfinite all-minus-inf all-nan past-root near-overflow subnormal".split()
-)
+_WITHOUT_GRADIENTS = "nan inf minus-inf nonfinite all-minus-inf all-nan past-root near-overflow subnormal".split()
+_FAR = ("large", "far-negative", "far-positive")
 _INFINITE = ("inf", "minus-inf", "nonfinite", "all-minus-inf")
 _OVERFLOWING = ("past-root", "near-overflow")
 
@@ -141,6 +139,14 @@ def _wide_integers(dtype: str) -> list[int]:
 
 def names_for(dtype: str) -> list[str]:
     return list(FLOAT_VALUES if is_floating(dtype) else INTEGER_VALUES)
+
+
+def has_gradients(sample: Sample, name: str) -> bool:
+    """Whether gradients at such values are more than a matter of which formula a backend uses.
+
+    Attention's backward pass starts from a saved logarithm, which for huge scores has no digits after its point.
+    """
+    return name not in _WITHOUT_GRADIENTS and not (name in _FAR and sample.row.attends)
 
 
 def with_values(sample: Sample, name: str, paths: Iterable[Path] | None = None) -> Sample:
@@ -160,10 +166,15 @@ def with_values(sample: Sample, name: str, paths: Iterable[Path] | None = None) 
 
 
 def _suits(name: str, sample: Sample, tensor: Input) -> bool:
-    """Complex kernels follow no one rule for inf. An interpolation's smallest weights have no accuracy."""
-    if DTYPES[tensor.dtype].is_complex and name in _INFINITE:
-        return False
-    return not is_sorted(tensor) and not (name in ("near-overflow", "small") and sample.row.interpolates)
+    """Whether correct kernels agree on a call with such values in this tensor."""
+    row = sample.row
+    return not (
+        is_sorted(tensor)
+        or (name in _INFINITE and DTYPES[tensor.dtype].is_complex)  # complex kernels follow no one rule for inf
+        or (name in ("near-overflow", "small", "last-nonzero") and row.interpolates)  # its least weights are inexact
+        or (name == "near-overflow" and row.eliminates)  # that makes a matrix singular, to within rounding
+        or (name == "subnormal" and row.product)  # matrix units take them as zeros
+    )
 
 
 def retyped(sample: Sample, dtype: str, paths: Iterable[Path] | None = None) -> Sample:
@@ -177,7 +188,8 @@ def retyped(sample: Sample, dtype: str, paths: Iterable[Path] | None = None) -> 
         return sample.having(changes, "mixed-dtypes")
     for path, leaf in sample.leaves.items():
         if leaf is TORCH_DTYPES[sample.dtype]:
-            changes[path] = TORCH_DTYPES[dtype]
+            promotes = path == ("dtype",) and sample.data and not is_floating(dtype)  # as a sum of booleans does
+            changes[path] = None if promotes else TORCH_DTYPES[dtype]
         elif type(leaf) is float and not is_floating(dtype) and 1 <= abs(leaf) < 100:
             changes[path] = int(leaf)
     return sample.having(changes, dtype=dtype)

@@ -17,6 +17,10 @@ def data(*shape, dtype="float32"):
     return Input(shape, dtype, "values", data=np.random.default_rng(0).uniform(-9, 9, shape))
 
 
+def filled(value, *shape):
+    return Input(shape, "float32", "values", data=np.full(shape, value))
+
+
 def indices(*numbers):
     return Input((len(numbers),), "int64", "values", data=np.array(numbers))
 
@@ -66,6 +70,12 @@ def test_a_dimension_is_not_stretched_beyond_what_its_results_allow():
     assert [length for length, _ in sizes.stretched(call, dimension, [], [90, 110], 10_000, probe)] == [90]
 
 
+def test_booleans_are_left_to_promote_where_a_sample_names_its_dtype():
+    counted = values.retyped(sample("torch.cumsum", data(5), 0, dtype=torch.float32), "bool")
+
+    assert Probe().defined(counted).outputs == [((5,), "int64")]
+
+
 def test_boundaries_stay_sorted_whatever_the_values_and_sizes():
     call = sample("torch.bucketize", data(7), Input((5,), "float32", "values", data=np.arange(5.0)))
     longer = [sizes.resized(call, {dimension: 100}) for dimension in sizes.dimensions_of(call, Probe())]
@@ -89,8 +99,24 @@ def test_boundaries_stay_sorted_whatever_the_values_and_sizes():
         (sample("torch.Tensor.to", data(9), torch.int8), sample("torch.Tensor.to", data(9), torch.uint8)),
         (sample("torch.searchsorted", indices(1, 2, 3), 2), sample("torch.searchsorted", indices(1, 3, 2), 2)),
         (sample("torch.layer_norm", data(3, 4), [4]), sample("torch.layer_norm", data(3, 1), [1])),
+        (
+            sample("torch.conv1d", data(1, 1, 5), filled(np.nan, 1, 1, 3)),
+            sample("torch.conv1d", data(1, 1, 5), filled(np.nan, 1, 1, 3), padding=1),
+        ),
+        (
+            sample("torch.group_norm", data(1, 2, 5), 1, filled(np.nan, 2)),
+            sample("torch.group_norm", data(1, 2, 5), 1, filled(np.inf, 2)),
+        ),
+        (sample("torch.relu", filled(np.nan, 3, 3)), sample("torch.linalg.lu_factor_ex", filled(np.nan, 3, 3))),
+        (
+            sample("torch.grid_sampler_2d", data(1, 1, 4, 4), filled(0.5, 1, 2, 2, 2), 0, 2, True),
+            sample("torch.grid_sampler_2d", data(1, 1, 4, 4), filled(1e7, 1, 2, 2, 2), 0, 2, True),
+        ),
     ],
-    ids=["unwritten", "past the end", "one place twice", "two names", "out of range", "unsorted", "no variance"],
+    ids=[
+        *("unwritten", "past the end", "one place twice", "two names", "out of range", "unsorted", "no variance"),
+        *("NaN times padding", "an infinite weight", "pivots among NaN", "a rounded position"),
+    ],
 )
 def test_what_torch_takes_and_leaves_undefined_is_left_out(defined, undefined):
     assert Probe().defined(defined) and not Probe().defined(undefined)
