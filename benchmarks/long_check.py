@@ -9,10 +9,16 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from pathlib import Path
 
-from measure import GOLDEN, WORKLOADS, heading, megabytes, row, run
+from measure import GOLDEN, WORKLOADS, heading, row, run
 
 PROGRAM = WORKLOADS / "long_training.py"
 PLAIN_STEPS = 60
+
+
+def disk_used(folder: Path) -> float:
+    """In megabytes. A file counts once, though it has two names while its journal becomes a recording."""
+    blocks = {status.st_ino: status.st_blocks for status in map(Path.stat, folder.rglob("*"))}
+    return 512 * sum(blocks.values()) / 1e6
 
 
 def main(*lengths: str) -> None:
@@ -24,9 +30,9 @@ def main(*lengths: str) -> None:
         for steps in lengths or ("10", "1000"):
             command = GOLDEN, "check", "-o", folder / "failures.h5", PROGRAM, steps, seconds
             checking, disk = threads.submit(run, *command, env={"TMPDIR": name}, memory=True), 0.0
-            while wait([checking], timeout=0.2).not_done:
+            while wait([checking], timeout=0.02).not_done:
                 with suppress(FileNotFoundError):
-                    disk = max(disk, megabytes(folder))
+                    disk = max(disk, disk_used(folder))
             memory = checking.result().megabytes
             row("`check`", steps, round(disk), round(memory), round(1000 * float(seconds.read_text())))
 
