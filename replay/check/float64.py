@@ -1,16 +1,17 @@
 """What float64 on the CPU expects of a call, with references that are made only as far as they are needed."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cached_property, partial
 
 import numpy as np
 from msgspec.structs import replace
 
 from golden.errors import Unsupported
-from golden.model.dtypes import DTYPES, FLOAT32_EPS
+from golden.model.dtypes import DTYPES, FLOAT32_EPS, DType
 from golden.model.labels import Label
-from golden.model.records import Call, Outcome, Reference, Tensor
-from golden.ops.arithmetic import dtype_eps, sums_narrowly
+from golden.model.records import Call, Outcome, Reference, Tensor, tensors_in
+from golden.ops.arithmetic import dtype_eps, is_elementwise, sums_narrowly
 from golden.ops.lookup import written_tensors
 from golden.ops.oracles import computes, has_derivative, has_float64_twin, rounds
 from golden.store.memory import MemoryStore
@@ -20,7 +21,9 @@ from golden_replay.reference.derivative import Differences
 from golden_replay.reference.float64 import Measure, in_float64, operands, step_of, stored, widened_call
 from golden_replay.reference.sensitivity import Arrays, WideCall
 from golden_replay.reference.slack import (
+    WAYS,
     inner_roundings,
+    integer_steps,
     mixed_dtypes,
     narrow_sums,
     out_of_range,
@@ -29,14 +32,19 @@ from golden_replay.reference.slack import (
 )
 
 _MOST_DIFFERENTIATED = 1 << 23  # elements of a call
+_FURTHER_TURNS = range(1, 4)
 
 
 class Float64:
-    """Iterating gives its references: the values alone, then with their sensitivities, then with slack too."""
+    """Iterating gives its references: the values alone, then with their sensitivities, then with slack too.
+
+    Sensitivities and slack come from random samples, which among many elements leave a few too small. So the last
+    references take larger samples.
+    """
 
     def __init__(self, call: Call, like: Outcome, store: MemoryStore, kind: str, vectors: np.ndarray | None) -> None:
         """`like` gives the results' dtypes and layouts, and the values of those that float64 cannot speak for."""
-        call = _promoted(call, like, store)
+        self._given, call = call, _promoted(call, like, store)
         self._call, self._like, self._store, self._kind, self._vectors = call, like, store, kind, vectors
         # An argument that the call should have written counts too. A copy does not change with one that overlaps it.
         written = {Label.argument(index): _as_result(call.tensors[index]) for index in written_tensors(call)}
@@ -74,8 +82,9 @@ class Float64:
         yield self._plain
         if self._rounded:
             yield self._sensitive
-            if self._slack != self._sensitive:
+            if any(DTYPES[each.dtype].is_below_float64 for each in (*self._call.tensors, *self._rounded.values())):
                 yield self._slack
+                yield self._resampled
 
     def corrected_gradients(self) -> Arrays:
         """Those that central differences contradict, with what these give."""
@@ -115,21 +124,47 @@ class Float64:
 
     @cached_property
     def _slack(self) -> References:
-        found = dict(self._sensitive)
-        if not any(DTYPES[tensor.dtype].is_below_float64 for tensor in (*self._call.tensors, *self._rounded.values())):
-            return found
-        narrowest = min((DTYPES[tensor.dtype] for tensor in self._rounded.values()), key=lambda dtype: dtype.largest)
-        inner = self._computed(partial(inner_roundings, eps=self._step, dtype=narrowest))[1]
-        lost = self._computed(out_of_range)[1]
-        for label, reference in self._sensitive.items():
-            mixed = mixed_dtypes(self._call, self._rounded[label], self.values[label], self._sensitivities[label])
-            if (slack := inner[label] + lost[label] + mixed + self._slack_of_sums(label)).any():
-                found[label] = replace(reference, slack=stored(slack.astype(np.float32), self._store))
-        return found
+        return self._with_slack(self._sensitivities, range(WAYS))
+
+    @cached_property
+    def _resampled(self) -> References:
+        turns = [
+            self._computed(partial(WideCall.sensitivities, step=self._step, turn=turn))[1] for turn in _FURTHER_TURNS
+        ]
+        sensitivities = {
+            label: np.fmax(first, sum(turn[label] / len(turns) for turn in turns))
+            for label, first in self._sensitivities.items()
+        }
+        return self._with_slack(sensitivities, range(2 * WAYS))
 
     @np.errstate(all="ignore")
-    def _slack_of_sums(self, label: Label) -> np.ndarray:
-        call, exact, sensitivity = self._call, self.values[label], self._sensitivities[label]
+    def _with_slack(self, sensitivities: Arrays, ways: range) -> References:
+        inner = self._computed(partial(inner_roundings, eps=self._step, dtype=self._narrowest, ways=ways))[1]
+        found = {}
+        for label, reference in self._plain.items():
+            sensitivity = sensitivities[label]
+            slack = inner[label] + self._slack_of_inputs[label] + self._slack_of_sums(label, sensitivity)
+            slack += mixed_dtypes(self._call, self._rounded[label], self.values[label], sensitivity)
+            kept = stored(np.asarray(slack, np.float32), self._store) if slack.any() else None
+            found[label] = replace(reference, sensitivity=stored(sensitivity, self._store), slack=kept)
+        return found
+
+    @cached_property
+    def _narrowest(self) -> DType:
+        return min((DTYPES[tensor.dtype] for tensor in self._rounded.values()), key=lambda dtype: dtype.largest)
+
+    @cached_property
+    def _slack_of_inputs(self) -> Arrays:
+        """What extreme values or integers explain."""
+        parts = [self._computed(partial(out_of_range, dtype=self._narrowest))[1]]
+        if self._call is not self._given and not is_elementwise(self._call):
+            with suppress(Unsupported):
+                given = in_float64(self._given, self._rounded, self._store, self._kind, self._vectors)[0]
+                parts.append({key: integer_steps(self.values[key], given[key], self._narrowest) for key in given})
+        return {label: np.asarray(sum(part.get(label, 0) for part in parts)) for label in self._rounded}
+
+    def _slack_of_sums(self, label: Label, sensitivity: np.ndarray) -> np.ndarray:
+        call, exact = self._call, self.values[label]
         eps = dtype_eps(call, self._like, label, self._rounded[label].dtype)
         if eps > FLOAT32_EPS and sums_narrowly(call, label):
             return narrow_sums(call, exact, sensitivity, self._sizes_of_terms[label], eps)
@@ -143,13 +178,15 @@ class Float64:
 def _promoted(call: Call, like: Outcome, store: MemoryStore) -> Call:
     """The call on floats, where it computes floats from integers alone. torch rounds those to float32 first."""
     dtypes = {tensor.dtype for tensor in like.tensors.values()}
-    if not computes(call) or dtypes != {"float32"} or any(DTYPES[tensor.dtype].eps for tensor in call.tensors):
+    buffers = set(tensors_in(call.kwargs.get("out")))
+    read = {DTYPES[tensor.dtype].eps for index, tensor in enumerate(call.tensors) if index not in buffers}
+    if not computes(call) or dtypes not in ({"float32"}, {"complex64"}) or read != {0}:
         return call
     tensors = (
         rounded_like(store.operands(tensor), Tensor("float32", tensor.shape, device=tensor.device), store)
-        if tensor.size and tensor.dtype != "bool"
+        if tensor.size and tensor.dtype != "bool" and index not in buffers
         else tensor
-        for tensor in call.tensors
+        for index, tensor in enumerate(call.tensors)
     )
     return replace(call, tensors=tuple(tensors))
 

@@ -98,6 +98,8 @@ class Differences:
         Four slopes in a row must agree, so that a corner or a jump says nothing.
         """
         steps, middle = self._steps(index), self._terms({})
+        # A loss such as log(1 + x) comes out flat where its slope is below float64's step.
+        least = _NOISE * max(np.abs(widened(given)).max(initial=0) for given in self._cotangents.values())
         probes = min(_MOST_PROBES, max(2, _BUDGET // (len(middle) + sum(array.size for array in self._inputs))))
         for place in self._rng.permutation(np.flatnonzero((steps > 0) & self._is_untied(index)))[:probes]:
             move = np.zeros(len(steps))
@@ -106,7 +108,7 @@ class Differences:
             if not np.isfinite(losses).all():
                 continue
             slopes = [self._rise(*losses[start : start + 2]) / steps[place] for start in range(4)]
-            slope, doubt = (slopes[1] + slopes[2]) / 2, 8 * np.ptp(slopes) + self._noise / steps[place]
+            slope, doubt = (slopes[1] + slopes[2]) / 2, 8 * np.ptp(slopes) + self._noise / steps[place] + least
             is_smooth = np.ptp(slopes) <= abs(slope) / 64 < _STEEPEST
             if is_smooth and abs(slope - self._gradients[index][place]) > doubt + _AGREEMENT * abs(slope):
                 yield int(place), slope
@@ -114,7 +116,7 @@ class Differences:
     def _is_untied(self, index: int) -> np.ndarray:
         """An op that selects among equal values, as a median does, can be flat along each of them and not smooth."""
         spec, parts = spec_of(self._call), self._parts(index)
-        if spec.rounding is not Rounding.EXACT and not spec.ambiguity:
+        if not (spec.rounding is Rounding.EXACT or spec.ambiguity or spec.selects):
             return np.ones(len(parts), bool)
         values, counts = np.unique(np.concatenate([self._parts(each) for each in self._gradients]), return_counts=True)
         return ~np.isin(parts, values[counts > 1])

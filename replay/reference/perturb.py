@@ -11,7 +11,7 @@ from golden.model.dtypes import DTYPES
 from golden.model.records import Call, tensors_in
 from golden.ops.arithmetic import exponentials, is_elementwise, lost_share
 from golden.ops.lookup import is_in_place, spec_of
-from golden.ops.spec import Normalised
+from golden.ops.spec import Normalised, Rows
 
 _PIECE = 1 << 16
 _OF_INPUTS = 3
@@ -29,17 +29,24 @@ def _are_labels(call: Call, values: np.ndarray) -> bool:
     return spec_of(call).compares_targets and bool((np.abs(values) == 1).all())
 
 
+def _takes_integers_as_floats(call: Call) -> bool:
+    """Whether it is a function of one integer at a time. Only one with floating results is ever moved."""
+    buffers = set(tensors_in(call.kwargs.get("out")))
+    read = [DTYPES[tensor.dtype] for index, tensor in enumerate(call.tensors) if index not in buffers]
+    return len(read) == 1 and not read[0].eps and (is_elementwise(call) or spec_of(call).rows is Rows.ELEMENTS)
+
+
 def directions(call: Call) -> range:
     """Three that move the inputs. A fourth moves saved results alone, so that no move of an input cancels theirs."""
     return range(_OF_INPUTS + bool(call.backward and spec_of(call).saves_results))
 
 
 class Nudge:
-    """One of the `directions`. A negative `step` goes the opposite way."""
+    """One of the `directions`. A negative `step` goes the opposite way, and each `turn` has other random moves."""
 
-    def __init__(self, call: Call, number: int, step: float) -> None:
+    def __init__(self, call: Call, number: int, step: float, turn: int = 0) -> None:
         self._call, self._number, self._step = call, number, step
-        self._rng = np.random.default_rng(number)
+        self._rng = np.random.default_rng(number + turn * (_OF_INPUTS + 1))
 
     def inputs(self, arrays: Sequence[np.ndarray]) -> Iterator[np.ndarray]:
         """The call's tensors, then its cotangents.
@@ -50,6 +57,8 @@ class Nudge:
         call = self._call
         arguments = [found for value in call.values() if (found := set(tensors_in(value)))]
         against = arguments[self._number] if self._number < len(arguments) else set()
+        if _takes_integers_as_floats(call):
+            arrays = [array.astype(np.float64) for array in arrays]
         for index, values in enumerate(map(widened, arrays)):
             if self._number == _OF_INPUTS or (index < len(call.tensors) and _are_labels(call, values)):
                 pass

@@ -9,9 +9,12 @@ import numpy as np
 import torch
 
 from golden.errors import GoldenError
-from golden.model.labels import Label
-from golden.model.records import Call, Modes, tensors_in
-from golden.ops.lookup import spec_of
+from golden.model.dtypes import FLOAT32_EPS
+from golden.model.labels import FIRST_OUTPUT, Label
+from golden.model.records import Call, Modes, Ref, tensors_in
+from golden.ops.centring import centred_shape
+from golden.ops.lookup import argument, spec_of
+from golden.ops.spec import Centre
 from golden_replay.bridge.functions import resolve
 from golden_replay.bridge.modes import applied
 from golden_replay.bridge.values import Encoder
@@ -22,6 +25,7 @@ from golden_replay.reference.perturb import Nudge, directions, widened
 Arrays = dict[Label, np.ndarray]
 
 _SHRINK = 1024  # the smaller step, against the usual one
+_USUAL_EPS = 1e-5  # that a normalisation adds to its variance
 _FLOAT64_NOISE = 2.0**-45  # of a tensor's largest value
 
 
@@ -45,14 +49,14 @@ class WideCall:
     def values(self) -> Arrays:
         return self._run(None)
 
-    def sensitivities(self, exact: Arrays, step: float) -> Arrays:
+    def sensitivities(self, exact: Arrays, step: float, turn: int = 0) -> Arrays:
         """How far each result moves per unit of relative change: the largest move in any of the directions."""
         largest = {label: np.zeros(value.shape) for label, value in exact.items()}
         noisy: set[Label] = set()
         for number in directions(self.call):
-            moves = self._both_ways(exact, number, step)
+            moves = self._both_ways(exact, number, step, turn)
             if number == 0 or any(moves[label].max(initial=0) > _peak(exact[label]) / 64 for label in exact):
-                small = self._moves(exact, Nudge(self.call, number, step / _SHRINK))
+                small = self._moves(exact, Nudge(self.call, number, step / _SHRINK, turn))
                 for label, move in moves.items():
                     if number == 0 and _is_noisy(move, small[label], exact[label]):
                         noisy.add(label)
@@ -65,7 +69,22 @@ class WideCall:
             moved *= 0 if label in noisy else 1 / step
             if label.is_gradient and moved.ndim > 2 and spec_of(self.call).attends:
                 np.fmax(moved, np.sqrt(np.mean(moved**2, axis=-2, keepdims=True)), out=moved)  # that of all positions
+        if FIRST_OUTPUT in largest and (shape := centred_shape(self.call)):
+            scaled = self._scaled_means(shape) * min(FLOAT32_EPS / step, 1)
+            np.fmax(largest[FIRST_OUTPUT], np.nan_to_num(scaled, posinf=0), out=largest[FIRST_OUTPUT])
         return largest
+
+    def _scaled_means(self, shape: tuple[int, int, int]) -> np.ndarray:
+        """A normalisation scales its rounded mean with the deviations. No move shows that if it has only a few."""
+        call, x = self.call, widened(self.arrays[0])
+        groups, weight, eps = x.reshape(shape), argument(call, "weight"), argument(call, "eps")
+        variances = groups.var((0, 2), keepdims=True) + (eps if isinstance(eps, float) else _USUAL_EPS)
+        scaled = np.broadcast_to(groups.mean((0, 2), keepdims=True) / np.sqrt(variances), shape).reshape(x.shape)
+        if isinstance(weight, Ref):
+            factors = widened(self.arrays[weight.index])
+            is_by_channel = spec_of(call).centre is not Centre.ROW
+            scaled = scaled * (factors.reshape(-1, *[1] * (x.ndim - 2)) if is_by_channel else factors)
+        return np.abs(scaled)
 
     def largest_moves(self, exact: Arrays, step: float) -> Arrays:
         """How far each result moves in any direction, jumps included."""
@@ -75,10 +94,10 @@ class WideCall:
                 np.fmax(largest[label], move, out=largest[label])
         return largest
 
-    def _both_ways(self, exact: Arrays, number: int, step: float) -> Arrays:
+    def _both_ways(self, exact: Arrays, number: int, step: float, turn: int) -> Arrays:
         """The smaller move of two opposite ones, so that a corner such as that of relu at 0 widens nothing."""
-        moves = self._moves(exact, Nudge(self.call, number, step))
-        for label, down in self._moves(exact, Nudge(self.call, number, -step)).items():
+        moves = self._moves(exact, Nudge(self.call, number, step, turn))
+        for label, down in self._moves(exact, Nudge(self.call, number, -step, turn)).items():
             np.nan_to_num(np.fmin(moves[label], down, out=moves[label]), copy=False, posinf=0)
         return moves
 

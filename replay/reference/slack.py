@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -22,9 +23,13 @@ from golden_replay.reference.sensitivity import Arrays, WideCall
 
 _FLOAT32 = DTYPES["float32"]
 _TINY, _HUGE = 2.0**-57, 2.0**57  # beyond these, a square or a sum of squares leaves its range
-_WAYS = 4  # of rounding
+_NEAR_OVERFLOW = _FLOAT32.largest / 1024  # the terms of such a result may be larger than the result
+WAYS = 4  # of rounding, which are tried together
+_NAN = np.float64(np.nan).view(np.uint64)
 _MARGIN = 3  # over the largest error of those ways, which are only a sample
+_ELIMINATION_STEPS = 8  # a factorisation is exact for a matrix that is about so far from its own
 _DRIFTING_TERMS = 32  # a running sum drifts by a step for every so many terms at most
+_REPEATED_TERMS = 4  # the same, where they are all one number
 _MOST_LOST = 0.98  # of a sum, so that one which is left at zero still fails
 
 
@@ -45,7 +50,7 @@ class _Rounding(compat.TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if not self._way:  # some kernels cast a scalar to their tensors' dtype, and some do not
-            args = [self._rounded(value) if type(value) is float else value for value in args]
+            args = [self._rounded(value) for value in args]
         result = func(*args, **(kwargs or {}))
         for tensor in () if func.is_view else compat.tree_leaves(result):
             if _holds_float64(tensor):
@@ -61,12 +66,16 @@ class _Rounding(compat.TorchDispatchMode):
             np.copyto(values, values * np.inf, where=sizes > dtype.largest)
             np.copyto(values, np.rint(values / smallest) * smallest, where=sizes < dtype.tiny)
 
-    def _rounded(self, value: float) -> float:
+    def _rounded(self, value: Any) -> Any:
+        """An argument with its Python floats rounded."""
+        if type(value) is not float:
+            return list(map(self._rounded, value)) if type(value) is list else value
         dtype = _FLOAT32 if self._dtype.is_complex else self._dtype
         return float(dtype.values(dtype.rounded(np.array([value])))[0])
 
     def _round(self, bits: np.ndarray) -> None:
         """To the nearest in the first way. In the others, the bits that are dropped choose between up and down."""
+        bits[np.isnan(bits.view(np.float64))] = _NAN  # a carry would turn one that is all ones into a zero
         rest = bits & self._dropped
         if self._way:
             chosen = (rest * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(63 - self._way // 2)
@@ -86,7 +95,7 @@ def _holds_float64(value: object) -> bool:
     )
 
 
-def inner_roundings(wide: WideCall, exact: Arrays, eps: float, dtype: DType) -> Arrays:
+def inner_roundings(wide: WideCall, exact: Arrays, eps: float, dtype: DType, ways: Iterable[int]) -> Arrays:
     """How far each value may move, beyond its own rounding, where every kernel inside the call rounds its result.
 
     That is without bound for a value that a step's overflow turns into NaN or inf.
@@ -96,8 +105,8 @@ def inner_roundings(wide: WideCall, exact: Arrays, eps: float, dtype: DType) -> 
     # A forward pass in float16 can widen its steps, and should. Only a product hands on its result in float16.
     forward_range = dtype if spec.product else _FLOAT32
     if spec.rounds_then_chooses or spec.eliminates:  # a matrix that is nearly singular jumps too
-        largest = wide.largest_moves(exact, 2 * eps)
-    for way in range(_WAYS):
+        largest = wide.largest_moves(exact, (_ELIMINATION_STEPS if spec.eliminates else 2) * eps)
+    for way in ways:
         try:
             with _Rounding(eps, dtype, forward_range, way):
                 rounded = wide.values()
@@ -109,7 +118,20 @@ def inner_roundings(wide: WideCall, exact: Arrays, eps: float, dtype: DType) -> 
             if rounded[label].shape == values.shape:
                 error = _beyond_rounding(rounded[label], values, dtype)
                 np.fmax(largest[label], error, out=largest[label])
+    if spec.eliminates:
+        largest = {label: _throughout_each_matrix(moved) for label, moved in largest.items()}
     return {label: np.asarray(_MARGIN * moved) for label, moved in largest.items()}
+
+
+def _throughout_each_matrix(errors: np.ndarray) -> np.ndarray:
+    """A factorisation is accurate by the norm of a matrix, and not element by element."""
+    axes = tuple(range(errors.ndim))[-2:]
+    return np.fmax(errors, errors.max(axes, keepdims=True, initial=0, where=np.isfinite(errors)))
+
+
+def integer_steps(promoted: np.ndarray, given: np.ndarray, dtype: DType) -> np.ndarray:
+    """For floats that are computed from integers. The op's first steps may stay integers, and wrap or truncate."""
+    return _MARGIN * _beyond_rounding(given, promoted, dtype)
 
 
 def _beyond_rounding(found: np.ndarray, exact: np.ndarray, dtype: DType) -> np.ndarray:
@@ -119,7 +141,7 @@ def _beyond_rounding(found: np.ndarray, exact: np.ndarray, dtype: DType) -> np.n
     return np.where(is_same | overflows, 0, np.nan_to_num(error, nan=np.inf, posinf=np.inf))
 
 
-def out_of_range(wide: WideCall, exact: Arrays) -> Arrays:
+def out_of_range(wide: WideCall, exact: Arrays, dtype: DType) -> Arrays:
     """Inf for each value that a float32 kernel may lose to overflow or underflow, NaN where any NaN or inf will do.
 
     The first are the values that rest on an input whose square is outside float32's range. Any value that a huge input
@@ -134,8 +156,9 @@ def out_of_range(wide: WideCall, exact: Arrays) -> Arrays:
     found = {}
     for label, values in exact.items():
         is_swamped = spec.eliminates and not (is_finite and np.abs(values).max() < _HUGE)
-        is_lost = huge[label] | tiny[label] | is_swamped
-        is_any_nonfinite = (is_finite or mixes) & ~(np.abs(values) <= _FLOAT32.largest)
+        overflows = ~(np.abs(values) <= min(dtype.largest, _NEAR_OVERFLOW))
+        is_lost = huge[label] | tiny[label] | is_swamped | (overflows & (dtype.itemsize == 1))  # float8 may saturate
+        is_any_nonfinite = (is_finite or mixes) & overflows
         slack = np.where(is_lost, np.inf, np.where(is_any_nonfinite, np.nan, 0))
         found[label] = np.where(may_leave_range(wide.call, label), slack, 0)
     return found
@@ -168,12 +191,14 @@ def mixed_dtypes(call: Call, result: Tensor, exact: np.ndarray, sensitivity: np.
 def running_sums(call: Call, label: Label, exact: np.ndarray, sensitivity: np.ndarray) -> np.ndarray:
     """The drift of a float32 sum that takes its terms one after another, where they are alike and so round alike."""
     spec, reach = spec_of(call), np.nan_to_num(np.abs(exact) + sensitivity, posinf=0)
+    if spec.lost_steps:
+        return spec.lost_steps * _FLOAT32.eps * (reach + min(reach.max(), 1))
     if spec.sums is Sum.REDUCED or not call.tensors or is_elementwise(call):  # torch takes those sums in pairs
         return np.zeros(exact.shape)
     shape, count = call.tensors[0].shape, terms(call, label, exact.size)
     if label.is_gradient and call.backward[0].cotangents:  # it starts from the sums of the forward pass
         count = max(count, terms(call, FIRST_OUTPUT, next(iter(call.backward[0].cotangents.values())).size))
-    slack = count // _DRIFTING_TERMS * _FLOAT32.eps * reach
+    slack = count // (_REPEATED_TERMS if spec.repeats_terms else _DRIFTING_TERMS) * _FLOAT32.eps * reach
     if spec.eliminates:
         slack += max(shape[-2:], default=0) * _FLOAT32.eps * (reach + np.median(reach))
     if spec.interpolates:
