@@ -15,6 +15,7 @@ _WIDE_STEPS = 8
 _PLAIN_WIDENING = 4  # stands in for the sensitivity, where there is no float64 result
 TAIL_SHARE = 256  # at most one element in so many belongs to the tail
 _FAR = 256  # how many times further from float64 than the other side a correct kernel never is
+_LARGEST = float(np.finfo(np.float64).max)
 _GROSS = 4  # tolerances
 _CANCELLED = 2.0**-40  # a result this far below its sensitivity is float64's own noise
 
@@ -122,7 +123,7 @@ class Tolerance:
         """
         # An infinite sensitivity is past the range of float32, in which it is stored.
         swing = np.where(np.isfinite(sensitivity), sensitivity, size)
-        reach = size + swing
+        reach = np.minimum(size + swing, np.maximum(size, _LARGEST))  # a sum that overflowed would allow nothing
         allowed = self.steps * (self.eps * reach + self._tiny) + self._accumulation * reach
         if self.rounds_once and self.narrow:
             allowed = np.minimum(allowed, 2 * (self.eps * size + self._tiny) + _WIDE_STEPS * FLOAT32_EPS * reach)

@@ -5,7 +5,9 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from golden.judge.numerics.tolerance import Tolerance
 from golden.judge.symptom import Symptom
+from golden.model.dtypes import DTYPES
 from golden.model.records import Verdict
 from golden.suite import bell, call, uniform, values
 from golden.trials import Oracle
@@ -55,6 +57,15 @@ HEALTHY = {
     "integers that float32 rounds": call(torch.cos, values([2**40 + 1, 2**31 - 1])),
     "mixed dtypes": call(torch.atan2, bell(50, grad=True), bell(50, "float64", grad=True)),
     "positions in a long row": call(F.interpolate, bell((1, 1, 5000)), scale_factor=1.7, mode="linear"),
+    "a scalar that overflows into NaN": call(torch.remainder, 70001.0, values([1, 3], "float16")),
+    "integers that wrap before a quotient": call(torch.trapezoid, values([200, 100, 250], "uint8")),
+    "a transform of large integers": call(torch.fft.rfft, values([2**31 - 1, 3, -(2**31), 5, 7, 1], "int32")),
+    "a norm over two values": call(F.layer_norm, uniform((300, 2), low=990, high=1010), [2], bell(2)),
+    "a norm over two positions": call(F.group_norm, uniform((50, 3, 2), low=-9, high=9), 3, bell(3)),
+    "a nuclear norm without full rank": call(torch.linalg.norm, values(np.ones((5, 5)), "float32", grad=True), "nuc"),
+    "the zeros of a polynomial": call(torch.special.chebyshev_polynomial_u, 0, values(np.arange(10))),
+    "an angle past its dtype's digits": call(torch.sinc, values([-17024, -18048], "bfloat16")),
+    "equal bounds": call(torch.clamp, *(values([1, 2], "float32", grad=True) for _ in range(3))),
     "complex numbers": call(torch.sin, bell(9, "complex64", grad=True)),
 }
 
@@ -85,6 +96,34 @@ def test_squares_beyond_float32_excuse_only_the_values_that_they_reach(check):
     assert check(planned).finding.symptom is Symptom.ACCURACY and not check(planned).failed
     for row in (1, 2):
         assert check(planned, lambda op, x, row=row, **_: op(x, dim=1).index_fill(0, torch.tensor([row]), 9)).failed
+
+
+def test_a_norm_with_a_large_mean_still_fails_for_a_variance_in_one_pass(check):
+    def one_pass(op, x, shape):
+        mean = x.mean(-1, keepdim=True)
+        return (x - mean) * torch.rsqrt((x * x).mean(-1, keepdim=True) - mean * mean + 1e-5)
+
+    planned = call(F.layer_norm, uniform((8, 64), low=990, high=1010), [64])
+    assert not check(planned).failed and check(planned, one_pass).failed
+
+
+def test_a_well_conditioned_matrix_gets_none_of_a_singular_ones_slack(check):
+    def spoils_the_first(op, matrices, **_):
+        return op(matrices) * torch.tensor([1.001, 1, 1, 1])[:, None, None]
+
+    planned = call(torch.linalg.inv, values([[[2, 1], [1, 3]]] * 3 + [[[1, 1], [1, 1 + 2**-20]]], "float32"))
+    assert not check(planned).failed and check(planned, spoils_the_first).failed
+
+
+def test_an_overflow_that_a_plain_function_could_avoid_fails_however_large_the_result(check):
+    assert check(call(torch.cosh, values([89], "float32")), lambda op, x, **_: (x.exp() + (-x).exp()) / 2).failed
+
+
+def test_a_result_near_the_largest_float64_keeps_its_tolerance():
+    largest = np.full(1, np.finfo(np.float64).max)
+    with np.errstate(over="ignore"):
+        allowed = Tolerance(DTYPES["float64"], 2.0**-52, cancels=False).referenced(largest, largest, 0)
+    assert 8 * 2.0**-52 <= allowed[0] / largest[0] < 32 * 2.0**-52
 
 
 def test_a_mask_excuses_nothing(check):
