@@ -2,17 +2,17 @@
 
 import math
 
+from golden.model.geometry import Shape
 from golden.model.records import Call, Group
 from golden.ops.lookup import argument, spec_of
 from golden.ops.spec import Centre
 
 
-def centred_shape(call: Call) -> tuple[int, int, int] | None:
-    """A shape for its input in which each index of the middle dimension has one mean. None if it takes no mean."""
-    centre = spec_of(call).centre
-    if centre is None or not call.tensors or not call.tensors[0].size:
+def centred_shape(call: Call, shape: Shape) -> tuple[int, int, int] | None:
+    """For its input, or a slice of it: a shape in which each middle index has one mean. None if it takes none."""
+    centre, size = spec_of(call).centre, math.prod(shape)
+    if centre is None or not size:
         return None
-    shape, size = call.tensors[0].shape, call.tensors[0].size
     if centre is Centre.CHANNEL:
         return (shape[0], shape[1], math.prod(shape[2:])) if len(shape) > 1 else None
     if centre is Centre.ROW:

@@ -69,7 +69,7 @@ class WideCall:
             moved *= 0 if label in noisy else 1 / step
             if label.is_gradient and moved.ndim > 2 and spec_of(self.call).attends:
                 np.fmax(moved, np.sqrt(np.mean(moved**2, axis=-2, keepdims=True)), out=moved)  # that of all positions
-        if FIRST_OUTPUT in largest and (shape := centred_shape(self.call)):
+        if FIRST_OUTPUT in largest and (shape := centred_shape(self.call, largest[FIRST_OUTPUT].shape)):
             scaled = self._scaled_means(shape) * min(FLOAT32_EPS / step, 1)
             np.fmax(largest[FIRST_OUTPUT], np.nan_to_num(scaled, posinf=0), out=largest[FIRST_OUTPUT])
         return largest

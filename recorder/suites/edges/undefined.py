@@ -45,7 +45,7 @@ def _decomposes(sample: Sample) -> bool:
 
 def _lacks_variance(sample: Sample, args: Arguments) -> bool:
     """Whether a normalisation divides nothing but the rounding error of a mean by its epsilon."""
-    if not sample.row.saves_results or not (shape := centred_shape(sample.call)):
+    if not sample.row.sums or not (shape := centred_shape(sample.call, args[0].shape)):
         return False
     groups = args[0].detach().reshape(shape).transpose(0, 1).flatten(1)
     if groups.shape[1] == 2 and args[0].requires_grad:  # two values become 1 and -1, whose gradient is all rounding
