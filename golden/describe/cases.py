@@ -6,6 +6,7 @@ import numpy as np
 from msgspec.structs import asdict
 
 from golden.describe import light
+from golden.describe.graphs import graph_lines
 from golden.judge.accuracy import far_from_float64
 from golden.model.dtypes import DTYPES
 from golden.model.records import Case, Tensor, Way
@@ -107,6 +108,7 @@ def inspection(recording: Recording, case_id: str) -> Iterator[str]:
         ),
         "",
     )
+    yield from graph_lines(call)
     for index, tensor in enumerate(call.tensors):
         yield from _tensor_lines(recording, f"tensor argument {index}", tensor)
     for number, backward in enumerate(call.backward):

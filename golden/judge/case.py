@@ -186,7 +186,8 @@ def _judge_label(recorded: Side, replayed: Side, label: Label, drifted: bool) ->
     finding = judge_tensor(recorded, replayed, label, drifted)
     if finding.verdict is Verdict.IDENTICAL:
         return finding  # only a NaN's payload moved, as it may in a transfer
-    if (in_before or label.number in written_tensors(recorded.call)) and finding.verdict is not Verdict.DIFFERENT:
+    may_write = in_before or recorded.call.graph or label.number in written_tensors(recorded.call)
+    if may_write and finding.verdict is not Verdict.DIFFERENT:
         return finding  # an update so small that one side rounded it away
     reason = f"it {'no longer changes' if in_before else 'now changes'} tensor argument {label.number}"
     details = (finding.reason, *finding.details) if finding.reason else ()

@@ -50,10 +50,11 @@ def value_text(value: Value, tensors: Sequence[Tensor], show: Callable[[Tensor],
     items = [value_text(item, tensors, show) for item in value.items[:_MOST_ITEMS]]
     if value.kind == "slice":
         return GROUPS["slice"].text.format(*("" if item == "None" else item for item in items)).removesuffix(":")
-    inner = ", ".join(
-        [*items, f"and {len(value.items) - _MOST_ITEMS} more"] if len(value.items) > _MOST_ITEMS else items
-    )
-    return GROUPS[value.kind].text.format(items=inner)
+    return GROUPS[value.kind].text.format(items=_some(items, len(value.items)))
+
+
+def _some(texts: list[str], total: int) -> str:
+    return ", ".join([*texts, f"and {total - len(texts)} more"] if total > len(texts) else texts)
 
 
 def argument_texts(call: Call, show: Callable[[Tensor], str] = tensor_text) -> list[str]:
@@ -62,7 +63,8 @@ def argument_texts(call: Call, show: Callable[[Tensor], str] = tensor_text) -> l
 
 
 def call_text(call: Call) -> str:
-    return f"{call.op}({', '.join(argument_texts(call))})"
+    texts = argument_texts(call)
+    return f"{call.op}({_some(texts[:_MOST_ITEMS], len(texts)) if call.graph else ', '.join(texts)})"
 
 
 def main_dtype(call: Call) -> str:

@@ -4,10 +4,11 @@ import re
 
 from msgspec.structs import replace
 
-from golden.model.graphs import as_call, is_symbolic, with_call
-from golden.model.records import Call, Group, Node
+from golden.model.dtypes import DTYPES
+from golden.model.graphs import all_nodes, as_call, is_symbolic, numbered, values_used, with_call
+from golden.model.records import Call, Graph, Group, Node, Symbol, tensors_in
 from golden.ops.dropout import without_dropout
-from golden.ops.lookup import spec_of, with_argument
+from golden.ops.lookup import spec_of, with_argument, written_tensors
 
 # Nodes that hold graphs
 CUSTOM_FUNCTION = "torch.autograd.Function"
@@ -35,10 +36,13 @@ SIZE_FUNCTIONS = frozenset(
 )
 HELPERS = OPERATORS | SIZE_METHODS | SIZE_FUNCTIONS
 SIZE_OF, ITEM_OF = "torch.Tensor.size", "operator.getitem"
-_CASTS = tuple(f"torch.Tensor.{name}" for name in "float half bfloat16 cfloat chalf".split())
+_CASTS = {
+    f"torch.Tensor.{name}": dtype
+    for name, dtype in dict(float="float32", half="float16", bfloat16="bfloat16", cfloat="complex64").items()
+}
 
 # A compiler writes these into the source that it generates.
-KEYWORD = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,63}")
+KEYWORD = re.compile(r"_?[A-Za-z][A-Za-z0-9_]{0,63}")
 POINTER_KEYWORD = "cdata"  # `Tensor.new` takes it for the address of a tensor
 TEXT = re.compile(r"[A-Za-z0-9_ ,.:>-]{0,256}")  # such as "mean", or an equation for einsum
 GROUP_KINDS = ("tuple", "list", "slice", "complex")
@@ -101,6 +105,37 @@ def without_nodes_dropout(node: Node) -> Node:
     if (sampling := spec_of(call).sampling) and sampling.neutral == 1:
         return with_call(node, with_argument(call, "p", 0.0))
     return with_call(node, without_dropout(call) or call)
+
+
+def drawn_outputs(graph: Graph) -> list[int]:
+    """The places of the outputs that may rest on a draw. That is all of them where no row names a node that draws."""
+    drawn: set[int] = set()
+    for number, node in numbered(graph):
+        spec = spec_of(call := as_op_call(node))
+        if (
+            spec.sampling
+            or without_dropout(call)
+            or node.graphs
+            or not call.is_torch_op
+            or drawn & {*values_used(node)}
+        ):
+            drawn.add(number)
+            if written_tensors(call):  # any view may show that
+                drawn.update(range(number))
+    return [place for place, value in enumerate(graph.outputs) if not drawn or drawn & {*tensors_in(value)}]
+
+
+def coarsest_eps(call: Call) -> float:
+    """Of the dtypes that a graph's call shows: those of its tensors, its nodes' arguments and autocast."""
+    assert call.graph
+    nodes = list(all_nodes(call.graph))
+    casts = (name for each in (call.modes, *nodes) for name in (each.autocast or {}).values())
+    values = (value for node in nodes for value in as_call(node).values())
+    named = (value.name for value in values if isinstance(value, Symbol) and value.kind == "dtype")
+    methods = (_CASTS[node.op] for node in nodes if node.op in _CASTS)
+    return max(
+        (DTYPES[name].eps for name in (*casts, *named, *methods, *(each.dtype for each in call.tensors))), default=0
+    )
 
 
 def outputs_of_custom_function(node: Node) -> tuple[int, tuple[int, ...]]:

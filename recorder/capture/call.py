@@ -22,6 +22,7 @@ from golden_recorder.capture.members import Members, distinct_members
 from golden_recorder.capture.repeats import Place
 from golden_recorder.capture.sites import Site
 from golden_replay.bridge import functions
+from golden_replay.bridge.graphs import each_its_own
 from golden_replay.bridge.modes import current_modes
 from golden_replay.bridge.observe import failure, may_leave_unwritten, observe
 from golden_replay.bridge.placement import device_name
@@ -92,7 +93,7 @@ class CallInProgress:
     def returned(self, result: Any, micros: int, guard: Guard) -> None:
         if not self._is_case(result):
             return self._drop()
-        result = self._members.of(result) if self._members else result
+        result = self._members.of(result) if self._members else each_its_own(result) if self._run else result
         try:
             outcome = Outcome() if self.skipped else self._outcome(result, micros)
         except JournalFull:

@@ -35,6 +35,15 @@ def resolve(op: str) -> Function:
         raise LookupError(f"torch {torch.__version__} has no {op}") from None
 
 
+def each_its_own(outputs: tuple[Any, ...]) -> tuple[Any, ...]:
+    """A graph's outputs with a view for each tensor that comes again, as one backend gives and another does not."""
+    firsts = {id(output): place for place, output in reversed(list(enumerate(outputs)))}
+    return tuple(
+        output.view_as(output) if isinstance(output, torch.Tensor) and firsts[id(output)] != place else output
+        for place, output in enumerate(outputs)
+    )
+
+
 class Builder:
     """Builds graphs that run on one kind of device."""
 

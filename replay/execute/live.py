@@ -11,6 +11,7 @@ from golden.model.labels import Label
 from golden.model.records import Backward, Call
 from golden_replay.bridge.allocations import junk_allocations, zeroed_allocations
 from golden_replay.bridge.functions import Function
+from golden_replay.bridge.graphs import each_its_own
 from golden_replay.bridge.values import decode
 from golden_replay.compat import differentiate
 
@@ -55,7 +56,8 @@ class LiveCall:
 
     def make(self) -> Any:
         with self._allocations():
-            return self.function(*self.args, **self.kwargs)
+            result = self.function(*self.args, **self.kwargs)
+        return each_its_own(result) if self._call.graph else result
 
     def result(self, label: Label, results: dict[Label, torch.Tensor]) -> torch.Tensor:
         return self.tensors[label.number] if label.is_argument else results[label]

@@ -140,16 +140,17 @@ def _spreads(graph: _WideGraph, exact: Results, strengths: tuple[int, ...]) -> R
     return spreads
 
 
-def _beyond_range(values: torch.Tensor, dtype: torch.dtype, step: float) -> torch.Tensor:
-    return torch.where(values.abs() > DTYPES[DTYPE_NAMES[dtype]].largest, values * torch.inf, 0)
+def _rounding(values: torch.Tensor, dtype: torch.dtype, step: float) -> torch.Tensor:
+    return torch.where(values.isfinite(), values.to(dtype).to(values.dtype) - values, 0)
 
 
 def _overflows(graph: _WideGraph, exact: Results, results: Mapping[Label, Tensor], source: Source) -> Results:
-    """Which values an inner result's overflow turns into NaN or inf. A compiler may keep it wider, or not."""
+    """Which values turn into NaN or inf where inner results are really rounded. A compiler may keep them wider."""
     floats = [label for label in exact if DTYPES[results[label].dtype].eps]
     if all(not results[label].kept or np.isfinite(source.operands(results[label])).all() for label in floats):
         return {}
-    return {label: ~values.isfinite() for label, values in graph.run(floats, _beyond_range).items()}
+    rounded = graph.run(floats, _rounding)
+    return {label: exact[label].isfinite() & ~values.isfinite() for label, values in rounded.items()}
 
 
 def _reference(

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 import msgspec
 import torch
@@ -14,6 +15,8 @@ from golden.fingerprint import keys
 from golden.fingerprint.format import encode
 from golden.model.labels import FIRST_OUTPUT
 from golden.model.records import Call, Case, Outcome
+from golden.ops.graphs import coarsest_eps, drawn_outputs
+from golden_replay.bridge.functions import Function
 from golden_replay.bridge.observe import failure
 from golden_replay.bridge.rebuild import rebuild
 from golden_replay.compat import tree_map_only
@@ -22,6 +25,8 @@ from golden_replay.sampling.draws import DRAWS, SUITE_DRAWS, affordable, draw
 from golden_replay.sampling.probe import Probe
 from golden_replay.sampling.samplers.base import Sampler, beyond, eps, widened
 from golden_replay.sampling.samplers.table import SamplerSpec, sampler_of
+
+_GRAPH_STEPS = 3  # a graph's result keeps the roundings of many ops
 
 
 def _seed(data: bytes) -> int:
@@ -32,9 +37,19 @@ def _seed(data: bytes) -> int:
 def probe_of(runner: Runner, call: Call) -> Probe:
     live = runner.rebuild(call)
     modes = partial(runner.modes, call.modes)
+    if call.graph:  # another case judges the outputs that no draw reaches
+        function = partial(_some_outputs, live.function, drawn_outputs(call.graph))
+        return Probe(
+            function, tuple(live.args), {}, runner.device, (), modes, least_eps=_GRAPH_STEPS * coarsest_eps(call)
+        )
     cotangent = call.backward[0].cotangents.get(FIRST_OUTPUT) if call.backward else None
     strides = (cotangent and cotangent.strides) or ()
     return Probe(live.function, tuple(live.args), live.kwargs, runner.device, live.generators, modes, strides)
+
+
+def _some_outputs(graph: Function, places: list[int], *args: Any) -> list[Any]:
+    outputs = graph(*args)
+    return [outputs[place] for place in places]
 
 
 class RandomCalls:

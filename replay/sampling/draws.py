@@ -21,6 +21,7 @@ SMALL = 1 << 10
 # Two sides of so many calls can be told apart at the smallest share of the budget that a large run leaves one view.
 ENOUGH_CALLS = 32
 ENOUGH_UNITS = 512
+_GRAPH_ELEMENTS, _LEAST_DRAWS = 1 << 13, 64 * ENOUGH_CALLS * 5 // 4
 # An accelerator takes under 0.3 us for each element of a small call. A backend that loops in Python takes 50.
 SLOW_SECONDS, PATIENCE_SECONDS = 5e-6, 2.0
 
@@ -28,6 +29,9 @@ SLOW_SECONDS, PATIENCE_SECONDS = 5e-6, 2.0
 def draw(call: Call, probe: Probe, draws: int, seed: int, soak: int = 0) -> Fingerprint:
     if spec := sampler_of(call):
         return draw_units(probe, spec, draws, seed, soak)
+    if call.graph:  # its work follows its weights, however small its results are
+        draws //= 1 + sum(tensor.size for tensor in call.tensors) // _GRAPH_ELEMENTS
+        draws = max(draws, _LEAST_DRAWS)
     return draw_whole(probe, max(draws, soak), seed, network=bool(spec_of(call).dropout))
 
 

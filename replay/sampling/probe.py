@@ -26,6 +26,7 @@ class Probe:
     generators: Sequence[torch.Generator] = ()
     modes: Callable[[], AbstractContextManager[Any]] = nullcontext
     cotangent_strides: tuple[int, ...] = ()  # for its first output, where they are not contiguous
+    least_eps: float = 0.0  # of the roundings inside it, where its tensors do not show them
 
     @property
     def tensors(self) -> list[Tensor]:

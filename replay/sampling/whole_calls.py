@@ -36,7 +36,9 @@ class WholeCalls:
         with probe.modes():
             casts = [torch.get_autocast_dtype(kind) for kind in {"cpu", probe.device.kind} if _autocasts(kind)]
         # What is computed in one precision and returned in another still has the rounding of the first.
-        self.eps = max([0.0, *map(eps, (*outputs, *leaves.values())), *(torch.finfo(cast).eps for cast in casts)])
+        self.eps = max(
+            [probe.least_eps, *map(eps, (*outputs, *leaves.values())), *(torch.finfo(cast).eps for cast in casts)]
+        )
 
     def series(self, calls: int, seed: int) -> Series:
         summaries, step = Summaries(), max(1, BATCH // self.work)
@@ -71,7 +73,7 @@ class WholeCalls:
         arguments: Any = self.probe.args, self.probe.kwargs
         with self.probe.modes():
             if not self.pure:
-                arguments = tree_map_only(Tensor, Tensor.clone, arguments)
+                arguments = tree_map_only(Tensor, _copy, arguments)
             result = self.probe.function(*arguments[0], **arguments[1])
         # An op that returns no tensor can only have written into its arguments.
         return [tensor for tensor in tensors_in(result) or tensors_in(arguments) if tensor.numel()][:OUTPUTS]
@@ -105,6 +107,14 @@ class WholeCalls:
                 size = float(forward.norm() + backward.norm())
                 gaps[number] = abs(float(forward.sum() - backward.sum())) / size if size else 0.0
         return gaps
+
+
+def _copy(tensor: Tensor) -> Tensor:
+    """With the same strides, which compiled code relies on. Nothing can write to an expanded tensor."""
+    copy = tensor.clone()
+    if tensor.is_nested or copy.stride() == tensor.stride():
+        return copy
+    return tensor if 0 in tensor.stride() else tensor.new_empty_strided(tensor.shape, tensor.stride()).copy_(tensor)
 
 
 def _autocasts(kind: str) -> bool:

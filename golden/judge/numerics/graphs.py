@@ -7,9 +7,9 @@ import numpy as np
 
 from golden.judge.numerics.tolerance import Tolerance
 from golden.model.dtypes import DTYPES, FLOAT32_EPS
-from golden.model.graphs import all_nodes
 from golden.model.labels import Label
 from golden.model.records import Call, Outcome, Tensor
+from golden.ops.graphs import coarsest_eps
 
 _SPREADS = 4  # that one element may be off by
 _FEW = 16  # elements, below which their spreads say little about each other
@@ -46,9 +46,7 @@ class GraphTolerance(Tolerance):
 
 def graph_tolerance(call: Call, outcome: Outcome, label: Label, result: Tensor, *, against_oracle: bool) -> Tolerance:
     assert call.graph
-    dtype, nodes = DTYPES[result.dtype], list(all_nodes(call.graph))
-    casts = [name for each in (call.modes, *nodes) for name in (each.autocast or {}).values()]
-    names = {*casts, *(tensor.dtype for tensor in (*call.tensors, *outcome.tensors.values(), result))}
+    dtype, results = DTYPES[result.dtype], (result, *outcome.tensors.values())
     return GraphTolerance(
         dtype,
         dtype.eps,
@@ -56,6 +54,6 @@ def graph_tolerance(call: Call, outcome: Outcome, label: Label, result: Tensor, 
         against_oracle=against_oracle,
         rounds_inputs=True,
         size=result.size,
-        coarsest=max(DTYPES[name].eps for name in names),
-        nodes=max(len(nodes), 1),
+        coarsest=max(coarsest_eps(call), *(DTYPES[tensor.dtype].eps for tensor in results)),
+        nodes=max(len(call.graph.nodes), 1),
     )

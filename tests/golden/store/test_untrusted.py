@@ -56,7 +56,29 @@ TENSORS = [
     ({"device": "_dynamo"}, "names the device"),
     ({"names": ["a", "b"]}, "names that do not fit"),
 ]
+FIRST = {"type": "tensor", "index": 0}
+
+
+def graph(node=None, **fields):
+    nodes = [{"op": "torch.sin", "args": [FIRST]} | (node or {})]
+    stored = {"inputs": [{}], "nodes": nodes, "outputs": [FIRST]}
+    return {"op": "torch.compile", "args": [FIRST], "kwargs": {}, "graph": stored} | fields
+
+
 CALLS = [
+    (graph(op="torch.sin"), "does not fit its op"),
+    (graph(args=["text"]), "other than tensors and numbers"),
+    (graph(graph={"inputs": [{"symbolic": [7]}]}), "symbolic size"),
+    (graph({"args": [{"type": "tensor", "index": 1}]}), "before it is made"),
+    (graph({"kwargs": {"a=print()": 1}}), "the keyword"),
+    (graph({"kwargs": {"cdata": 4096}}), "the keyword"),
+    (graph({"args": ["a'); print('"]}), "text that a graph may not hold"),
+    (graph({"args": [{"type": "group", "kind": "array", "items": [FIRST]}]}), "'array' that a graph may not hold"),
+    (graph({"args": [{"type": "symbol", "kind": "type", "name": "int"}]}), "'type' that a graph may not hold"),
+    (graph({"autocast": {"cpu": "half"}}), "unknown autocast"),
+    (graph({"op": "torch.cond"}), "graphs do not fit"),
+    (graph(compiler={"options": {"trace.enabled": True}}), "option 'trace.enabled'"),
+    (graph(compiler={"backend": "os:system"}), "names a backend"),
     ({"op": ""}, "names no op"),
     ({"args": [{"type": "tensor", "index": 1}]}, "tensor that it lacks"),
     ({"args": [{"type": "tensor", "index": -1}]}, "tensor that it lacks"),
