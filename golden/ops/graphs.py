@@ -37,8 +37,10 @@ SIZE_FUNCTIONS = frozenset(
 HELPERS = OPERATORS | SIZE_METHODS | SIZE_FUNCTIONS
 SIZE_OF, ITEM_OF = "torch.Tensor.size", "operator.getitem"
 _CASTS = {
-    f"torch.Tensor.{name}": dtype
-    for name, dtype in dict(float="float32", half="float16", bfloat16="bfloat16", cfloat="complex64").items()
+    "torch.Tensor.float": "float32",
+    "torch.Tensor.half": "float16",
+    "torch.Tensor.bfloat16": "bfloat16",
+    "torch.Tensor.cfloat": "complex64",
 }
 
 # A compiler writes these into the source that it generates.

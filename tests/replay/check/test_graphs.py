@@ -114,6 +114,7 @@ def test_a_nan_in_the_place_of_a_masks_infinity_fails():
     assert checked(nodes, [torch.tensor([0.0, 2.0])], lambda x: x.log() * x / x).failed
 
 
+@pytest.mark.filterwarnings("ignore")
 def test_a_fault_that_eager_code_shares_fails_against_float64():
     def kernel(x):
         right = torch.erf(x, out=torch.empty_like(x))

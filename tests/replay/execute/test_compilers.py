@@ -5,11 +5,13 @@ import torch
 from msgspec.structs import replace
 
 import golden
+from golden.errors import GoldenError
 from golden.model.records import Call, Compiler, Graph, Input, Node, Ref, Symbol
 from golden.ops.retarget import retarget
 from golden.store.memory import MemoryStore
 from golden_replay.bridge.snapshot import describe_arguments
 from golden_replay.devices import device_named
+from golden_replay.execute.compilers import check_backend
 from golden_replay.execute.runner import Runner
 from golden_replay.execute.target import Target
 
@@ -69,8 +71,9 @@ def test_a_graph_moves_to_another_device_with_its_nodes():
     assert (moved.kwargs["device"].name, moved.autocast) == ("npu:0", {"npu": "float16"})
 
 
-def test_an_unknown_backend_is_refused(project, golden_cli):
-    assert "no backend 'inducter'" in golden_cli("replay", "good.h5", "--backend", "inducter", status=2).stderr
+def test_an_unknown_backend_is_refused():
+    with pytest.raises(GoldenError, match="no backend 'inducter'"):
+        check_backend("inducter")
 
 
 @pytest.mark.slow
