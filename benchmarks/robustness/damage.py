@@ -179,6 +179,7 @@ def replay(path):
 
 def trials(count, replays, seed, folder):
     pairs = [(SAMPLES / f"{name}.h5", SAMPLES / f"{name}.changed.h5") for name in ("program", "suite")]
+    pairs.append(forge.recorded_graphs(folder))
     damaged, report, expected, ids = folder / "damaged.h5", folder / "whole.json", {}, {}
     for pair in pairs:
         expected[pair] = command("diff", *pair, "--json", report), verdicts(report)

@@ -1,13 +1,23 @@
 """Edits a recording and makes its digests right again, as a faulty or hostile writer would."""
 
 import json
+import subprocess
+import sys
 import zlib
+from pathlib import Path
 
 import h5py
 import numpy as np
 
 from golden.store.blobs import digest_of
 from golden.store.layout import BLOCK_ROW, INDEX, index_digest
+
+
+def recorded_graphs(folder):
+    """Two recordings to start from, which hold compiled graphs."""
+    paths = Path(folder, "graphs.h5"), Path(folder, "graphs.changed.h5")
+    subprocess.run([sys.executable, Path(__file__).with_name("graphs.py"), *paths], check=True)
+    return paths
 
 
 def put(file, name, values):
@@ -49,21 +59,34 @@ def edit_records(path, change):
 ODD_VALUES = [
     *(None, True, 0, 1, -1, 2, 7, 2**31, 2**40, 2**63, -(2**63) - 1, 10**30, 0.5, 1e308),
     *("", "x", "cpu", "onnx", "float32", "bool", "complex32", "bits8", "00", "0" * 32, "\x1b[2J", "torch.load"),
+    *("torch.cond", "torch.autograd.Function", "operator.getitem", "x=1); print(", "')\nprint('", "tvm"),
     *([], [0], [-1], [1, 1], [2**62, 2**62], [1] * 100, {}, {"type": "tensor", "index": 99}),
     *({"type": "group", "kind": kind} for kind in ("slice", "dict", "nested", "pickle")),
     *({"type": "symbol", "kind": kind, "name": "os.system"} for kind in ("type", "dtype", "device", "layout")),
 ]
 _FIELDS = (
     "shape strides offset storage fill digest kept conj neg names grad recipe sample device random stand_in draws "
-    "raised error skipped stable reruns fingerprint returned threads out.0 out.9 arg.0 arg.9 grad.0.0 grad.x"
+    "raised error skipped stable reruns fingerprint returned threads out.0 out.9 arg.0 arg.9 grad.0.0 grad.x "
+    "graph graphs nodes symbolic autocast compiler backend options omitted constant"
 ).split()
 
 
 def places(value):
     """Every container in a JSON value, with each of its keys. A long list would crowd out the rest, so it gives few."""
-    for key in list(value) if isinstance(value, dict) else range(len(value))[:3] if isinstance(value, list) else ():
+    for key in (
+        list(value)
+        if isinstance(value, dict)
+        else range(len(value))[: _items(value)]
+        if isinstance(value, list)
+        else ()
+    ):
         yield value, key
         yield from places(value[key])
+
+
+def _items(values):
+    """A graph's nodes all count."""
+    return len(values) if values and isinstance(values[0], dict) and "op" in values[0] else 3
 
 
 def scramble(record, pick):

@@ -4,11 +4,14 @@
 """
 
 import argparse
+import ast
 import contextlib
+import inspect
 import io
 import itertools
 import json
 import random
+import re
 import sys
 import tempfile
 import traceback
@@ -34,6 +37,7 @@ with atheris.instrument_imports(["golden", "golden_recorder"]) if guided else co
     from golden.judge.tensor import side_of
     from golden.model.geometry import span
     from golden.model.records import Backward, Case, Header, decoder
+    from golden.ops.retarget import retarget
     from golden.store.frames import frame, frames
     from golden.store.journal import Journal, Journals
     from golden.store.layout import INDEX, check_index
@@ -41,15 +45,17 @@ with atheris.instrument_imports(["golden", "golden_recorder"]) if guided else co
     from golden.store.validation import Invalid, check_case, check_header
     from golden.store.verify import Checker
     from golden_replay.bridge import functions, snapshot, values
+    from golden_replay.bridge.graphs import Builder
     from golden_replay.bridge.rebuild import rebuild
     from golden_replay.devices import device_named
 
 SAMPLES = Path(__file__).parents[2] / "tests/golden/store/format1"
-RECORDINGS = [Recording(path) for path in sorted(SAMPLES.glob("*.h5"))]
-# Each distinct op once, or the dtypes' cases would outnumber the rest.
-CASES = [(file, case) for file in RECORDINGS for case in {case.call.op: case for case in file}.values()]
-PRINTS = [zlib.decompress(file.read(case.outcome.fingerprint)) for file, case in CASES if case.outcome.fingerprint]
 SCRATCH = tempfile.TemporaryDirectory()
+RECORDINGS = [Recording(path) for path in (*sorted(SAMPLES.glob("*.h5")), *forge.recorded_graphs(SCRATCH.name))]
+# Each distinct op once, or the dtypes' cases would outnumber the rest.
+CASES = [(file, case) for file in RECORDINGS[:-2] for case in {case.call.op: case for case in file}.values()]
+GRAPHS = [(RECORDINGS[-2], case) for case in RECORDINGS[-2]]
+PRINTS = [zlib.decompress(file.read(case.outcome.fingerprint)) for file, case in CASES if case.outcome.fingerprint]
 LARGEST = 1 << 22  # bytes; larger tensors are within the limits, and only slow
 REFUSED = (msgspec.DecodeError, UnicodeDecodeError, RecursionError, Invalid)
 
@@ -67,8 +73,8 @@ def scrambled(text, data):
     return json.dumps(record).encode()
 
 
-def case_text(which, data):
-    file, original = CASES[which % len(CASES)]
+def case_text(which, data, cases=CASES):
+    file, original = cases[which % len(cases)]
     try:
         case = decoder(Case).decode(data)
         check_case(case)
@@ -106,11 +112,26 @@ def _rebuild(file, case, original):
             assert not tensor.numel() or reach <= tensor.untyped_storage().nbytes()
         for value in (*case.call.args, *case.call.kwargs.values()):
             values.decode(value, live, [])
-        functions.resolve(case.call.op)
+        if case.call.graph:
+            _build(retarget(case.call, "cpu", "cuda").graph)
+        else:
+            functions.resolve(case.call.op)
+
+
+def _build(graph):
+    """The source that fx writes must call nothing but the functions that it was given, whatever words the file has."""
+    forward = Builder("cpu").function(graph).__closure__[0].cell_contents
+    for node in ast.walk(ast.parse(inspect.getsource(forward))):
+        if isinstance(node, ast.Call):
+            assert re.fullmatch(r"golden_replay_bridge_graphs_\w+|slice|device|complex|abs", ast.unparse(node.func))
 
 
 def case_tree(which, data):
     case_text(which, scrambled(msgspec.json.encode(CASES[which % len(CASES)][1]), data))
+
+
+def graph_tree(which, data):
+    case_text(which, scrambled(msgspec.json.encode(GRAPHS[which % len(GRAPHS)][1]), data), GRAPHS)
 
 
 def header_tree(which, data):
@@ -181,7 +202,15 @@ def _journal():
 
 TABLES, JOURNAL = list(map(_tables, RECORDINGS)), _journal()
 FRAMES = [(kind, number, payload) for kind, number, _, _, payload in frames(io.BytesIO(JOURNAL))]
-TARGETS = [case_text, journal_bytes, *[case_tree] * 3, header_tree, fingerprint_tree, index_tables, journal_frames]
+TARGETS = [
+    case_text,
+    journal_bytes,
+    *[case_tree, graph_tree] * 3,
+    header_tree,
+    fingerprint_tree,
+    index_tables,
+    journal_frames,
+]
 
 
 def run(data):

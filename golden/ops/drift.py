@@ -9,6 +9,7 @@ from golden.model.records import Call
 from golden.ops.allowlist import is_collective
 from golden.ops.lookup import is_in_place, row_of
 from golden.ops.spec import Access, Rounding, Sum, View
+from golden.ops.unrecorded import COMPILE_OP
 
 
 class Trait(Flag):
@@ -47,6 +48,8 @@ def traits_of(op: str) -> Trait:
     call, row = Call(op), row_of(op)
     if is_collective(op):
         return Trait.RECEIVES
+    if op == COMPILE_OP:  # a graph may hold any op
+        return Trait.KINKS | Trait.AMPLIFIES | Trait.MULTIPLIES
     name = call.name.removeprefix("_foreach_").strip("_") if call.is_torch_op else ""
     by_row = {
         Trait.JUMPS: row.rounds_then_chooses,
@@ -96,7 +99,7 @@ def handling_of(op: str) -> Handling:
         is_view=row.view in (View.ALWAYS, View.WITH_VALUES) and not by_key,
         may_be_view=(row.view is View.MAYBE or by_key) and not in_place,
         may_cast=row.view is View.MAYBE and row.rounding is Rounding.EXACT,
-        may_draw=bool(row.sampling or row.dropout) or not call.is_torch_op,
+        may_draw=bool(row.sampling or row.dropout) or not call.is_torch_op or op == COMPILE_OP,
         allocates=row.uninitialised,
         reads_first=row.access is not Access.SHAPE_ONLY and not (row.overwrites and in_place),
         writes_all=row.writes == "*" or Trait.RECEIVES in traits,

@@ -1,4 +1,4 @@
-"""The ops of the skipped cases that stand for parts of a program which capture cannot see into."""
+"""The ops of the cases that stand for whole parts of a program. All but a compiled graph's are skipped."""
 
 COMPILE_OP = "torch.compile"
 SCRIPT_OP = "torch.jit.script"

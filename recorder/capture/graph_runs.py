@@ -52,6 +52,8 @@ def _record(
     capture: Capture, graph: CompiledGraph | str, run: Function, compiled: Function, given: tuple[Any, ...]
 ) -> Any:
     frame = sys._getframe()
+    if isinstance(graph, str) and capture.filters.light:  # which stores no graph
+        return capture.record(COMPILE_OP, run, given, {}, frame)
     if isinstance(graph, str) or is_transforming():
         capture.skip(COMPILE_OP, frame, graph if isinstance(graph, str) else "it ran under a transform")
         return run()

@@ -9,6 +9,7 @@ from golden.model.events import PICKED, Draw, Event, Role
 from golden.model.records import Call
 from golden.ops.drift import Handling
 from golden.ops.lookup import argument
+from golden_recorder.capture.compiled import GRAPH, GraphRun
 from golden_recorder.capture.zeros import zero
 from golden_recorder.light.backward import Sources
 from golden_recorder.light.log import Log
@@ -51,6 +52,8 @@ def written_among(tensors: Labelled, handling: Handling, kwargs: Kwargs) -> Labe
     """The arguments that an op is meant to write, or may write where nothing is known of it."""
     if handling.writes_all:
         return tensors
+    if isinstance(run := kwargs.get(GRAPH), GraphRun):
+        return tensors if run.graph.may_write else {}
     if handling.is_foreign:
         return {label: tensor for label, tensor in tensors.items() if not isinstance(tensor, torch.nn.Parameter)}
     writes = ("0", "input") if kwargs.get("inplace") is True else handling.writes

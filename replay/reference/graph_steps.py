@@ -23,8 +23,8 @@ from golden_replay.bridge.snapshot import DTYPE_NAMES
 _WIDE_STEPS = 8  # as for a single op
 _NARROW_STEPS = 0.5  # such a type is computed in float32 and rounded once
 
-# From some values, the dtype that they really have and a relative step, to how far each is moved
-Shift = Callable[[torch.Tensor, torch.dtype, float], torch.Tensor]
+# From some values, the dtype that they really have and a relative step, to the values after a rounding
+Move = Callable[[torch.Tensor, torch.dtype, float], torch.Tensor]
 
 
 def widest(dtype: torch.dtype) -> torch.dtype:
@@ -49,7 +49,7 @@ class Pass:
     """What all the steps of a graph do on one run of it."""
 
     is_real: bool = True  # whether they run in their own dtypes, to learn those
-    shift: Shift | None = None
+    move: Move | None = None
 
 
 @dataclass
@@ -138,15 +138,15 @@ class Step:
     def _prepared(self, tensor: torch.Tensor, operand: _Operand | None) -> torch.Tensor:
         if operand is None or operand.is_written:
             return tensor
-        if shift := self._pass.shift:
+        if move := self._pass.move:
             if operand.step:
-                moves = shift(tensor.detach(), operand.dtype, operand.step)
+                tensor = move(tensor, operand.dtype, operand.step)
                 if self._spec.ambiguity:  # so that zeros are no ties either
-                    moves += shift(torch.full_like(moves, DTYPES["float32"].tiny), torch.float64, 1)
-                tensor = tensor + moves
+                    tiny = torch.full_like(tensor, DTYPES["float32"].tiny)
+                    tensor = tensor + (move(tiny, torch.float64, 1) - tiny)
             elif operand.gradient_step and tensor.requires_grad:
                 tensor = tensor.view_as(tensor)
-            _shift_gradient(tensor, shift, operand.dtype, operand.gradient_step)
+            _move_gradient(tensor, move, operand.dtype, operand.gradient_step)
         return tensor.to(operand.dtype) if self._keeps_dtypes else tensor
 
     def _wide_call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -168,24 +168,24 @@ class Step:
         if _lies_in(tensor, given):  # a cast, which has nothing to do here
             tensor = tensor.clone()
         self._round(tensor, result.dtype, result.step)
-        if self._pass.shift and self._spec.rounding is not Rounding.ONCE:
-            _shift_gradient(tensor, self._pass.shift, result.dtype, result.step)
+        if self._pass.move and self._spec.rounding is not Rounding.ONCE:
+            _move_gradient(tensor, self._pass.move, result.dtype, result.step)
         return tensor
 
     def _round(self, tensor: torch.Tensor, dtype: torch.dtype, step: float) -> None:
         """In place, so that a backward pass starts from rounded results too. What the dtype holds exactly stays."""
-        if self._pass.shift and step and 0 not in tensor.stride():
+        if self._pass.move and step and 0 not in tensor.stride():
             values = tensor.data
-            values += self._pass.shift(values, dtype, step).masked_fill_(_fits(values, dtype), 0)
+            torch.where(_fits(values, dtype), values, self._pass.move(values, dtype, step), out=values)
 
 
-def _shift_gradient(tensor: torch.Tensor, shift: Shift, dtype: torch.dtype, step: float) -> None:
+def _move_gradient(tensor: torch.Tensor, move: Move, dtype: torch.dtype, step: float) -> None:
     if step and tensor.requires_grad:
-        tensor.register_hook(partial(_shifted, shift, dtype, step))
+        tensor.register_hook(partial(_moved, move, dtype, step))
 
 
-def _shifted(shift: Shift, dtype: torch.dtype, step: float, gradient: torch.Tensor | None) -> torch.Tensor | None:
-    return gradient if gradient is None or gradient.is_sparse else gradient + shift(gradient, dtype, step)
+def _moved(move: Move, dtype: torch.dtype, step: float, gradient: torch.Tensor | None) -> torch.Tensor | None:
+    return gradient if gradient is None or gradient.is_sparse else move(gradient, dtype, step)
 
 
 def _fits(values: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:

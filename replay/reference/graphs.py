@@ -6,6 +6,7 @@ round every node, and the spread of its results is the measure.
 
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
+from itertools import count
 
 import numpy as np
 import torch
@@ -13,6 +14,7 @@ from msgspec.structs import replace
 
 from golden.errors import GoldenError, Unsupported
 from golden.model.dtypes import DTYPES
+from golden.model.geometry import contiguous_strides, extent
 from golden.model.labels import FIRST_OUTPUT, Label
 from golden.model.records import Call, Modes, Node, Reference, Tensor
 from golden.ops.graphs import as_op_call
@@ -23,11 +25,12 @@ from golden_replay.bridge.functions import Function
 from golden_replay.bridge.graphs import Builder
 from golden_replay.bridge.modes import applied
 from golden_replay.bridge.rebuild import rebuild
-from golden_replay.bridge.snapshot import DTYPE_NAMES, describe
+from golden_replay.bridge.snapshot import DTYPE_NAMES, describe, is_unchanged
 from golden_replay.bridge.values import Encoder
+from golden_replay.compat import version_of
 from golden_replay.devices import device_named
 from golden_replay.execute.live import LiveCall
-from golden_replay.reference.graph_steps import Pass, Shift, Step, widest
+from golden_replay.reference.graph_steps import Move, Pass, Step, widest
 
 Results = dict[Label, torch.Tensor]
 
@@ -35,6 +38,7 @@ Results = dict[Label, torch.Tensor]
 # its reach, and the stronger pairs reach all that a real rounding can.
 _STRENGTHS = (1, 3, 3)
 _CHEAP = 1 << 18  # elements of a call, up to which it gets twice the runs
+_FEW_DRAWS = 1 << 14
 _MASK = 1e4  # values beyond this may be masks, which say nothing of the others
 _MOST_ELEMENTS = 1 << 29  # each costs about 20 bytes
 
@@ -71,21 +75,35 @@ class _WideGraph:
         self._call, self._source, self._kinds, self._pass = retarget(call, kinds[0], "cpu"), source, kinds, Pass()
         assert self._call.graph
         self._function = Builder("cpu", self._step_for).function(self._call.graph)
-        self._run(self._call.modes, ())
+        self._kept: dict[int, torch.Tensor] = {}  # the inputs that it never writes, in float64
+        self._learn()
+
+    def _learn(self) -> None:
+        records = self._call.tensors
+        tensors = self._tensors(records)
+        versions = list(map(version_of, tensors))
+        self._run(self._call.modes, list(tensors), ())
         self._pass.is_real = False
+        for index, (tensor, record) in enumerate(zip(tensors, records, strict=True)):
+            is_alone = record.storage is None and record.grad != "inner"
+            if is_alone and version_of(tensor) == versions[index] and is_unchanged(tensor, record):
+                (self._kept[index],) = _widened([tensor.detach()])
 
     def _step_for(self, node: Node, function: Function) -> Step:
         call = replace(as_op_call(node), modes=self._call.modes)
         modes = (shortened(call, default_environment(kind), FIRST_OUTPUT) for kind in self._kinds)
         return Step(node, function, self._pass, max((SHORTENED[mode] for mode in modes if mode), default=0))
 
-    def run(self, labels: Iterable[Label], shift: Shift | None = None) -> Results:
-        self._pass.shift = shift
-        return self._run(Modes(self._call.modes.grad, default_dtype="float64"), labels)
+    def run(self, labels: Iterable[Label], move: Move | None = None) -> Results:
+        self._pass.move = move
+        records, kept = self._call.tensors, self._kept
+        others = iter(self._tensors(record for index, record in enumerate(records) if index not in kept))
+        tensors = [kept[index].detach() if index in kept else next(others) for index in range(len(records))]
+        return self._run(Modes(self._call.modes.grad, default_dtype="float64"), tensors, labels)
 
-    def _run(self, modes: Modes, labels: Iterable[Label]) -> Results:
+    def _run(self, modes: Modes, tensors: list[torch.Tensor], labels: Iterable[Label]) -> Results:
         call, encode = self._call, Encoder()
-        live = LiveCall(self._function, call, self._tensors(call.tensors))
+        live = LiveCall(self._function, call, tensors)
         with applied(replace(modes, inference=False, threads=torch.get_num_threads()), "cpu"):
             encode(live.make())
         results = {Label.output(index): tensor for index, tensor in enumerate(encode.tensors)}
@@ -112,14 +130,18 @@ def _widened(tensors: list[torch.Tensor]) -> Iterator[torch.Tensor]:
         yield wide.conj().detach() if tensor.is_conj() else -wide if tensor.is_neg() else wide
 
 
-def _noise(
+def _noisy(
     generator: torch.Generator, strength: float, values: torch.Tensor, dtype: torch.dtype, step: float
 ) -> torch.Tensor:
-    kind = DTYPES[DTYPE_NAMES[dtype]]
-    draws = torch.empty(values.shape, dtype=torch.complex64 if values.is_complex() else torch.float32)
-    sizes = values.abs().nan_to_num_(0, 0, 0)
-    sizes = sizes.add_(sizes.sign(), alpha=kind.tiny) if kind.tiny > 2.0**-20 else sizes  # float16 has few subnormals
-    return sizes.mul_(strength * step) * draws.uniform_(-1, 1, generator=generator)
+    # A large tensor reads its draws through strides that overlap, which spares most of the time and the memory.
+    exact = contiguous_strides(tuple(values.shape))
+    strides = exact if values.numel() <= _FEW_DRAWS else tuple(map(min, exact, count(2 * values.dim() + 5, -2)))
+    draws = torch.empty(extent(tuple(values.shape), strides), dtype=values.dtype).uniform_(-1, 1, generator=generator)
+    draws *= strength * step
+    moved = values * (1 + draws).as_strided(values.shape, strides)
+    if (tiny := DTYPES[DTYPE_NAMES[dtype]].tiny) > 2.0**-20:  # float16's subnormals matter, and have one step
+        return moved + tiny * values.detach().sgn() * draws.as_strided(values.shape, strides)
+    return moved
 
 
 def _spreads(graph: _WideGraph, exact: Results, strengths: tuple[int, ...]) -> Results:
@@ -128,20 +150,24 @@ def _spreads(graph: _WideGraph, exact: Results, strengths: tuple[int, ...]) -> R
     for seed, strength in enumerate(strengths):
         for signed in (strength, -strength):
             try:
-                noisy = graph.run(exact, partial(_noise, torch.Generator().manual_seed(seed), signed))
+                noisy = graph.run(exact, partial(_noisy, torch.Generator().manual_seed(seed), signed))
             except (RuntimeError, IndexError):  # the noise left an op's domain
                 continue
             for label, values in exact.items():
                 if (found := noisy.pop(label)).shape == values.shape:
-                    moves = (
-                        (found - values).abs() if values.is_floating_point() or values.is_complex() else found != values
-                    )
-                    torch.maximum(spreads[label], moves.div(strength).float().nan_to_num_(0, 0, 0), out=spreads[label])
+                    moves = _distance(found, values).div_(strength).nan_to_num_(0, 0, 0)
+                    torch.maximum(spreads[label], moves, out=spreads[label])
     return spreads
 
 
+def _distance(one: torch.Tensor, other: torch.Tensor) -> torch.Tensor:
+    if one.is_complex():
+        return (one - other).abs().float()
+    return (one - other).float().abs_() if one.is_floating_point() else (one != other).float()
+
+
 def _rounding(values: torch.Tensor, dtype: torch.dtype, step: float) -> torch.Tensor:
-    return torch.where(values.isfinite(), values.to(dtype).to(values.dtype) - values, 0)
+    return values.to(dtype).to(values.dtype, copy=True)
 
 
 def _overflows(graph: _WideGraph, exact: Results, results: Mapping[Label, Tensor], source: Source) -> Results:
@@ -173,13 +199,19 @@ def _pooled(spread: torch.Tensor, is_mask: torch.Tensor) -> torch.Tensor:
     """A few runs can miss by luck. So a value's spread is at least what its row and its column show."""
     if spread.numel() < 2:
         return spread
-    shape = [size for size in spread.shape if size > 1]
-    table, pooled = spread.reshape(-1, shape[-1]), spread.clone()
-    for members in (is_mask, ~is_mask):
-        if count := int(members.sum()):
-            weights = members.reshape(table.shape)
-            own = table * weights
-            rows, columns = (own.sum(dim, keepdim=True) / weights.sum(dim, keepdim=True).clamp(min=1) for dim in (1, 0))
-            typical = rows * (columns / (own.sum() / count)).nan_to_num_(0).clamp_(min=0.5)
-            pooled = torch.maximum(pooled, (typical * weights).reshape(spread.shape))
-    return pooled
+    table = spread.reshape(-1, next(size for size in reversed(spread.shape) if size > 1))
+    if not is_mask.any():
+        return torch.maximum(table, _typical(table, None)).view(spread.shape)
+    masks = is_mask.reshape(table.shape)
+    return torch.maximum(table, torch.where(masks, _typical(table, masks), _typical(table, ~masks))).view(spread.shape)
+
+
+def _typical(table: torch.Tensor, members: torch.Tensor | None) -> torch.Tensor:
+    """The mean of each row's members, scaled by that of each column's."""
+
+    def mean(*dims: int) -> torch.Tensor:
+        if members is None:
+            return table.mean(dims, keepdim=True)
+        return (table * members).sum(dims, keepdim=True) / members.sum(dims, keepdim=True).clamp(min=1)
+
+    return mean(1) * (mean(0) / mean(0, 1)).nan_to_num_(0).clamp_(min=0.5)

@@ -1,6 +1,5 @@
 """How far two results of one graph may lie apart. `docs/reference/compiled.md` gives the reasons."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +10,7 @@ from golden.model.labels import Label
 from golden.model.records import Call, Outcome, Tensor
 from golden.ops.graphs import coarsest_eps
 
-_SPREADS = 4  # that one element may be off by
+_SPREADS = 12  # that one element may be off by
 _FEW = 16  # elements, below which their spreads say little about each other
 
 
@@ -28,8 +27,9 @@ class GraphTolerance(Tolerance):
         return bool(self.dtype.eps)
 
     def plain(self, size: np.ndarray) -> np.ndarray:
+        """That of one op, grown with the nodes. A narrow type's grows slowly, since it is wide from the start."""
         one_node = Tolerance(self.dtype, self.coarsest, gradient=self.gradient)
-        return one_node.plain(size) * math.sqrt(self.nodes if self.coarsest <= FLOAT32_EPS else math.sqrt(self.nodes))
+        return one_node.plain(size) * self.nodes ** (0.5 if self.coarsest <= FLOAT32_EPS else 0.25)
 
     def referenced(self, size: np.ndarray, sensitivity: np.ndarray, best: float) -> np.ndarray:
         return self.steps * (self.eps * size + self._tiny) + _SPREADS * self._spread(size, sensitivity)
