@@ -1,4 +1,4 @@
-"""Pretrained models under torch.compile: what recording costs, and what `replay` and `check` say of right and wrong code.
+"""Pretrained models under torch.compile: the cost of recording, and the verdicts on right and wrong code.
 
 usage: python benchmarks/compiled.py [--tasks NAME...] [--precisions NAME...] [--layers N] [--device D] [--mode M]
        python benchmarks/compiled.py --cost [--tasks NAME...] [--layers N]
@@ -88,7 +88,8 @@ def main() -> int:
         heading("Task", "Precision", "replay", "check", "replay, wrong lowering", "check, wrong lowering")
     with tempfile.TemporaryDirectory() as folder:
         each = cost if options.cost else judge
-        return not all([each(*pair, Path(folder), options) for pair in product(options.tasks, options.precisions)])
+        are_right = [each(*pair, Path(folder), options) for pair in product(options.tasks, options.precisions)]
+    return not all(are_right)
 
 
 if __name__ == "__main__":

@@ -8,7 +8,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from itertools import count
 
-import numpy as np
 import torch
 from msgspec.structs import replace
 
@@ -59,7 +58,7 @@ def graph_references(
         exact = graph.run(results)
         exact = {label: values for label, values in exact.items() if values.shape == results[label].shape}
         spreads = _spreads(graph, exact, _STRENGTHS * (2 if size <= _CHEAP else 1))
-        overflows = _overflows(graph, exact, results, source)
+        overflows = _overflows(graph, exact, results)
     except (GoldenError, Unsupported):
         raise
     except Exception as error:
@@ -170,11 +169,9 @@ def _rounding(values: torch.Tensor, dtype: torch.dtype, step: float) -> torch.Te
     return values.to(dtype).to(values.dtype, copy=True)
 
 
-def _overflows(graph: _WideGraph, exact: Results, results: Mapping[Label, Tensor], source: Source) -> Results:
+def _overflows(graph: _WideGraph, exact: Results, results: Mapping[Label, Tensor]) -> Results:
     """Which values turn into NaN or inf where inner results are really rounded. A compiler may keep them wider."""
     floats = [label for label in exact if DTYPES[results[label].dtype].eps]
-    if all(not results[label].kept or np.isfinite(source.operands(results[label])).all() for label in floats):
-        return {}
     rounded = graph.run(floats, _rounding)
     return {label: exact[label].isfinite() & ~values.isfinite() for label, values in rounded.items()}
 

@@ -170,10 +170,39 @@ def test_a_replay_compiles_each_distinct_graph_once_with_a_backend_from_an_impor
         assert len(log.read()) == len({repr(case.call.graph) for case in cases.values() if case.call.graph})
 
 
-def test_an_eager_replay_gives_the_same_results(recorded):
-    report = golden.replay(recorded[0], select="compile/ and not draws", backend="eager", keep=False)
+def test_an_eager_replay_judges_other_bits_against_float64(recorded, write):
+    write(
+        "faults.py",
+        """
+        import torch
 
-    assert {result.verdict for result in report.results} == {"identical"}
+        library = torch.library.Library("aten", "IMPL")
+
+        def plant(name, factor):
+            def kernel(x):
+                right = getattr(torch, name)(x, out=torch.empty_like(x))
+                return right if x.dtype == torch.float64 else right * factor
+            library.impl(name, kernel, "CPU")
+
+        plant("tanh", 1 + 2**-23)
+        plant("sin", 1.001)
+        """,
+    )
+
+    report = golden.replay(
+        recorded[0], select="compile/ and not draws", backend="eager", imports="faults.py", keep=False
+    )
+
+    assert {
+        result.id.removeprefix("compile/test_compiled."): result.verdict
+        for result in report.results
+        if result.verdict != "identical"
+    } == {
+        "transforms/0": "equivalent",
+        "switches/0": "different",
+        "switches/1": "different",
+    }
+    assert len(report.failures) == 2
 
 
 def test_code_that_ran_before_a_block_is_recorded_in_it_and_not_compiled_again_after_it(cases):
