@@ -76,7 +76,10 @@ def _without_draws(case: Case, runner: Runner, backend: str | None) -> Case:
     runner, sink = Runner(store, store, Target(runner.device, backend=backend)), runner.sink
     try:
         call = without_draws(runner, case.call, seed_of(case_id))
-        outcome = runner.run(call).outcome
+        run = runner.run(call, seed=seed_of(case_id))
+        if run.drew or (run.outcome.raised and backend):
+            raise Unsupported("its draws cannot be taken out of it")
+        outcome = run.outcome
     except Unsupported as error:
         call, outcome = case.call, Outcome(skipped=str(error))
     store.copy_to(sink)

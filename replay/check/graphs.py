@@ -30,6 +30,10 @@ class GraphExaminer:
 
     def examine(self, given: Case, store: MemoryStore, *, is_captured: bool) -> tuple[Case, Iterator[Trial]]:
         """What a program's own compiled code gave is judged as it is, and so is not compiled again."""
+        if backend := self._target.backend:  # so that a failure which is kept replays with it
+            given = replace(
+                given, call=replace(given.call, compiler=replace(given.call.compiler, backend=backend, omitted=()))
+            )
         call, found = given.call, given.outcome
         if call.random:
             found = found if is_captured else self._random.run(given, None)
