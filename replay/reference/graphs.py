@@ -204,11 +204,12 @@ def _pooled(spread: torch.Tensor, is_mask: torch.Tensor) -> torch.Tensor:
 
 
 def _typical(table: torch.Tensor, members: torch.Tensor | None) -> torch.Tensor:
-    """The mean of each row's members, scaled by that of each column's."""
+    """The mean of each row's members, scaled by that of each column's, and at least half that of all."""
 
     def mean(*dims: int) -> torch.Tensor:
         if members is None:
             return table.mean(dims, keepdim=True)
         return (table * members).sum(dims, keepdim=True) / members.sum(dims, keepdim=True).clamp(min=1)
 
-    return mean(1) * (mean(0) / mean(0, 1)).nan_to_num_(0).clamp_(min=0.5)
+    whole = mean(0, 1)
+    return torch.maximum(mean(1) * (mean(0) / whole).nan_to_num_(0).clamp_(min=0.5), whole / 2)
