@@ -4,7 +4,7 @@ import re
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from importlib import import_module
 from types import FrameType
 from typing import Any
@@ -92,6 +92,23 @@ def compiling_whole() -> Iterator[None]:
     )
     with settings:
         yield
+
+
+def begin_step() -> None:
+    """Let CUDA graphs, if there are any, reuse the memory of earlier results."""
+    if "torch._inductor.cudagraph_trees" in sys.modules:
+        torch.compiler.cudagraph_mark_step_begin()
+
+
+def prepare_for_exit() -> None:
+    """Load the modules that inductor imports and that Python refuses to load in an exit handler."""
+    for name in ("thread", "process"):
+        import_module(f"concurrent.futures.{name}")
+
+
+def without_pools() -> AbstractContextManager[Any]:
+    """Have inductor compile in this thread, since its pools take no work once Python is exiting."""
+    return module("_inductor.config").patch(compile_threads=1) if is_loaded() else nullcontext()
 
 
 def mark_sizes(tensor: torch.Tensor, symbolic: tuple[int, ...]) -> None:

@@ -79,7 +79,7 @@ class GraphRun:
 
 
 def _run_again(compiled: Function, given: Sequence[Any], places: dict[int, int], *args: Any) -> tuple[Any, ...]:
-    torch.compiler.cudagraph_mark_step_begin()
+    compat_compiler.begin_step()
     with torch.set_grad_enabled(torch.is_grad_enabled()):  # which a graph may leave switched
         return tuple(compiled(*(args[places[at]] if at in places else each for at, each in enumerate(given))))
 

@@ -292,6 +292,7 @@ def _patches(capture: Capture, extent: Extent, run_worker: Function, stack: Exit
 
     @functools.cache
     def patch_dynamo() -> None:  # it takes seconds to import, so only for a program that has it
+        compat_compiler.prepare_for_exit()
         for patch in _compiler_patches():
             _apply(patch, capture, stack)
 

@@ -21,6 +21,7 @@ from golden_recorder.capture.ledger import Ledger
 from golden_recorder.capture.mode import Capture
 from golden_recorder.capture.mode_stack import only_modes
 from golden_recorder.capture.zeros import zeroed_allocations
+from golden_replay import compat_compiler
 from golden_replay.bridge.functions import Function
 from golden_replay.bridge.modes import neutral
 from golden_replay.bridge.placement import device_name
@@ -39,6 +40,7 @@ def complete(ledger: Ledger, draws: int | None) -> None:
     journal = ledger.journal
     with Journals([journal.path]) as captured, warnings.catch_warnings(), only_modes([]), ExitStack() as stack:
         warnings.simplefilter("ignore")
+        stack.enter_context(compat_compiler.without_pools())
         stack.callback(threads.release)
         threads.hold(_IN_A_CALL)
         renamed = _order_threads(captured, ledger.threaded, journal)

@@ -90,7 +90,7 @@ def _never_eager(compiled: Function, inputs: Sequence[Input]) -> Function:
         for value, each in zip(args, inputs, strict=False):
             if isinstance(value, torch.Tensor):
                 compat_compiler.mark_sizes(value, each.symbolic)
-        torch.compiler.cudagraph_mark_step_begin()
+        compat_compiler.begin_step()
         with compat_compiler.compiling_whole():
             *outputs, was_compiled = compiled(*args)
         if not was_compiled:
