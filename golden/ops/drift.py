@@ -69,6 +69,7 @@ class Handling:
 
     name: str
     is_notable: bool  # It has a trait.
+    only_kinks: bool  # So it matters only to a backward pass.
     chooses: bool
     receives: bool
     is_view: bool  # It computes nothing.
@@ -94,6 +95,7 @@ def handling_of(op: str) -> Handling:
     return Handling(
         call.name,
         is_notable=bool(traits & ~Trait.DIVIDES),
+        only_kinks=traits is Trait.KINKS,
         chooses=Trait.CHOOSES in traits,
         receives=Trait.RECEIVES in traits,
         is_view=row.view in (View.ALWAYS, View.WITH_VALUES) and not by_key,

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from golden.errors import GoldenError
+from golden.judge.drift.whole import allow_for_drift
 from golden.judge.recordings import Judging, is_replay_of, judge_recordings
 from golden.judge.result import FailureKey
 from golden.report.analysis.divergence import first_divergence
@@ -50,6 +51,9 @@ def compare(
         judgement.unmatched_rules,
         accuracy=judging.accuracy,
     )
+    if report.is_program and not report.is_replay:
+        environments = report.recorded.environment, report.replayed.environment
+        report.results, report.drift = allow_for_drift(report.results, (recorded, replayed), environments, judging)
     # Each analysis has a fixed budget, however many cases fail.
     if recorded.header.kind == "program":
         report.first_nonfinite = first_nonfinite(report, recorded, replayed)

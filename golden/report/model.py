@@ -166,6 +166,8 @@ class Report:
         reasons = {side.header.incomplete: side.name for side in (self.replayed, self.recorded)}
         incomplete = [f"{name} is incomplete: {reason}." for reason, name in reasons.items() if reason]
         before, after = self.recorded.header.status, self.replayed.header.status
+        if not incomplete and before == after and self.drift and self.drift.setup:
+            return [f"The runs have other {' and other '.join(change.noun for change in self.drift.setup)}."]
         if incomplete or before == after:
             return incomplete or list(filter(None, [self.failed_run]))
         return [f"The program ended with status {before} in {self.recorded.name}, and {after} in {self.replayed_name}."]

@@ -26,7 +26,7 @@ from golden_recorder.light.calls import (
 )
 from golden_recorder.light.log import Log
 from golden_recorder.light.modules import Frame, Modules
-from golden_recorder.light.operands import tensors_among
+from golden_recorder.light.operands import tensors_among, tensors_of
 from golden_replay import compat
 
 _JUDGED_FROM_OUTSIDE = (COMPILE_OP, SCRIPT_OP, LOADER_OP)  # by what comes out of them
@@ -107,6 +107,8 @@ class LightCapture(Capture):
             """The diff must know that such an op ran, to allow for what it does to drift."""
             draw, dtype = generator and generator.draw(), narrowed_to(result, tensors) if handling.may_cast else ""
             is_notable = handling.is_notable and any(tensor.is_floating_point() for tensor in tensors.values())
+            if handling.only_kinks:
+                is_notable = any(tensor.requires_grad for tensor in tensors_of(result).values())
             if (draw or dtype or is_notable) and (event := self._event(op, frame, stack)):
                 event.draw, event.rounds_to = draw, dtype
                 event.number = self._log.next_number(handling.name, event.place)

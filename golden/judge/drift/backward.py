@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 from golden.judge.drift import limits
 from golden.judge.drift.forward import Forward
-from golden.judge.drift.measure import Change, Changes, pooled
+from golden.judge.drift.measure import Change, Changes, changes, pooled
 from golden.judge.drift.scopes import Scope, worst
 from golden.judge.drift.tally import Fault, Reading, Tally
 from golden.judge.symptom import Symptom
 from golden.model.events import Role, Sketched
-from golden.ops.drift import Trait
+from golden.ops.drift import Trait, traits_of
 
 
 class Backward:
@@ -29,15 +29,29 @@ class Backward:
             return
         self._receive(event, given)
         level = self._level if scope.has_called or not given.paired or given.has_unpaired else given.error
-        self._judge(event, scope, level, given, made, self._suspects.pop(event.place, event))
+        suspect = self._suspects.pop(event.place, None)
+        self._judge(event, scope, level, given, made, suspect or event)
+        if suspect and all(change.role is Role.WEIGHT for change in made.paired):  # so it can only show further on
+            self._suspects[event.caller] = suspect
+
+    def lone_module(self, event: Sketched) -> None:
+        """In the other run the module returned its input as it was, and so should leave its gradient alone."""
+        passed_on = changes(event.inputs, event.outputs)
+        if event.place in self._forward.finished and passed_on.error > limits.limit(self._level + passed_on.eps):
+            self._suspects[event.caller] = event
 
     def op(self, event: Sketched, scope: Scope | None, given: Changes, made: Changes) -> None:
         """`scope` is the op's own, where it ran outside any module."""
         if scope:
             self._judge(event, scope, given.error, given, made, event)
             return
-        scope = self._forward.finished.get(event.caller)
-        if scope and made.error > limits.limit(max(self._level, scope.drift)) >= given.error:
+        if (scope := self._forward.finished.get(event.caller)) is None:
+            return
+        allowed = limits.limit(max(self._level, scope.drift))
+        has_kinks = traits_of(event.op) & (Trait.KINKS | Trait.JUMPS)
+        if has_kinks and all(each.error <= allowed + limits.crossings(scope.level, each.size) for each in made.paired):
+            self._level = max(self._level, made.error)
+        elif made.error > allowed >= given.error:
             self._suspects[event.caller] = event
 
     def _callers(self, event: Sketched) -> Iterator[Scope]:
@@ -59,8 +73,8 @@ class Backward:
             callers = list(self._callers(event))
             around = Scope(level=max(scope.level for scope in callers[:-1] or callers), eps=callers[0].eps)
             for scope in callers:
-                around.traits |= scope.traits & ~Trait.AMPLIFIES
-            around.traits |= callers[0].traits
+                around.traits |= scope.unseen & ~Trait.AMPLIFIES
+            around.traits |= callers[0].traits & Trait.AMPLIFIES
             reading = worst([_reading(around, self._level, change, change.error) for change in given.paired])
             if reading and reading.is_beyond and callers[0].event:
                 culprit = self._suspects.get(event.caller, callers[0].event)

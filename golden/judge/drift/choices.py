@@ -58,7 +58,7 @@ class Choices:
 
     def _earlier_cause(self) -> tuple[str, str] | None:
         if setups := self._setups.found:
-            return "setup", f"The runs' other {setups[0].kind} explain it."
+            return "setup", f"The runs' other {setups[0].noun} explain it."
         if faults := self._tally.faults:
             return "fault", f"The fault in {faults[0].event.module or faults[0].event.id} explains it."
         return None

@@ -50,6 +50,10 @@ class SetupChange(Struct, frozen=True):
     error: float
     count: int = 1  # how many differ
 
+    @property
+    def noun(self) -> str:
+        return "seeds" if self.kind == "seed" else self.kind
+
 
 class Drift(Struct, frozen=True):
     modules: list[ModuleDrift]  # in the order of running, so an inner module comes before the one that called it

@@ -51,7 +51,7 @@ class Forward:
         caller = self.running[-1] if self.running else None
         scope = Scope(ours, eps=max(given.eps, eps_of(ours.rounds_to), eps_of(theirs.rounds_to)))
         if ours.is_opaque and theirs.is_opaque:
-            scope.traits = _ALL_TRAITS
+            scope.traits = scope.unseen = _ALL_TRAITS
         arguments = [change for change in given.paired if change.role is not Role.WEIGHT]
         if caller:
             caller.has_called = True
@@ -126,7 +126,7 @@ class Forward:
         if earlier := self.finished.get(path):
             scope.level, scope.eps = max(scope.level, earlier.level), max(scope.eps, earlier.eps)
             scope.cancellation = max(scope.cancellation, earlier.cancellation)
-            scope.traits |= earlier.traits
+            scope.traits, scope.unseen = scope.traits | earlier.traits, scope.unseen | earlier.unseen
         self.finished[path] = scope
 
     def _see_lone_draws(self, scope: Scope, ours: Sketched, theirs: Sketched) -> None:
@@ -138,10 +138,8 @@ class Forward:
             scope.taint()
 
     def mention(self, side: int, event: Sketched, rounding: float) -> None:
-        """Allow for what an op of one run does to drift. `rounding` is that of the matrix units."""
+        """Allow for the roundings of an op of one run. `rounding` is that of the matrix units."""
         scope = self.running[-1]
-        if not event.inputs or any(not slot.sketch.is_discrete for slot in event.inputs.values()):
-            scope.traits |= traits_of(event.op)
         scope.eps = max(scope.eps, rounding)
         if event.rounds_to:  # a cast that only one run makes is what the diff is there to find
             scope.casts.add((side, event.rounds_to))

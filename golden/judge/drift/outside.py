@@ -26,6 +26,7 @@ class Outside:
         self._scope, self._tally, self._setups, self._choices = scope, tally, setups, choices
         self._is_one_generator = is_one_generator
         self.finished: dict[Key, Scope] = {}  # for the backward pass
+        self.last: Scope | None = None  # that of the latest op
         self.has_gradients = False  # in this step. They come from no call, and may hold only noise.
         self.has_lone_ops = False  # since a module was last called
         self._has_modules = self._has_drawn = False
@@ -58,9 +59,8 @@ class Outside:
 
     def op(self, ours: Sketched, theirs: Sketched, given: Changes, made: Changes, rounding: float) -> None:
         traits = traits_of(ours.op)
-        self._scope.traits |= traits
         self._check_data(ours, given, made)
-        scope = self._scope_of(ours, given, made, rounding)
+        scope = self.last = self._scope_of(ours, given, made, rounding)
         results = [change for change in made.paired if change.label != PICKED]
         reading = worst([_reading(ours, scope, given, change) for change in results])
         if reading is None or Trait.LITERAL in traits or Trait.RECEIVES in traits:

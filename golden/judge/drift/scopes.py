@@ -8,7 +8,7 @@ from golden.judge.drift.measure import UNRELATED, Change
 from golden.judge.drift.tally import Reading
 from golden.judge.symptom import Symptom
 from golden.model.events import Sketched
-from golden.ops.drift import Trait
+from golden.ops.drift import Trait, traits_of
 
 
 @dataclass
@@ -21,6 +21,7 @@ class Scope:
     rms: float = 0.0  # the largest typical size there
     cancellation: float = 1.0  # by how much its result was smaller than that, where it has few elements
     traits: Trait = Trait.NONE  # of the ops that it has run itself
+    unseen: Trait = Trait.NONE  # of those among them whose effect was not measured, in both runs
     has_called: bool = False  # a module that both runs have
     suspect: Sketched | None = None  # the last op that took its error beyond the limit
     drew: set[int] = field(default_factory=set)  # the sides with a draw that has no partner
@@ -37,6 +38,12 @@ class Scope:
     def taint(self) -> None:
         """After a discrete difference, nothing more can be said of this call."""
         self.level = max(self.level, UNRELATED)
+
+    def allow_for(self, op: Sketched, *, is_measured: bool) -> None:
+        """An op on integers alone has no drift to act on."""
+        if not op.inputs or any(not slot.sketch.is_discrete for slot in op.inputs.values()):
+            self.traits |= traits_of(op.op)
+            self.unseen |= Trait.NONE if is_measured else traits_of(op.op)
 
     def take(self, change: Change) -> None:
         self.level, self.eps = max(self.level, change.error), max(self.eps, change.eps)

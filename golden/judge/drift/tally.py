@@ -43,6 +43,7 @@ class Fault:
     is_backward: bool
     moment: int  # counts the events before it
     seen_at: str = ""  # the module where it showed, if it lies between the calls of its own module
+    last_op: Sketched | None = None  # the op at fault, or else the last that ran before the fault showed
     reason: str = ""  # where the figures do not say it
 
 
@@ -71,6 +72,7 @@ class _Steps:
 class Tally:
     step: int = 0
     moment: int = 0
+    last_op: Sketched | None = None
     calls: int = 0
     not_judged: int = 0
     rows: dict[Key, Row] = field(default_factory=dict)
@@ -100,7 +102,8 @@ class Tally:
         self, event: Sketched, reading: Reading, *, is_backward: bool = False, seen_at: str = "", reason: str = ""
     ) -> Fault:
         """Keep the first fault of each row in each direction."""
-        fault = Fault(event, reading, self.step, is_backward, self.moment, seen_at, reason)
+        last_op = event if event.kind is Kind.OP else self.last_op
+        fault = Fault(event, reading, self.step, is_backward, self.moment, seen_at, last_op, reason)
         if (key := (key_of(event), is_backward)) not in self._blamed:
             self._blamed.add(key)
             self.faults.append(fault)

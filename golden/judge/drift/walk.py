@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from golden.judge.drift import limits
 from golden.judge.drift.backward import Backward
 from golden.judge.drift.choices import Choices
 from golden.judge.drift.forward import Forward
@@ -38,6 +39,7 @@ class Walk:
         self.other_bits: FirstChange | None = None
         self.other_dtype: FirstChange | None = None
         self.opaque: set[str] = set()  # the modules in which some run has compiled code
+        self.seen_ops: dict[str, bool] | None = None  # if it is wanted: by id, whether a fault there could show
         self.has_pairs = False
         self.has_parted = False  # a token that differs has been fed back, so the runs do other work from there on
         self._environments, self._is_tolerant = environments, is_tolerant
@@ -57,6 +59,24 @@ class Walk:
             self.tally.moment += 1
             self.nonfinite.see(*pair)
             self._see(pair)
+            for event in pair[1:]:
+                if event and event.kind is Kind.OP:
+                    self._note_op(event, is_paired=bool(pair.ours and pair.theirs))
+
+    def _note_op(self, event: Sketched, *, is_paired: bool) -> None:
+        self.tally.last_op = event
+        if self.seen_ops is None:
+            return
+        if event.is_backward:
+            scope = self._forward.finished.get(event.caller) or self._outside.finished.get(key_of(event))
+        elif event.caller:
+            scope = self._forward.running[-1] if self._forward.running else None
+        else:
+            scope = self._outside.last if is_paired else None
+        if self.has_parted or (scope and limits.hides_all(limits.limit(scope.drift))):
+            self.seen_ops[event.id] = False
+        elif scope:
+            self.seen_ops.setdefault(event.id, True)
 
     def _see_batch(self, side: int, call: Call) -> None:
         if call.modes.flags != self._modes[side].flags:
@@ -83,8 +103,11 @@ class Walk:
         for side, each in enumerate((ours, theirs)):
             if each and (each.is_opaque or each.op == COMPILE_OP):
                 self.opaque.add(each.module)
-            if each and is_inside and each.kind is Kind.OP and not each.is_backward:
-                self._forward.mention(side, each, self._rounding(side, each.op))
+            if each and each.kind is Kind.OP and not each.is_backward and (is_inside or not each.caller):
+                scope = self._forward.running[-1] if is_inside else self._forward.outside
+                scope.allow_for(each, is_measured=bool(ours and theirs and ours.outputs and theirs.outputs))
+                if is_inside:
+                    self._forward.mention(side, each, self._rounding(side, each.op))
         if ours and theirs:
             self._see_both(ours, theirs)
         else:
@@ -94,6 +117,8 @@ class Walk:
         running = self._forward.running
         if event.is_backward:
             scope = self._forward.finished.get(event.caller)
+            if event.kind is Kind.LEAVE:
+                self._backward.lone_module(event)
         else:
             scope = running[-1] if running and event.caller else None
             if event.kind is Kind.OP and scope:

@@ -38,7 +38,9 @@ def first_divergence(
         moment = _when_it_parted(result, position, before, after, pair_judge)
         if first is None or moment < first[0]:
             first = moment, result
-    return first[1] if first else None
+    # A call that only one run has is named where its module's results have parted.
+    alone = (each for each in results if each.verdict in (Verdict.MISSING, Verdict.NEW) and each.finding.severity)
+    return first[1] if first else next(alone, None)
 
 
 def _has_parted(result: Result) -> bool:

@@ -1,0 +1,92 @@
+"""Allows for drift between two whole recordings of a program.
+
+A case whose inputs are the same in both keeps its verdict, which is stricter than any that sketches can give. Where
+the inputs already differed, a difference fails only if the drift does not explain it.
+"""
+
+from msgspec.structs import replace
+
+from golden.judge.drift.findings import Drift
+from golden.judge.drift.from_cases import batches_of
+from golden.judge.drift.verdicts import Verdicts
+from golden.judge.drift.walk import Walk
+from golden.judge.finding import Finding
+from golden.judge.policy import Policy
+from golden.judge.recordings import Judging
+from golden.judge.result import Result
+from golden.judge.symptom import Symptom
+from golden.model.records import Environment, Verdict, Way
+from golden.ops.drift import handling_of
+from golden.store.source import IndexedSource
+
+_OF_VALUES = (Symptom.VALUES, Symptom.NONFINITE)
+_OF_FORM = (Symptom.SHAPE, Symptom.DTYPE, Symptom.ALIASING)  # where `to` has nothing to do, it returns its argument
+_WITHIN = Finding(Verdict.EQUIVALENT, "its inputs had drifted, and that explains its results", symptom=Symptom.ROUNDING)
+_INSIDE = Finding(Verdict.EQUIVALENT, "the runs make other calls here, inside a module whose results agree")
+_HIDDEN = Finding(Verdict.SKIPPED, "it follows from an earlier difference, which hides any of its own")
+
+
+def _is_open_to_drift(result: Result, policy: Policy) -> bool:
+    """Whether it fails in a way that two right runs could."""
+    return result.failed and policy is not Policy.EXACT and (_has_drifted(result) or _is_other_call(result, policy))
+
+
+def _has_drifted(result: Result) -> bool:
+    return result.drifted and result.verdict is Verdict.DIFFERENT and result.finding.symptom in _OF_VALUES
+
+
+def _is_other_call(result: Result, policy: Policy) -> bool:
+    is_unlike = result.verdict in (Verdict.MISSING, Verdict.NEW) or result.finding.symptom in _OF_FORM
+    is_unlike = is_unlike or (result.finding.symptom is Symptom.SIDE_EFFECT and handling_of(result.op).may_cast)
+    return policy is Policy.TOLERANT and is_unlike and (result.drifted or result.verdict is not Verdict.DIFFERENT)
+
+
+def allow_for_drift(
+    results: list[Result],
+    sides: tuple[IndexedSource, IndexedSource],
+    environments: tuple[Environment, Environment],
+    judging: Judging,
+) -> tuple[list[Result], Drift | None]:
+    """The results anew. Nothing is read unless some case fails in a way that two right runs could."""
+    are_whole = all(side.header.way is Way.WHOLE for side in sides)
+    if not are_whole or not any(_is_open_to_drift(result, judging.policy) for result in results):
+        return results, None
+    walk = Walk(environments, is_tolerant=True)
+    walk.seen_ops = {}
+    walk.through(*map(batches_of, sides))
+    verdicts = Verdicts(walk, (sides[0].name, sides[1].name), environments, judging.policy, judging.rules)
+    at_fault = {fault.last_op.id: verdicts.of_fault(fault) for fault in reversed(verdicts.faults) if fault.last_op}
+    choices = walk.choices.found
+    has_cause = verdicts.faults or walk.setups.found or (choices and all(each.cause != "draws" for each in choices))
+
+    def judged(result: Result) -> Result:
+        if (fault := at_fault.get(result.id)) and fault.failed and not result.excuse:
+            if result.failed and not _is_open_to_drift(result, judging.policy):
+                return result
+            finding = replace(fault.finding, label=result.finding.label, also=result.finding.also)
+            if result.verdict in (Verdict.MISSING, Verdict.NEW):
+                details = (result.reason, *finding.details)
+                finding = replace(finding, verdict=result.verdict, details=details)
+            return replace(result, finding=finding, failed=True, module=fault.module, call=result.call or result.op)
+        is_judged = walk.seen_ops.get(result.id) if walk.seen_ops else None
+        if is_judged is False and has_cause and result.failed and (result.drifted or not result.finding.label):
+            return replace(result, finding=_HIDDEN, failed=False) if _may_follow(result) else result
+        if not is_judged or not _is_open_to_drift(result, judging.policy):
+            return result
+        if _has_drifted(result):
+            return replace(result, finding=_WITHIN, failed=False)
+        return replace(result, finding=_INSIDE, failed=False) if result.module or result.drifted else result
+
+    first = next(position for position, result in enumerate(results) if result.failed)
+    strict, results = results[first], list(map(judged, results))
+    bits_should_hold = judging.policy is Policy.DEFAULT and environments[0].hardware == environments[1].hardware
+    if bits_should_hold and not any(result.failed for result in results):
+        results[first] = strict
+    drift = verdicts.drift([])
+    ids = {result.module: result.id for result in results} | {each.module: key for key, each in at_fault.items()}
+    rows = [replace(row, id=ids.get(row.module, "")) for row in drift.modules]
+    return results, replace(drift, modules=rows, not_judged=0)
+
+
+def _may_follow(result: Result) -> bool:
+    return result.verdict in (Verdict.MISSING, Verdict.NEW) or result.finding.symptom in (*_OF_VALUES, *_OF_FORM)

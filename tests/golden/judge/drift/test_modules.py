@@ -1,0 +1,194 @@
+"""A light diff passes right pairs, and names the module that is at fault."""
+
+import json
+
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
+
+import golden
+
+DETAILS = pytest.mark.parametrize("options", [{}, {"modules_only": True}], ids=["every op", "modules only"])
+
+
+def blamed(report):
+    return [result.module for result in report.failures]
+
+
+def test_the_same_run_twice_is_identical(net, compare):
+    report = compare(net().train_for, net().train_for, policy="exact")
+
+    assert report.ok and not report.not_judged
+    assert {result.verdict.value for result in report.results} == {"identical"}
+    assert {"module/Net.blocks.1.mlp/0", "gelu/Net.blocks.1.mlp.1/0"} <= {result.id for result in report.results}
+
+
+@DETAILS
+@pytest.mark.parametrize("dtype", [torch.float64, torch.float32, torch.bfloat16, torch.float16])
+def test_another_implementation_and_dtype_passes(net, compare, dtype, options):
+    report = compare(net().train_for, net(is_fused=True).to(dtype).train_for, **options)
+
+    assert report.ok and report.first_divergence is None
+    assert all(row.limit < 1 for row in report.drift.modules)
+    assert {row.is_backward for row in report.drift.modules if row.error} == {False, True}
+
+
+def test_autocast_in_one_run_passes(net, compare):
+    assert compare(net().train_for, torch.autocast("cpu")(net(is_fused=True).train_for)).ok
+
+
+def test_without_tolerant_other_ops_and_dtypes_fail_and_say_what_would_pass_them(net, compare):
+    report = compare(net().train_for, net(is_fused=True).bfloat16().train_for, policy="default")
+
+    assert {result.verdict.value for result in report.failures} == {"missing", "new", "different"}
+    assert "--tolerant judges each module by its results" in str(report)
+
+
+@DETAILS
+@pytest.mark.parametrize(
+    ("path", "fault"),
+    [
+        ("blocks.1.attention.qkv", {"change": lambda y: y * 1.001}),
+        ("blocks.0.attention", {"change": lambda y: y.roll(1, 1)}),  # the module that it calls last is right
+        ("blocks.0.mlp.0", {"change": lambda y: y.half().float()}),
+        ("blocks.1", {"change": lambda y: -y}),
+        ("blocks.0.mlp.3", {"change": lambda y: (y.data[0, 3, 5].add_(0.1), y)[1]}),  # no version counter moves
+        ("blocks.1.norm", {"gradient": lambda g: g * 1.01}),
+        ("blocks.1.mlp", {"gradient": lambda g: g * 1.01}),  # it first shows at the module that it calls last
+        ("blocks.1.mlp.2", {"gradient": lambda g: g.flip(1)}),  # a right one has no backward pass
+        ("embed", {"gradient": lambda g: g * 1.01}),  # it has only its weight's gradient
+    ],
+)
+def test_the_module_at_fault_is_named_and_none_after_it(net, compare, path, fault, options):
+    report = compare(net().train_for, net(is_fused=True).plant(path, **fault).train_for, **options)
+
+    assert blamed(report) == [f"Net.{path}"] == [report.first_divergence.module]
+    rows = [(row.module, row.is_backward) for row in report.drift.modules if row.at_fault]
+    assert rows == [(f"Net.{path}", "gradient" in fault)]
+
+
+def test_a_fault_between_two_modules_belongs_to_the_one_that_called_them(net, compare):
+    faulty = net()
+    faulty.blocks[1].attention.forward = lambda x: faulty.blocks[1].attention.out(
+        faulty.blocks[1].attention.qkv(x)[..., :32]
+    )
+
+    first = compare(net().train_for, faulty.train_for).first_divergence
+
+    assert first.module == "Net.blocks.1.attention"
+    assert "It shows in what Net.blocks.1.attention.out is given." in first.finding.details
+
+
+def test_the_op_at_fault_is_named_where_both_runs_have_it(net, compare):
+    faulty = net()
+    faulty.blocks[1].mlp[1].approximate = "tanh"
+
+    first = compare(net().train_for, faulty.train_for).first_divergence
+
+    assert (first.id, first.module) == ("gelu/Net.blocks.1.mlp.1/0", "Net.blocks.1.mlp.1")
+
+
+def test_a_fault_shows_in_bfloat16_if_it_is_above_the_limit_that_the_report_gives(net, compare):
+    right = compare(net().train_for, net().bfloat16().train_for)
+    limit = next(row.limit for row in right.drift.modules if row.module == "Net.blocks.1.mlp.0")
+
+    def scaled(factor):
+        return compare(net().train_for, net().bfloat16().plant("blocks.1.mlp.0", lambda y: y * factor).train_for)
+
+    assert blamed(scaled(1 + 1.5 * limit)) == ["Net.blocks.1.mlp.0"]
+    assert scaled(1 + limit / 2).ok
+    assert "How small a fault could show" in str(right)
+
+
+def test_on_one_machine_the_first_other_bit_fails_by_default(net, compare):
+    faulty = net().plant("blocks.1.norm", lambda y: y * (1 + 2**-22))
+
+    report = compare(net().train_for, faulty.train_for, policy="default")
+
+    assert [(result.module, result.verdict.value) for result in report.failures] == [
+        ("Net.blocks.1.norm", "equivalent")
+    ]
+
+
+@DETAILS
+def test_a_gradient_that_jumps_at_a_kink_is_no_fault(compare, options):
+    def run(shift):
+        model, x = nn.Sequential(nn.Identity(), nn.ReLU()), torch.linspace(-1, 1, 1001) + shift
+        return lambda: model(x.requires_grad_()).sum().backward()
+
+    report = compare(run(1e-7), run(-1e-7), **options)
+
+    assert report.ok
+    assert max(row.error for row in report.drift.modules if row.is_backward) > 0.01
+
+
+@pytest.mark.parametrize("use_reentrant", [False, True])
+def test_a_checkpoint_changes_no_path_and_hides_no_gradient(net, compare, use_reentrant):
+    def checkpointed(model):
+        block = model.blocks[1]
+        block.forward = lambda x: checkpoint(type(block).forward, block, x, use_reentrant=use_reentrant)
+        return model
+
+    faulty = checkpointed(net().plant("blocks.1.norm", gradient=lambda g: g * 1.1))
+
+    assert compare(net().train_for, checkpointed(net()).train_for).ok
+    assert blamed(compare(net().train_for, faulty.train_for)) == ["Net.blocks.1.norm"]
+
+
+@pytest.mark.slow
+def test_a_compiled_module_is_judged_at_its_boundary_and_compiles_once(net, compare):
+    graphs = []
+
+    def compiled(model):
+        model.blocks[1] = torch.compile(model.blocks[1], backend=lambda graph, _: graphs.append(graph) or graph.forward)
+        return model
+
+    right = compiled(net())
+    right.train_for()
+    report = compare(net().train_for, right.train_for, policy="default")
+    assert report.ok and len(graphs) == 1
+    assert "module/Net.blocks.1/0" in {result.id for result in report.results}
+
+    faulty = net()
+    faulty.blocks[1].mlp[1] = nn.SiLU()
+    assert blamed(compare(net().train_for, compiled(faulty).train_for)) == ["Net.blocks.1"]
+
+
+def test_a_loss_outside_any_module_is_judged(net, compare):
+    def run(smoothing):
+        model, ids = net(), torch.arange(24)[None]
+        return lambda: functional.cross_entropy(model(ids)[0], ids[0], label_smoothing=smoothing).backward()
+
+    assert compare(run(0), run(0.1)).first_divergence.id.startswith("cross_entropy/")
+
+
+def test_a_run_that_stops_early_fails_even_when_tolerant(net, compare):
+    model = net()
+
+    report = compare(lambda: model.train_for(2), lambda: model.train_for(1))
+
+    assert "module/Net/1" in [result.id for result in report.failures if result.verdict.value == "missing"]
+
+
+def test_a_rule_excuses_an_error_within_its_rtol(net, recorded, write):
+    paths = recorded(net().train_for), recorded(net().plant("head", lambda y: y * 1.01).train_for)
+    rule = '[[tolerance]]\ncase = "module/Net.head/*"\nrtol = {}\natol = 0\nreason = "it is quantised"'
+
+    assert golden.diff(*paths, policy="tolerant", rules=write("wide.toml", rule.format(0.02))).ok
+    assert not golden.diff(*paths, policy="tolerant", rules=write("narrow.toml", rule.format(0.005))).ok
+
+
+def test_every_format_gives_the_fault_and_the_next_command(net, recorded, tmp_path):
+    paths = recorded(net().train_for), recorded(net().plant("blocks.1.norm", lambda y: y * 2).train_for)
+    files = {name: tmp_path / f"report.{name}" for name in ("json", "junit", "markdown", "html")}
+
+    report = golden.diff(*paths, policy="tolerant", **files)
+
+    assert "golden check --module blocks.1.norm --steps 0" in str(report)
+    assert all("Net.blocks.1.norm" in path.read_text() for path in files.values())
+    found = json.loads(files["json"].read_text())
+    case = next(case for case in found["cases"] if case["id"] == found["first_divergence"])
+    assert (case["module"], case["commands"]) == ("Net.blocks.1.norm", {})
+    assert [row["id"] for row in found["drift"]["modules"] if row["at_fault"]] == [case["id"]]

@@ -1,0 +1,46 @@
+"""Two whole recordings get the same treatment of drift as two light ones."""
+
+import pytest
+import torch
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_two_right_implementations_pass(net, compare, dtype):
+    report = compare(net().train_for, net(is_fused=True).to(dtype).train_for, light=False)
+
+    assert report.ok, str(report)
+    assert any(row.error for row in report.drift.modules)
+
+
+def test_other_ops_still_fail_without_tolerant(net, compare):
+    report = compare(net().train_for, net(is_fused=True).train_for, policy="default", light=False)
+
+    assert {"missing", "new"} <= {result.verdict.value for result in report.failures}
+
+
+def test_a_faulty_op_on_drifted_inputs_is_the_only_failure(net, compare):
+    faulty = net(is_fused=True)
+    faulty.blocks[1].mlp[1].approximate = "tanh"
+
+    report = compare(net().train_for, faulty.train_for, light=False)
+
+    assert [result.id for result in report.failures] == ["gelu/Net.blocks.1.mlp.1/0"] == [report.first_divergence.id]
+
+
+def test_an_op_that_only_one_run_has_fails_where_its_module_does_not_agree(net, compare):
+    faulty = net(is_fused=True)
+    norm = faulty.blocks[1].norm
+    norm.forward = lambda x: type(norm).forward(norm, x) * 1.01
+
+    report = compare(net().train_for, faulty.train_for, light=False)
+
+    assert [(result.id, result.module) for result in report.failures] == [
+        ("mul/Net.blocks.1.norm/0", "Net.blocks.1.norm")
+    ]
+
+
+@pytest.mark.parametrize("fault", [{"change": lambda y: y * 1.01}, {"gradient": lambda g: g * 1.01}])
+def test_a_fault_that_no_recorded_op_made_is_laid_to_the_module_round_it(net, compare, fault):
+    report = compare(net().train_for, net(is_fused=True).plant("blocks.1.mlp.0", **fault).train_for, light=False)
+
+    assert [result.module for result in report.failures] == ["Net.blocks.1.mlp"]
