@@ -18,6 +18,7 @@ MOST_WHOLE = 4096  # elements of an integer or boolean tensor that is kept as it
 _PIECE = WIDTH * 2048  # it stays in the cache, rounds little, and is too small for BLAS to start threads
 _HUGE = 1e15  # squares of smaller numbers add up in float32
 _LOWEST_HALF = -64000.0  # a float16 mask, after a score has been added to it
+_MOST_RECENT = 1024
 
 Count = Annotated[int, Meta(ge=0)]
 
@@ -55,6 +56,9 @@ class Sketch(Struct, frozen=True, array_like=True, gc=False):
         return len(self.values) == expected
 
 
+_recent: dict[tuple[bytes, str], Sketch] = {}  # a third of a program's tensors repeat the bytes of another
+
+
 def is_kept_whole(dtype: str, size: int) -> bool:
     return size <= MOST_WHOLE and not DTYPES[dtype].eps
 
@@ -85,9 +89,18 @@ def signs_for(start: int, count: int) -> np.ndarray:
 
 def sketch_of(raw: np.ndarray, dtype: str) -> Sketch:
     """From the flat bytes of a tensor's elements, in logical order."""
+    key = xxhash.xxh3_64_digest(raw.data), dtype
+    if (sketch := _recent.get(key)) is None:
+        if len(_recent) >= _MOST_RECENT:
+            _recent.clear()
+        sketch = _recent[key] = _new_sketch(raw, *key)
+    return sketch
+
+
+def _new_sketch(raw: np.ndarray, digest: bytes, dtype: str) -> Sketch:
     kind = DTYPES[dtype]
     width = kind.itemsize // 2 if kind.is_complex else kind.itemsize
-    size, digest = len(raw) // width, xxhash.xxh3_64_digest(raw.data)
+    size = len(raw) // width
     if is_kept_whole(dtype, size):
         return Sketch(dtype, size, digest, raw.tobytes())
     if size <= _PIECE:

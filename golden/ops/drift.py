@@ -1,8 +1,8 @@
 """How an op treats a small difference between two runs, and what a light recording needs to know of it."""
 
+import re
 from dataclasses import dataclass
 from enum import Flag, auto
-from fnmatch import fnmatchcase
 from functools import lru_cache
 
 from golden.model.records import Call
@@ -41,6 +41,7 @@ _NAMES = {
     Trait.DIVIDES: "div divide true_divide truediv itruediv addcdiv",
     Trait.LITERAL: "tensor as_tensor asarray new_tensor",
 }
+_PATTERNS = {trait: re.compile("|".join(names.split()).replace("*", ".*")) for trait, names in _NAMES.items()}
 
 
 @lru_cache(maxsize=8192)
@@ -58,7 +59,7 @@ def traits_of(op: str) -> Trait:
     }
     found = Trait.NONE
     for trait in Trait:
-        if by_row.get(trait) or any(fnmatchcase(name, pattern) for pattern in _NAMES.get(trait, "").split()):
+        if by_row.get(trait) or (trait in _PATTERNS and _PATTERNS[trait].fullmatch(name)):
             found |= trait
     return found
 

@@ -87,6 +87,7 @@ class Sites:
         self._roles: dict[int, int] = {}
         self._codes: list[CodeType] = []  # alive, so that their ids stay theirs
         self._lines: dict[tuple[int, int], Line] = {}
+        self._files: dict[str, str] = {}
         self._callers: dict[tuple[int, int], Callable[..., Any]] = {}
         self._modules = ModulePaths()
 
@@ -133,6 +134,11 @@ class Sites:
         return self._lines[key]
 
     def relative(self, file: str) -> str:
+        if file not in self._files:
+            self._files[file] = self._relative(file)
+        return self._files[file]
+
+    def _relative(self, file: str) -> str:
         path = Path(self._folder, file)
         roots = [Path(root) for root in (str(self._folder), *sys.path) if root and path.is_relative_to(root)]
         # A library goes by its package. A root above the user's home would give their name away.

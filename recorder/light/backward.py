@@ -4,7 +4,6 @@ It only hooks those nodes. A tensor's own hook would see the sum over all its us
 purpose would change the order of autograd's sums.
 """
 
-from collections import Counter
 from functools import partial
 from typing import Any
 
@@ -13,6 +12,7 @@ import torch
 from golden.model.events import Event, Role, Slot
 from golden_recorder.light.log import Log
 from golden_recorder.light.operands import Labelled
+from golden_recorder.light.sketcher import is_parameter
 from golden_replay import compat
 
 Node = Any
@@ -34,7 +34,7 @@ class Sources:
             if tensor.requires_grad:
                 node = tensor.grad_fn
                 self.edges.setdefault(id(tensor) if node is None else (node, tensor.output_nr), label)
-                if isinstance(tensor, torch.nn.Parameter):
+                if is_parameter(tensor):
                     self.weights.add(label)
 
     def watch(self, results: Labelled, log: Log, call: Event[Any]) -> None:
@@ -45,7 +45,7 @@ class Sources:
             if node is not None and compat.node_number(node) >= self.first_node:
                 entries.setdefault(node, []).append((tensor.output_nr, label))
         if exits := self._exits(list(entries)):
-            feeds = Counter(label for ports in exits.values() for _, label in ports)
+            feeds = [label for ports in exits.values() for _, label in ports]
             tap = _Tap(log, call, feeds, self.weights)
             for node in entries | exits:
                 node.register_hook(partial(log.guard, tap.see, entries.get(node, ()), exits.get(node, ())))
@@ -71,16 +71,16 @@ class Sources:
 class _Tap:
     """It holds no node, since a cycle through the graph would never be freed."""
 
-    def __init__(self, log: Log, call: Event[Any], feeds: Counter[str], weights: set[str]) -> None:
+    def __init__(self, log: Log, call: Event[Any], feeds: list[str], weights: set[str]) -> None:
         self._log, self._call, self._feeds, self._weights = log, call, feeds, weights
         self._event: Event[Any] | None = None
-        self._awaited: dict[str, int] = {}
+        self._awaited: list[str] = []  # a label for each gradient that is still to come
         self._sums: Labelled = {}
 
     def see(self, entries: Ports, exits: Ports, gradients: tuple[Any, ...], cotangents: tuple[Any, ...]) -> None:
         if self._event is None:
-            self._event, self._awaited = self._call.sequel(is_backward=True), dict(self._feeds)
-            if len(exits) < self._feeds.total():  # a pass need not reach the other nodes
+            self._event, self._awaited = self._call.sequel(is_backward=True), list(self._feeds)
+            if len(exits) < len(self._feeds):  # a pass need not reach the other nodes
                 compat.after_backward_pass(partial(self._log.guard, self._finish))
         for position, label in entries:
             if cotangents[position] is not None:
@@ -89,11 +89,9 @@ class _Tap:
             if (gradient := gradients[position]) is not None:
                 earlier = self._sums.get(label)
                 self._sums[label] = gradient if earlier is None else earlier.detach() + gradient.detach()
-            self._awaited[label] -= 1
-            if not self._awaited[label]:
-                del self._awaited[label]
-                if label in self._sums:
-                    self._keep(self._event.outputs, label, self._sums.pop(label))
+            self._awaited.remove(label)
+            if label in self._sums and label not in self._awaited:
+                self._keep(self._event.outputs, label, self._sums.pop(label))
         if not self._awaited:
             self._finish()
 

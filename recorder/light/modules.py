@@ -148,9 +148,10 @@ class Modules:
                 frame.sources.watch(results, self._log, event)
 
     def before_update(self, optimizer: torch.optim.Optimizer) -> None:
+        """A step is one call. Its ops would cost several passes over all weights, and differ between its forms."""
         name, filters = type(optimizer).__name__, self._capture.filter
-        frame = self._update = Frame(None, name, self._log.sketcher.clock, is_admitted=filters.admits_module(name))
-        if frame.is_admitted and filters.is_open():
+        frame = self._update = Frame(None)  # which admits no op
+        if filters.admits_module(name) and filters.is_open():
             line = self._capture.sites.nearest_line(sys._getframe()) or NO_LINE
             number = self._log.next_number("optimizer", name)
             frame.event = Event(Kind.UPDATE, name, name, number, "", 0, line.source, line.code, {}, {})

@@ -42,7 +42,6 @@ class Sketcher:
 
     def read(self, tensor: torch.Tensor, since: int = -1) -> Slot[Any] | None:
         """Its slot as an input of a call, inside a module that began at the time `since`. None if it has no values."""
-        is_weight = isinstance(tensor, torch.nn.Parameter)
         if (plain := _plain(tensor)) is None:
             return None
         storage = plain.untyped_storage()
@@ -59,7 +58,7 @@ class Sketcher:
             if len(known.sketches) == _MOST_VIEWS:
                 del known.sketches[next(iter(known.sketches))]
             sketch = known.sketches[key] = self._sketch(plain, storage)
-        return Slot(sketch, plain.shape, Role.WEIGHT if is_weight else role)
+        return Slot(sketch, plain.shape, Role.WEIGHT if is_parameter(tensor) else role)
 
     def read_anew(self, tensor: torch.Tensor) -> Slot[Any] | None:
         """Its slot as a result. A kernel may have written it out of sight, so nothing is taken from memory."""
@@ -100,6 +99,11 @@ class Sketcher:
         """Bring in the sketches that are still on devices."""
         for reducer in filter(None, self._reducers.values()):
             reducer.fetch()
+
+
+def is_parameter(tensor: torch.Tensor) -> bool:
+    """The check of its metaclass is slow, so a plain tensor goes without."""
+    return type(tensor) is not torch.Tensor and isinstance(tensor, torch.nn.Parameter)
 
 
 def settled(sketch: Any) -> Sketch:

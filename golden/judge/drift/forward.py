@@ -8,7 +8,7 @@ import math
 
 from golden.judge.drift import limits
 from golden.judge.drift.choices import Choices, picks_reading
-from golden.judge.drift.measure import Change, Changes, pooled
+from golden.judge.drift.measure import Change, Changes, changes, pooled
 from golden.judge.drift.scopes import Scope, worst
 from golden.judge.drift.setups import Setups
 from golden.judge.drift.tally import Reading, Tally
@@ -28,6 +28,8 @@ def draws_differ(ours: Sketched, theirs: Sketched, *, is_one_generator: bool) ->
     """Whether both drew, and may have drawn other numbers."""
     if not (ours.draw and theirs.draw):
         return False
+    if Trait.CHOOSES in traits_of(ours.op) and not changes(ours.inputs, theirs.inputs).is_same:
+        return ours.draw.state != theirs.draw.state  # other scores explain as much as another kernel would
     dtypes = [[slot.sketch.dtype for slot in event.outputs.values()] for event in (ours, theirs)]
     return ours.draw.state != theirs.draw.state or not is_one_generator or dtypes[0] != dtypes[1]
 

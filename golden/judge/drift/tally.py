@@ -55,6 +55,8 @@ class Row:
     error: float = 0.0
     is_same: bool = True
     is_judged: bool = False
+    has_backward: bool = False
+    excess: float = 0.0  # the largest share of its limit that a call used
     only_in: int | None = None  # the side, where some call is in only one and nothing explains that
     lone: Sketched | None = None  # the first such call
 
@@ -92,7 +94,8 @@ class Tally:
             self.not_judged += 1
         else:
             self.calls += 1
-            self.row(event).is_judged = True
+            row = self.row(event)
+            row.is_judged, row.excess = True, max(row.excess, reading.excess)
         if event.kind is not Kind.OP:
             earlier = self.modules.get(key := (event.place, event.is_backward))
             if earlier is None or reading.excess > earlier[0].excess:

@@ -44,7 +44,8 @@ class Verdicts:
             failures.setdefault(key_of(event), result)
             self.walk.tally.row(event)
         rows = self.walk.tally.rows.items()
-        return [result for key, row in rows if (result := failures.get(key) or self._passing(row))]
+        found = ((failures.get(key) or self._passing(row), row) for key, row in rows)
+        return [replace(result, has_backward=row.has_backward) for result, row in found if result]
 
     def _failures(self) -> Iterator[tuple[Result, Sketched]]:
         """The gravest first, since a row takes only one."""
@@ -99,7 +100,7 @@ class Verdicts:
         )
         if row.is_same and row.only_in is not None:
             reason = f"some of its calls are only in {self.names[row.only_in]}, inside a module"
-        finding = Finding(Verdict.EQUIVALENT, reason, symptom=Symptom.ROUNDING)
+        finding = Finding(Verdict.EQUIVALENT, reason, severity=min(row.excess, 1), symptom=Symptom.ROUNDING)
         return self._failing(event, finding) if self.policy is Policy.EXACT else _result(event, finding)
 
     def _is_judged(self, row: Row) -> bool:
@@ -109,7 +110,7 @@ class Verdicts:
         if row.event.kind is not Kind.OP and not row.lone:
             return False
         rows, path = self.walk.tally.rows, row.event.caller
-        while path and (around := rows.get(("module", path)) or rows.get(("optimizer", path))):
+        while path and (around := rows.get(("module", path))):
             if not around.lone or around.event.caller == path:
                 return around.is_judged
             path = around.event.caller if len(around.event.caller) < len(path) else ""
@@ -126,7 +127,7 @@ class Verdicts:
             finding = replace(finding, label=Label.gradient(0, 0))
         return self._failing(fault.event, finding, fault.step, reading.error)
 
-    def _failing(self, event: Sketched, finding: Finding, step: int = 0, error: float | None = None) -> Result:
+    def _failing(self, event: Sketched, finding: Finding, step: int | None = None, error: float | None = None) -> Result:
         """It passes after all where a rule covers it. A sketch has no elements, so only `rtol` bounds an error."""
         slots = (*event.inputs.values(), *event.outputs.values())
         subject = event.id, Call(event.op), {slot.sketch.dtype for slot in slots}, self.environments[1]
@@ -145,8 +146,6 @@ class Verdicts:
             _result(event, finding),
             failed=not excuses,
             call=event.op,
-            source=event.source,
-            code=event.code,
             excuse=next(iter(excuses), ""),
             step=step,
         )
@@ -188,7 +187,7 @@ def _independent(faults: list[Fault]) -> Iterator[Fault]:
 
 def _result(event: Sketched, finding: Finding) -> Result:
     dtype = next((slot.sketch.dtype for slot in (*event.outputs.values(), *event.inputs.values())), "")
-    return Result(event.id, event.op, finding, module=event.module, dtype=dtype)
+    return Result(event.id, event.op, finding, module=event.module, source=event.source, code=event.code, dtype=dtype)
 
 
 def _reason(reading: Reading) -> str:

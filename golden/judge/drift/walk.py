@@ -3,8 +3,6 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
 from golden.judge.drift import limits
 from golden.judge.drift.backward import Backward
 from golden.judge.drift.choices import Choices
@@ -169,10 +167,11 @@ class Walk:
     def _note_changes(self, ours: Sketched, theirs: Sketched, given: Changes, made: Changes) -> None:
         row = self.tally.row(ours)
         row.error, row.is_same = max(row.error, made.error), row.is_same and made.is_same
+        row.has_backward |= ours.is_backward
         if not self.other_bits and not (given.is_same and made.is_same) and not self._may_differ(ours, theirs, given):
             running = self._forward.running
             is_callers = not given.is_same and running and ours.caller and not ours.is_backward
-            event = replace(running[-1].event or ours) if is_callers else ours
+            event = running[-1].event or ours if is_callers else ours
             self.other_bits = FirstChange(event, self.tally.step, "" if given.is_same or is_callers else "given")
         if not self.other_dtype and (given.eps or made.eps) and not (given.is_same and made.is_same):
             slots = ((slots, other) for slots, other in ((ours.inputs, theirs.inputs), (ours.outputs, theirs.outputs)))

@@ -114,5 +114,5 @@ def closer_look(report: Report, first: Result) -> list[str]:
         place = f"--op {quoted(first.id.partition('/')[0])}" if not first.module else ""
     counting = f"--step-module {quoted(str(name))}" if (name := header.filters.get("step_module")) else ""
     program = quoted(header.title) if header.title.endswith(".py") else "PROGRAM"
-    options = " ".join(filter(None, [place, counting, f"--steps {first.step}"]))
+    options = " ".join(filter(None, [place, counting, f"--steps {first.step or 0}"]))
     return [f"golden check {options} {program}", f"golden record {options} -o place.h5 {program}"]
