@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 import torch
+from msgspec import Struct
 
 from golden.model.events import Event, Role, Slot
 from golden_recorder.light.log import Log
@@ -16,7 +17,7 @@ from golden_recorder.light.sketcher import is_parameter
 from golden_replay import compat
 
 Node = Any
-Ports = list[tuple[int, str]]  # positions among a node's gradients, each with its label
+Ports = tuple[tuple[int, str], ...]  # positions among a node's gradients, each with its label
 _LEAF = 2**64 - 1  # the number of a node that accumulates into `.grad`
 
 
@@ -43,12 +44,12 @@ class Sources:
         for label, tensor in results.items():
             node = tensor.grad_fn
             if node is not None and compat.node_number(node) >= self.first_node:
-                entries.setdefault(node, []).append((tensor.output_nr, label))
+                entries[node] = *entries.get(node, ()), (tensor.output_nr, label)
         if exits := self._exits(list(entries)):
-            feeds = [label for ports in exits.values() for _, label in ports]
-            tap = _Tap(log, call, feeds, self.weights)
+            feeds = tuple([label for ports in exits.values() for _, label in ports])
+            tap = _Tap(log, call, feeds, tuple(self.weights))
             for node in entries | exits:
-                node.register_hook(partial(log.guard, tap.see, entries.get(node, ()), exits.get(node, ())))
+                node.register_hook(_Hook(tap, entries.get(node, ()), exits.get(node, ())))
 
     def _exits(self, stack: list[Node]) -> dict[Node, Ports]:
         """The call's nodes that send a gradient to one of its arguments."""
@@ -61,50 +62,63 @@ class Sources:
                     continue
                 number = compat.node_number(target)
                 if label := edges.get(id(getattr(target, "variable", None)) if number == _LEAF else edge):
-                    exits.setdefault(node, []).append((position, label))
+                    exits[node] = *exits.get(node, ()), (position, label)
                 elif self.first_node <= number < _LEAF and target not in seen:
                     seen.add(target)
                     stack.append(target)
         return exits
 
 
-class _Tap:
-    """It holds no node, since a cycle through the graph would never be freed."""
+# Hooks live until the backward pass, and many such objects make Python's collector walk the program's whole heap. These
+# are out of its sight. They hold no node, since a cycle through the graph would never be freed.
+class _Hook(Struct, gc=False):
+    tap: "_Tap"
+    entries: Ports
+    exits: Ports
 
-    def __init__(self, log: Log, call: Event[Any], feeds: list[str], weights: set[str]) -> None:
-        self._log, self._call, self._feeds, self._weights = log, call, feeds, weights
-        self._event: Event[Any] | None = None
-        self._awaited: list[str] = []  # a label for each gradient that is still to come
-        self._sums: Labelled = {}
+    def __call__(self, gradients: tuple[Any, ...], cotangents: tuple[Any, ...]) -> None:
+        self.tap.log.guard(self.tap.see, self, gradients, cotangents)
 
-    def see(self, entries: Ports, exits: Ports, gradients: tuple[Any, ...], cotangents: tuple[Any, ...]) -> None:
-        if self._event is None:
-            self._event, self._awaited = self._call.sequel(is_backward=True), list(self._feeds)
-            if len(exits) < len(self._feeds):  # a pass need not reach the other nodes
-                compat.after_backward_pass(partial(self._log.guard, self._finish))
-        for position, label in entries:
+
+class _Tap(Struct, gc=False):
+    log: Log
+    call: Event[Any]
+    feeds: tuple[str, ...]  # a label for each gradient that leaves the call
+    weights: tuple[str, ...]
+    event: Event[Any] | None = None  # of the pass that is under way
+    awaited: list[str] | None = None
+    sums: Labelled = {}
+
+    def see(self, hook: _Hook, gradients: tuple[Any, ...], cotangents: tuple[Any, ...]) -> None:
+        if self.event is None or self.awaited is None:
+            self.event, self.awaited = self.call.sequel(is_backward=True), list(self.feeds)
+            if len(hook.exits) < len(self.feeds):  # a pass need not reach the other nodes
+                compat.after_backward_pass(partial(self.log.guard, self._finish))
+        for position, label in hook.entries:
             if cotangents[position] is not None:
-                self._keep(self._event.inputs, label, cotangents[position])
-        for position, label in exits:
+                self._keep(self.event.inputs, label, cotangents[position], Role.MADE)
+        for position, label in hook.exits:
             if (gradient := gradients[position]) is not None:
-                earlier = self._sums.get(label)
-                self._sums[label] = gradient if earlier is None else earlier.detach() + gradient.detach()
-            self._awaited.remove(label)
-            if label in self._sums and label not in self._awaited:
-                self._keep(self._event.outputs, label, self._sums.pop(label))
-        if not self._awaited:
+                earlier = self.sums.get(label)
+                self.sums[label] = gradient if earlier is None else earlier.detach() + gradient.detach()
+            self.awaited.remove(label)
+            if label in self.sums and label not in self.awaited:
+                self._keep_sum(label)
+        if not self.awaited:
             self._finish()
 
-    def _keep(self, slots: dict[str, Slot[Any]], label: str, tensor: torch.Tensor) -> None:
-        assert self._event
-        if slot := self._log.slot(self._log.sketcher.read, tensor, self._event):
-            is_weight = slots is self._event.outputs and label in self._weights
-            slot.role, slots[label] = Role.WEIGHT if is_weight else Role.MADE, slot
+    def _keep_sum(self, label: str) -> None:
+        assert self.event
+        self._keep(self.event.outputs, label, self.sums.pop(label), Role.WEIGHT if label in self.weights else Role.MADE)
+
+    def _keep(self, slots: dict[str, Slot[Any]], label: str, tensor: torch.Tensor, role: Role) -> None:
+        if slot := self.log.slot(self.log.sketcher.read, tensor, self.call):
+            slot.role, slots[label] = role, slot
 
     def _finish(self) -> None:
-        if (event := self._event) is not None:
-            for label, partial_sum in self._sums.items():
-                self._keep(event.outputs, label, partial_sum)
-            self._event, self._sums = None, {}
+        if (event := self.event) is not None:
+            for label in list(self.sums):
+                self._keep_sum(label)
+            self.event = self.awaited = None
             if event.outputs:
-                self._log.add(event)
+                self.log.add(event)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from msgspec import Struct
 
 from golden.errors import Unsupported
 from golden.model.events import Role, Slot
@@ -23,14 +24,11 @@ _FAILED_TEST = (
 )
 
 
-class _Known:
+class _Known(Struct, gc=False):
     """What is known of one storage."""
 
-    __slots__ = ("sketches", "used")
-
-    def __init__(self) -> None:
-        self.sketches: dict[Hashable, Sketch | Pending] = {}
-        self.used = -1  # when it was last read or written
+    sketches: dict[Hashable, Sketch | Pending] = {}
+    used: int = -1  # when it was last read or written
 
 
 class Sketcher:

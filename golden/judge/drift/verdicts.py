@@ -127,7 +127,9 @@ class Verdicts:
             finding = replace(finding, label=Label.gradient(0, 0))
         return self._failing(fault.event, finding, fault.step, reading.error)
 
-    def _failing(self, event: Sketched, finding: Finding, step: int | None = None, error: float | None = None) -> Result:
+    def _failing(
+        self, event: Sketched, finding: Finding, step: int | None = None, error: float | None = None
+    ) -> Result:
         """It passes after all where a rule covers it. A sketch has no elements, so only `rtol` bounds an error."""
         slots = (*event.inputs.values(), *event.outputs.values())
         subject = event.id, Call(event.op), {slot.sketch.dtype for slot in slots}, self.environments[1]
