@@ -337,6 +337,7 @@ def accept(file: str, new: str, cases: tuple[str, ...], **options: Any) -> None:
 @click.option("-o", "--output", required=True, metavar="SMALL", help="The one-case recording to write.")
 @_force
 @_running
+@_backend
 @click.option(
     "--time-limit",
     type=float,

@@ -14,11 +14,13 @@ from golden.errors import GoldenError
 from golden.judge.case import judge
 from golden.judge.check import judge_examination
 from golden.judge.recordings import FALSE_ALARM_BUDGET, Judging
-from golden.model.records import Case
+from golden.judge.tensor import side_of
+from golden.model.records import Case, Verdict
+from golden.ops.graphs import EAGER
 from golden.options import DEFAULT_TIMEOUT, Imports, Setup, checked_options
-from golden.shrinker.oracles import Checks, Trial
+from golden.shrinker.oracles import Checks
 from golden.shrinker.result import Shrunk, recording_of, summary
-from golden.shrinker.shrink import Workers, shrink_case
+from golden.shrinker.shrink import Shrinking, Workers, shrink_case
 from golden.shrinker.workers import Worker, copy_of
 from golden.store.reader import Recording
 from golden.store.staging import Staging
@@ -40,6 +42,7 @@ def shrink(
     force: bool = False,
     device: str | None = None,
     imports: Imports = (),
+    backend: str | None = None,
     emulated_chip: str | None = None,
     draws: int | None = None,
     timeout: float = DEFAULT_TIMEOUT,
@@ -50,7 +53,13 @@ def shrink(
     The options are those of `replay`. After `time_limit` seconds of trials it writes the smallest call so far.
     """
     setup = checked_options(
-        Setup, device=device, imports=imports, emulated_chip=emulated_chip, draws=draws, timeout=timeout
+        Setup,
+        device=device,
+        imports=imports,
+        backend=backend,
+        emulated_chip=emulated_chip,
+        draws=draws,
+        timeout=timeout,
     )
     if not (isinstance(time_limit, int | float) and time_limit > 0):
         raise GoldenError(f"The time limit is {time_limit!r}. Give a number of seconds above 0.")
@@ -60,15 +69,22 @@ def shrink(
         destination = for_this_chip(output, setup)
         check_output(destination, [recording.path], force=force)
         setup = replace(setup, device=(setup.device or recording.header.device).partition(",")[0])
-        with Staging(destination) as staging:
-            with workers_for(recording, setup) as workers, progress("Shrinking", None) as advance:
-                found = shrink_case(recording, failing, workers, time_limit, partial(advance, 1))
-            best = found.search.best
-            kind = common_kind(str(setup.device)) if isinstance(found.oracle, Checks) else recording.header.device
-            header, small = recording_of(best.expected, kind)
-            remarks = list(_unconfirmed(best, small, Job(Action.REPLAY, setup, kind)))
-            written = staging.publish(header, [small], [copy_of(small, best.expected.source)])
-    return summary(found, written, small, remarks)
+        with Staging(destination):
+            pass  # so that a place that cannot be written is refused before the work
+        with workers_for(recording, setup) as workers, progress("Shrinking", None) as advance:
+            found = shrink_case(recording, failing, workers, time_limit, partial(advance, 1))
+        small = write_result(found, destination, setup, recording.header.device)
+        return summary(found, destination, small, is_confirmed=_fails_anew(destination, found, setup))
+
+
+def write_result(found: Shrinking, path: Path, setup: Setup, recorded_on: str) -> Case:
+    expected = found.search.best.expected
+    # A check gives the call as it was moved to its device.
+    kind = common_kind(str(setup.device)) if isinstance(found.oracle, Checks) else recorded_on
+    header, small = recording_of(expected, kind, setup.backend)
+    with Staging(path) as staging:
+        staging.publish(header, [small], [copy_of(small, expected.source)])
+    return small
 
 
 @contextmanager
@@ -78,17 +94,15 @@ def workers_for(recording: Recording, setup: Setup) -> Iterator[Workers]:
     check = Check(partial(judge_examination, Judging(), in_program=False), in_suite=False, judges_captured=False)
     with ExitStack() as stack:
         worker = partial(_worker, stack, recording)
-        workers = Workers(
+        yield Workers(
             worker(Job(Action.REPLAY, setup, recorded_on)),
             worker(Job(Action.CHECK, setup, recorded_on, check=check)),
-            None if plain == setup else worker(Job(Action.RECORD, plain, recorded_on)),
+            worker(Job(Action.RECORD, replace(plain, backend=EAGER), recorded_on)),
+            is_plain=plain == setup,
         )
-        for needed in filter(None, (workers.tested, workers.trusted)):
-            needed.start()  # so that both import torch at once
-        yield workers
 
 
-def _worker(stack: ExitStack, recording: Recording | None, job: Job) -> Worker:
+def _worker(stack: ExitStack, recording: Recording, job: Job) -> Worker:
     def start() -> Pool:
         folder: Path = stack.enter_context(scratch_folder())
         return stack.enter_context(Pool(job, folder, recording))
@@ -96,11 +110,9 @@ def _worker(stack: ExitStack, recording: Recording | None, job: Job) -> Worker:
     return Worker(start)
 
 
-def _unconfirmed(best: Trial, small: Case, job: Job) -> Iterator[str]:
-    """A remark, unless the result fails in a new process too. Earlier trials may have left state or damage."""
-    if best.expected.outcome.error:  # it fails whatever the replay does
-        return
-    with ExitStack() as stack:
-        replayed = _worker(stack, None, job).run(small, best.expected.source).side
-    if judge(best.expected, replayed, alpha=FALSE_ALARM_BUDGET).verdict is not best.finding.verdict:
-        yield "It did not fail when it was replayed in a new process, so it rests on chance or on earlier calls."
+def _fails_anew(path: Path, found: Shrinking, setup: Setup) -> bool:
+    """Whether the result fails in a new process too, since earlier trials may have left state or damage."""
+    with Recording(path) as small, ExitStack() as stack:
+        worker, case = _worker(stack, small, Job(Action.REPLAY, setup, small.header.device)), small.case(0)
+        finding = judge(side_of(small, case), worker.run(case, small).side, alpha=FALSE_ALARM_BUDGET)
+    return finding.verdict is found.search.best.finding.verdict or finding.verdict is Verdict.NEW

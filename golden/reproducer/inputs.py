@@ -14,15 +14,12 @@ from golden.model.surroundings import bounds, overlapping, pattern_of
 from golden.ops.effects import reaches_outside
 from golden.ops.lookup import written_tensors
 from golden.ops.retarget import host_indices
-from golden.reproducer.literals import Literals, constant
+from golden.reproducer.graphs import marked_sizes
+from golden.reproducer.literals import Literals, constant, indented
 from golden.store.source import Source
 
 _ALIGNMENT = 64
 _SIGN_BIT = np.uint8(0x80)
-
-
-def indented(lines: Sequence[str]) -> list[str]:
-    return [f"    {line}" for line in lines]
 
 
 def _on(kind: str, lines: Sequence[str]) -> list[str]:
@@ -121,7 +118,8 @@ class Writer:
         """Makes the call, as `result`. One without tensors may be a factory, which must make its own on the device."""
         default = call.modes.default_device or (None if call.tensors else "cpu")
         placed = [f"torch.device({self.literals.device(default)})"] if default else []
-        return self.under(call.modes, f"result = {self.literals.call(call)}", placed)
+        marks = marked_sizes(call) if call.graph else ()
+        return [*marks, *self.under(call.modes, f"result = {self.literals.call(call)}", placed)]
 
     def under(
         self, modes: Modes, statement: str, managers: Sequence[str] = (), already: Modes | None = None
@@ -134,8 +132,7 @@ class Writer:
         elif not modes.grad:
             managers.append("torch.no_grad()")
         for kind, dtype in modes.autocast.items():
-            where = "device.type" if kind == self.literals.main else repr(kind)
-            managers.append(f"torch.autocast({where}, {constant('dtype', dtype)})")
+            managers.append(f"torch.autocast({self.literals.kind(kind)}, {constant('dtype', dtype)})")
         body = [f"with {', '.join(managers)}:", *indented([statement])] if managers else [statement]
         return [*(line for lines in settings for line in lines), *body]
 

@@ -5,6 +5,7 @@ This is the only way from a file into a script: a name must be on an allowlist, 
 
 import keyword
 import re
+from collections.abc import Sequence
 
 from golden.errors import GoldenError
 from golden.model.records import Call, Group, Ref, Symbol, Value
@@ -13,6 +14,10 @@ from golden.ops import allowlist
 from golden.ops.transfers import device_arguments
 
 _PLAIN_KEYWORD = re.compile(r"_?[a-z][A-Za-z0-9_]*")
+
+
+def indented(lines: Sequence[str]) -> list[str]:
+    return [f"    {line}".rstrip() for line in lines]
 
 
 def is_named_by_script(op: str) -> bool:
@@ -47,19 +52,27 @@ class Literals:
     def device(self, name: str) -> str:
         return "device" if self._is_main(name) else repr(name)
 
+    def kind(self, kind: str) -> str:
+        return "device.type" if kind == self.main else repr(kind)
+
     def call(self, call: Call) -> str:
+        words = self.arguments(call)
+        if allowlist.is_property(call.op) and call.args:
+            return f"({words[0]}).{call.name}"
+        name = "compiled" if call.graph else call.op if is_named_by_script(call.op) else "function"
+        return f"{name}({', '.join(words)})"
+
+    def arguments(self, call: Call) -> list[str]:
         devices = device_arguments(call)
 
         def argument(value: Value) -> str:
             return self.device(value) if isinstance(value, str) and value in devices else self.value(value)
 
         words = [argument(value) for value in call.args]
-        if allowlist.is_property(call.op) and words:
-            return f"({words[0]}).{call.name}"
         for name, value in call.kwargs.items():
             is_plain = _PLAIN_KEYWORD.fullmatch(name) and not keyword.iskeyword(name)
             words.append(f"{name}={argument(value)}" if is_plain else f"**{{{name!r}: {argument(value)}}}")
-        return f"{call.op if is_named_by_script(call.op) else 'function'}({', '.join(words)})"
+        return words
 
     def value(self, value: Value) -> str:
         match value:

@@ -19,6 +19,7 @@ from golden.judge.tensor import Side, side_of
 from golden.model.records import Verdict
 from golden.reproducer.arrays import array_sources
 from golden.reproducer.effects import stray_pattern
+from golden.reproducer.graphs import graph_context
 from golden.reproducer.inputs import Writer
 from golden.reproducer.literals import is_named_by_script
 from golden.reproducer.random import Draws
@@ -55,7 +56,8 @@ def write_repro(recording: Recording, case_id: str, folder: Path, against: Recor
         **context,
         arrays=sources,
         case=case_id,
-        op=None if is_named_by_script(holder.call.op) else holder.call.op,
+        graph=holder.call.graph and graph_context(holder.call, writer.literals, latest.outcome.backend),
+        op=None if holder.call.graph or is_named_by_script(holder.call.op) else holder.call.op,
         recorded_on=_environment(before),
         seen_on=after and _environment(after),
         seen=finding and finding.reason,

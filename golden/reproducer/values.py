@@ -134,7 +134,8 @@ class Values:
             options = (
                 "allow_unused=True" if number + 1 == len(self.call.backward) else "retain_graph=True, allow_unused=True"
             )
-            statement = f"gradients{number} = torch.autograd.grad({lists}, {options})"
+            function = "gradients_of" if self.call.graph else "torch.autograd.grad"
+            statement = f"gradients{number} = {function}({lists}, {options})"
             yield from self.writer.under(backward.modes or self.call.modes, statement, already=self.call.modes)
             for place, index in enumerate(backward.wanted):
                 label, path = Label.gradient(number, index), f"gradients{number}[{place}]"

@@ -115,7 +115,7 @@ def places_by_size(draft: Draft) -> dict[int, list[Place]]:
             found[size].append(Dimension(index, dim))
     data: set[Path] = set()
     for path, value in draft.values():
-        if isinstance(value, Group) and GROUPS[value.kind].is_sequence:
+        if isinstance(value, Group) and GROUPS[value.kind].is_sequence and not draft.outline.graph:
             if len(value.items) > _LONGEST_SHAPE:
                 data.add(path)
             if path in data or value.kind == "list" or any(True for _ in tensors_in(value)):

@@ -7,15 +7,15 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from golden.model.geometry import may_overlap_itself
-from golden.model.graphs import with_each_node
+from golden.model.graphs import substituted, with_each_node
 from golden.model.labels import Label
-from golden.model.records import Backward, Call, Group, Ref, Tensor, Value, tensors_in
+from golden.model.records import Backward, Call, Group, Node, Ref, Tensor, Value, tensors_in
 from golden.model.surroundings import overlapping
 from golden.shrinker.operand import Operand, settled
 from golden.store.source import Sink, Source
 
 # A list of what stays, so that no new field can carry a name out of a program.
-_KEPT = ("modes", "random", "draws", "sampled", "sample_size", "rounds_like", "compiler")
+_KEPT = ("modes", "random", "draws", "sampled", "sample_size", "seeded", "rounds_like", "compiler")
 
 
 class Cotangent(NamedTuple):
@@ -23,8 +23,13 @@ class Cotangent(NamedTuple):
     label: Label
 
 
+class InNode(NamedTuple):
+    position: int  # among the nodes of a call's graph
+
+
 Key = int | Cotangent  # a number is that of a tensor argument
-Path = tuple[int | str, ...]  # an argument's position or keyword, and then positions among items
+# An argument's position or keyword, and then positions among items. That of a node's argument starts with the node.
+Path = tuple[InNode | int | str, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +53,7 @@ class Draft:
 
     @property
     def arguments(self) -> dict[int, Operand]:
-        return {key: operand for key, operand in self.operands.items() if isinstance(key, int)}
+        return {key: self.operands[key] for key in sorted(key for key in self.operands if isinstance(key, int))}
 
     @property
     def size(self) -> int:
@@ -84,7 +89,7 @@ class Draft:
         for key, operand in self.operands.items():
             if isinstance(key, Cotangent) and key.backward_pass in kept:
                 number = kept.index(key.backward_pass)
-                operands[Cotangent(number, key.label)] = operand if number == key.backward_pass else _moved(operand)
+                operands[Cotangent(number, key.label)] = operand if number == key.backward_pass else operand.moved()
         return Draft(replace(self.outline, backward=tuple(passes[number] for number in kept)), operands)
 
     def _has_cotangent(self, number: int) -> bool:
@@ -108,8 +113,13 @@ class Draft:
             for position, item in enumerate(value.items if isinstance(value, Group) else ()):
                 yield from inside((*path, position), item)
 
-        for place, value in (*enumerate(self.outline.args), *self.outline.kwargs.items()):
-            yield from inside((place,), value)
+        for start, owner in (((), self.outline), *self._nodes().items()):
+            for place, value in (*enumerate(owner.args), *owner.kwargs.items()):
+                yield from inside((*start, place), value)
+
+    def _nodes(self) -> dict[Path, Node]:
+        graph = self.outline.graph
+        return {(InNode(position),): node for position, node in enumerate(graph.nodes if graph else ())}
 
     def with_values(self, changes: Mapping[Path, Callable[[Value], Value]]) -> "Draft":
         """With each of these values changed. A tensor that no argument names any more goes."""
@@ -119,9 +129,15 @@ class Draft:
                 value = replace(value, items=tuple(edited((*path, at), item) for at, item in enumerate(value.items)))
             return changes[path](value) if path in changes else value
 
-        args = tuple(edited((position,), value) for position, value in enumerate(self.outline.args))
-        kwargs = {key: edited((key,), value) for key, value in self.outline.kwargs.items()}
-        return self.changed(args=args, kwargs=kwargs).pruned()
+        def arguments(start: Path, owner: Call | Node) -> dict[str, object]:
+            return {
+                "args": tuple(edited((*start, position), value) for position, value in enumerate(owner.args)),
+                "kwargs": {key: edited((*start, key), value) for key, value in owner.kwargs.items()},
+            }
+
+        nodes = tuple(replace(node, **arguments(start, node)) for start, node in self._nodes().items())
+        graph = self.outline.graph and replace(self.outline.graph, nodes=nodes)
+        return self.changed(**arguments((), self.outline), graph=graph).pruned()
 
     def pruned(self) -> "Draft":
         """Without the tensors that no argument names."""
@@ -129,14 +145,15 @@ class Draft:
         if len(used) == len(self.arguments):
             return self
         numbers = {old: new for new, old in enumerate(used)}
-        operands: dict[Key, Operand] = {new: _moved(self.operands[old]) for old, new in numbers.items()}
+        operands: dict[Key, Operand] = {new: self.operands[old].moved() for old, new in numbers.items()}
         for key, operand in self.operands.items():
             if isinstance(key, Cotangent) and not key.label.is_argument:
                 operands[key] = operand
             elif isinstance(key, Cotangent) and key.label.number in numbers:
                 operands[key._replace(label=Label.argument(numbers[key.label.number]))] = operand
-        args = tuple(_renumbered(value, numbers) for value in self.outline.args)
-        kwargs = {key: _renumbered(value, numbers) for key, value in self.outline.kwargs.items()}
+        references = {old: Ref(new) for old, new in numbers.items()}
+        args = tuple(substituted(value, references) for value in self.outline.args)
+        kwargs = {key: substituted(value, references) for key, value in self.outline.kwargs.items()}
         passes = (
             replace(each, wanted=tuple(numbers[old] for old in each.wanted if old in numbers))
             for each in self.outline.backward
@@ -152,14 +169,3 @@ def name_of(key: Key) -> str:
 
 def _overlaps_itself(operand: Operand) -> bool:
     return min(operand.layout.gaps, default=0) < 0 and may_overlap_itself(operand.geometry)
-
-
-def _moved(operand: Operand) -> Operand:
-    """It no longer stands where the recording has it."""
-    return operand.holding(operand.bits, operand.private)
-
-
-def _renumbered(value: Value, numbers: Mapping[int, int]) -> Value:
-    if isinstance(value, Group):
-        return replace(value, items=tuple(_renumbered(item, numbers) for item in value.items))
-    return Ref(numbers[value.index]) if isinstance(value, Ref) else value

@@ -1,7 +1,7 @@
 """The edits that take one trait from a call: a gradient, a mode, an argument, a layout or a dtype."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -11,12 +11,13 @@ from golden.model.geometry import steps_of
 from golden.model.records import Modes, Ref, Symbol, Value
 from golden.model.surroundings import overlapping
 from golden.model.text import layout_of, value_text
-from golden.shrinker.draft import Draft, Key, Path, name_of
+from golden.shrinker.draft import Draft, InNode, Key, Path, name_of
 from golden.shrinker.operand import Layout, Operand
 from golden.shrinker.search import Answer, Search
 
 _ALIGNMENT = 64
 _PLAIN_NUMBERS = (0.0, 0.5, 1.0, 2.0)
+_MOST_UNSAMPLED = 1 << 25  # elements of the arguments
 _FEWER_DRAWS = (1 << 14, 1 << 18, 1 << 22)
 
 
@@ -26,11 +27,11 @@ class Edit(NamedTuple):
     spared: str = ""  # what it does not need, if this call fails
 
 
-def simplify(search: Search) -> list[str]:
+def simplify(search: Search, edits_of: Callable[[Draft], Iterator[Edit]]) -> list[str]:
     """Make every edit that keeps the failure, and return what the others show it to need."""
     while True:
         needs = []
-        for edit in edits(search.draft):
+        for edit in edits_of(search.draft):
             answer = search.attempt(edit.draft, edit.spared)
             if answer is Answer.FAILS:
                 break
@@ -45,21 +46,32 @@ def lighten(search: Search) -> None:
     call = search.draft.outline
     if call.backward:
         search.attempt(search.draft.with_passes({}), "a backward pass")
+    for edit in _sampling(search.draft):
+        search.attempt(edit.draft)
     if call.random:
         fewer = (draws for draws in _FEWER_DRAWS if not call.draws or draws < call.draws)
         any(search.adopts(search.draft.changed(draws=draws)) for draws in fewer)
 
 
-def edits(draft: Draft) -> Iterator[Edit]:
+def call_edits(draft: Draft) -> Iterator[Edit]:
+    yield from _sampling(draft)
     yield from _gradients(draft)
     yield from _modes(draft)
-    yield from _arguments(draft)
+    if not draft.outline.graph:
+        yield from _arguments(draft)
+    yield from _numbers(draft)
     yield from _sharing(draft)
     for key, operand in draft.operands.items():
         for simpler, trait, spared in (*_layouts(operand), *_marks(operand)):
             yield Edit(draft.having({key: simpler}), trait and f"{name_of(key)} {trait}", spared)
     yield from _dtypes(draft)
     yield from _ranks(draft)
+
+
+def _sampling(draft: Draft) -> Iterator[Edit]:
+    """Whole results in place of their samples."""
+    if (draft.outline.sampled or draft.outline.seeded) and draft.size <= _MOST_UNSAMPLED:
+        yield Edit(draft.changed(sampled=False, sample_size=None, seeded=False))
 
 
 def _gradients(draft: Draft) -> Iterator[Edit]:
@@ -102,6 +114,8 @@ def _modes(draft: Draft) -> Iterator[Edit]:
 
 
 def argument_name(path: Path) -> str:
+    if isinstance(path[0], InNode):
+        return f"{argument_name(path[1:])} of node {path[0].position}"
     name = f"argument {path[0]}" if isinstance(path[0], int) else str(path[0])
     return name + "".join(f"[{position}]" for position in path[1:])
 
@@ -118,7 +132,11 @@ def _arguments(draft: Draft) -> Iterator[Edit]:
     for path, value in draft.values():
         if isinstance(value, Ref) and path != (0,) and len(path) == 1 and isinstance(path[0], int):
             yield Edit(draft.with_values({path: lambda _: None}), f"{name_of(value.index)} to be given")
-        elif isinstance(value, float) and value not in _PLAIN_NUMBERS:
+
+
+def _numbers(draft: Draft) -> Iterator[Edit]:
+    for path, value in draft.values():
+        if isinstance(value, float) and value not in _PLAIN_NUMBERS:
             yield Edit(draft.with_values({path: lambda _: 0.5}), f"a value like {value:g} for {argument_name(path)}")
 
 

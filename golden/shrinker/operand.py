@@ -65,6 +65,7 @@ class Operand:
     private: np.ndarray  # which of those come from the recording
     is_blank: bool = False  # whether no value of it matters
     is_recorded: bool = True  # whether every element is the recorded one at its `picks`
+    is_moved: bool = False  # whether it has another place in the call, or fewer dimensions
 
     @classmethod
     def of(cls, tensor: Tensor, source: Source) -> "Operand":
@@ -116,7 +117,10 @@ class Operand:
 
     def holding(self, bits: np.ndarray, private: np.ndarray | bool = False) -> "Operand":
         marks = np.broadcast_to(private, bits.shape)
-        return replace(self.changed(untouched=()), bits=bits, private=marks, is_recorded=False)
+        return replace(self.changed(untouched=()), bits=bits, private=marks, is_blank=False, is_recorded=False)
+
+    def moved(self) -> "Operand":
+        return replace(self, is_moved=True)
 
     def changed(self, **fields: object) -> "Operand":
         return replace(self, record=structs.replace(self.record, **fields))
@@ -125,7 +129,8 @@ class Operand:
         numbers, itemsize = self.numbers(), DTYPES[dtype].itemsize
         room = {name: getattr(self.record, name) // self.dtype.itemsize * itemsize for name in ("offset", "lead")}
         other = self.changed(dtype=dtype, trail=self.record.trail // itemsize * itemsize, **room)
-        return other.holding(other.as_bits(numbers if other.dtype.is_complex else numbers.real), self.private)
+        bits = other.as_bits(numbers if other.dtype.is_complex else numbers.real)
+        return replace(other.holding(bits, self.private), is_blank=self.is_blank)
 
     def laid_out(self, layout: Layout) -> "Operand":
         """The same values in a layout that expands no further dimension."""
@@ -144,7 +149,9 @@ class Operand:
         names = self.record.names and self.record.names[:dim] + self.record.names[dim + 1 :]
         picks, layout = self.picks[:dim] + self.picks[dim + 1 :], self.layout.without(dim)
         bits, private = self.bits.squeeze(dim), self.private.squeeze(dim)
-        return replace(self.changed(names=names).holding(bits, private), picks=picks, layout=layout)
+        return replace(
+            self.changed(names=names, untouched=()).moved(), picks=picks, layout=layout, bits=bits, private=private
+        )
 
     def fitted(self, like: Tensor) -> "Operand":
         """Cut or repeated to the shape of another tensor, and in its dtype."""
@@ -182,6 +189,6 @@ def settled(members: Sequence[Operand]) -> list[Operand]:
         if not member.is_blank:
             place[...] = member.bits
     return [
-        member if place.tobytes() == member.bits.tobytes() else member.holding(place, member.private)
+        member if member.is_blank or place.tobytes() == member.bits.tobytes() else member.holding(place, member.private)
         for place, member in zip(places, members, strict=True)
     ]

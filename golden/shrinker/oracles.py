@@ -11,13 +11,17 @@ from golden.judge.check import oracles_for
 from golden.judge.finding import Finding
 from golden.judge.recordings import FALSE_ALARM_BUDGET
 from golden.judge.tensor import Side
-from golden.model.records import Call, Case, Outcome, Verdict
+from golden.model.records import Call, Case, Compiler, Outcome, Verdict
+from golden.model.surroundings import PAGE
+from golden.ops.effects import reaches_outside
+from golden.ops.graphs import EAGER
 from golden.shrinker.draft import Draft
 from golden.shrinker.recorded import recorded_answer
 from golden.shrinker.workers import Worker
 from golden.store.memory import MemoryStore
 
 TRIAL_ID = "shrunk"
+WRONG = (Verdict.ERROR, Verdict.DIFFERENT)
 
 
 @dataclass(frozen=True)
@@ -34,10 +38,26 @@ class Oracle(ABC):
     def __init__(self, recorded: Side, tested: Worker) -> None:
         """`tested` replays cases on the stack under test."""
         self._recorded, self._tested = recorded, tested
+        self._own = tested  # makes the runs that are not judged
 
     @abstractmethod
     def trial(self, draft: Draft) -> Trial | None:
         """None where it has no answer, as for a call that the op refuses."""
+
+    def is_defined(self, trial: Trial) -> bool:
+        """Whether the call keeps to its arguments' elements. Some ops take sizes that do not fit, and read beyond."""
+        plain = self._own_run(trial)
+        call = trial.expected.call
+        if call.random or not plain.outcome.tensors or reaches_outside(call):
+            return True
+        tensors = tuple(replace(tensor, trail=PAGE) if tensor.size else tensor for tensor in call.tensors)
+        guarded = replace(call, tensors=tensors, referenced=False)
+        there = self._own.run(self._case(guarded, plain.outcome), plain.source).side
+        return judge(plain, there).verdict not in WRONG
+
+    def _own_run(self, trial: Trial) -> Side:
+        """That of the worker `_own`."""
+        return trial.found
 
     def _case(self, call: Call, outcome: Outcome) -> Case:
         """A worker tells by the environment whether a call ran beside its program's device."""
@@ -47,26 +67,28 @@ class Oracle(ABC):
         found = self._tested.run(self._case(expected.call, expected.outcome), expected.source).side
         return Trial(draft, expected, found, judge(expected, found, alpha=FALSE_ALARM_BUDGET))
 
-    def _fitted(self, draft: Draft, worker: Worker) -> Draft:
-        """The draft with cotangents in the shapes that its results now have."""
-        if not draft.outline.backward:
-            return draft
+    def forward(self, draft: Draft) -> Side:
+        """Its forward pass alone, with nothing compiled."""
         store = MemoryStore()
-        forward = replace(draft.with_passes({}).call(store), referenced=False, random=False)
-        results = worker.run(self._case(forward, Outcome()), store).side.outcome.tensors
+        call = replace(draft.with_passes({}).call(store), referenced=False, random=False, compiler=Compiler(EAGER))
+        return self._own.run(self._case(call, Outcome()), store).side
+
+    def _fitted(self, draft: Draft) -> Draft:
+        """The draft with cotangents in the shapes that its results now have."""
+        results = self.forward(draft).outcome.tensors if draft.outline.backward else None
         return draft.fitted(results) if results else draft
 
 
 class PlainCpu(Oracle):
-    words = "the CPU, in a process without the imports"
+    words = "the CPU, in a process with no import and no compiler"
 
     def __init__(self, recorded: Side, tested: Worker, trusted: Worker) -> None:
         """`trusted` records cases."""
         super().__init__(recorded, tested)
-        self._trusted = trusted
+        self._trusted = self._own = trusted
 
     def trial(self, draft: Draft) -> Trial | None:
-        draft, store = self._fitted(draft, self._trusted), MemoryStore()
+        draft, store = self._fitted(draft), MemoryStore()
         call = draft.call(store)
         answer = self._trusted.run(self._case(replace(call, random=False), Outcome()), store).side
         outcome, raised = answer.outcome, self._recorded.outcome.raised
@@ -74,6 +96,9 @@ class PlainCpu(Oracle):
             return None
         expected = dataclasses.replace(answer, call=replace(call, random=answer.call.random))
         return self._replayed(draft, self._on_recorded_device(expected))
+
+    def _own_run(self, trial: Trial) -> Side:
+        return trial.expected
 
     def _on_recorded_device(self, expected: Side) -> Side:
         """The call keeps its devices and formats, so its results must lie where the recorded ones did."""
@@ -97,7 +122,7 @@ class Checks(Oracle):
         self._checking = checking
 
     def trial(self, draft: Draft) -> Trial | None:
-        draft, store = self._fitted(draft, self._tested), MemoryStore()
+        draft, store = self._fitted(draft), MemoryStore()
         call = replace(draft.call(store), raises=self._recorded.call.raises, random=False)
         run = self._checking.run(self._case(call, Outcome()), store)
         found = run.side
@@ -117,3 +142,6 @@ class Recorded(Oracle):
         store = MemoryStore(self._recorded.source)
         expected = recorded_answer(self._recorded, draft, store)
         return expected and self._replayed(draft, expected)
+
+    def is_defined(self, trial: Trial) -> bool:
+        return True

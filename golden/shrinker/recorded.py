@@ -4,11 +4,13 @@ Another layout keeps every result, and an op that treats its elements or rows on
 """
 
 import dataclasses
+from functools import partial
 
 import numpy as np
 from msgspec.structs import replace
 
 from golden.judge.tensor import Side
+from golden.model.graphs import with_each_node
 from golden.model.labels import Label
 from golden.model.records import Call, Outcome, Reference, Tensor
 from golden.ops.effects import asks_for_layout, reaches_outside
@@ -43,15 +45,24 @@ def _asks_the_same(draft: Draft, call: Call, old: Call) -> bool:
     """Whether its values, arguments and modes are the recorded ones. The threads change no answer."""
 
     def question(each: Call) -> tuple[object, ...]:
+        graph = each.graph and with_each_node(each.graph, partial(replace, source=""))
         shared = [tensor.storage for tensor in each.tensors]
-        return each.op, each.args, each.kwargs, replace(each.modes, threads=1), shared
+        return each.op, graph, each.args, each.kwargs, replace(each.modes, threads=1), shared
 
-    return question(call) == question(old) and all(operand.is_recorded for operand in draft.operands.values())
+    return question(call) == question(old) and all(
+        each.is_recorded and not each.is_moved for each in draft.operands.values()
+    )
 
 
 def _answers_by_layout(call: Call) -> bool:
     is_shared = any(tensor.storage is not None for tensor in call.tensors)
-    return spec_of(call).view is not None or reaches_outside(call) or asks_for_layout(call) or is_shared
+    return (
+        spec_of(call).view is not None
+        or reaches_outside(call)
+        or asks_for_layout(call)
+        or is_shared
+        or bool(call.graph)
+    )
 
 
 def _geometry(tensor: Tensor) -> Tensor:

@@ -7,9 +7,11 @@ from collections.abc import Callable
 from enum import Enum, auto
 
 import msgspec
+import numpy as np
 
 from golden.judge.symptom import Symptom
-from golden.model.records import Case, Verdict
+from golden.model.records import Call, Case, Verdict
+from golden.ops.indexing import indices
 from golden.shrinker.draft import Draft
 from golden.shrinker.oracles import TRIAL_ID, Oracle, Trial
 from golden.store.blobs import Bytes, digest_of
@@ -29,18 +31,39 @@ class OutOfTime(Exception):
     pass
 
 
-def symptom_of(trial: Trial) -> tuple[object, ...]:
+def _symptom(trial: Trial) -> tuple[object, ...]:
     """What must stay as it is. Messages may name other sizes."""
-    finding, symptom = trial.finding, trial.finding.symptom
-    if symptom is Symptom.STRAY_WRITE and any(tensor.untouched for tensor in trial.expected.call.tensors):
-        symptom = Symptom.VALUES  # as it shows in an edited call, which holds all of its destination
-    messages = [
-        _NUMBERS.sub("", text.partition("\n")[0])
-        for outcome in (trial.expected.outcome, trial.found.outcome)
-        for text in ([outcome.raised.type, outcome.raised.message] if outcome.raised else [])
-    ]
-    error = _NUMBERS.sub("", (trial.found.outcome.error or "").partition("\n")[0])
-    return finding.verdict, symptom, bool(finding.label and finding.label.is_gradient), error, *messages
+    call, symptom = trial.expected.call, trial.finding.symptom
+    # An edited call holds all of an indexed write's destination, and later nodes may make a NaN of any wrong value.
+    if (symptom is Symptom.STRAY_WRITE and any(tensor.untouched for tensor in call.tensors)) or (
+        symptom is Symptom.NONFINITE and call.graph
+    ):
+        symptom = Symptom.VALUES
+    texts = [trial.found.outcome.error or ""]
+    for raised in filter(None, (trial.expected.outcome.raised, trial.found.outcome.raised)):
+        texts += raised.type, raised.message
+    return trial.finding.verdict, symptom, *(_NUMBERS.sub("", text.partition("\n")[0]) for text in texts)
+
+
+def _is_in_gradient(trial: Trial) -> bool:
+    return bool(trial.finding.label and trial.finding.label.is_gradient)
+
+
+def _is_storable(call: Call) -> bool:
+    try:
+        check_case(Case(TRIAL_ID, call))
+    except Invalid:
+        return False
+    return True
+
+
+def _may_write_twice(draft: Draft, call: Call) -> bool:
+    """Whether an edit made indices that name a place twice, so that correct kernels could disagree."""
+    written_through = (draft.operands[key] for key, index in indices(call).items() if index.order != "uniform")
+    return any(
+        not each.is_recorded and each.bits.dtype.kind == "i" and len(np.unique(each.bits)) < each.size
+        for each in written_through
+    )
 
 
 class _Digests:
@@ -57,8 +80,9 @@ class Search:
     def __init__(self, oracle: Oracle, first: Trial, seconds: float, on_trial: Callable[[], None]) -> None:
         self.best, self.trials = first, 0
         self.spared: dict[str, None] = {}  # what the failure turned out not to need, in order
-        self._oracle, self._on_trial, self._deadline = oracle, on_trial, time.monotonic() + seconds
-        self._symptom, self._answers = symptom_of(first), dict[bytes, Answer]()
+        self.oracle, self._on_trial, self._deadline = oracle, on_trial, time.monotonic() + seconds
+        self._symptom, self._answers = _symptom(first), dict[bytes, Answer]()
+        self._was_defined = oracle.is_defined(first)
         severity = first.finding.severity if first.finding.symptom is Symptom.VALUES else 0
         self._least_severity = min(_CLEAR, math.sqrt(severity)) if 1 < severity < math.inf else -math.inf
 
@@ -87,13 +111,11 @@ class Search:
         key = msgspec.json.encode(call)
         if key in self._answers:
             return self._answers[key], None
-        try:
-            check_case(Case(TRIAL_ID, call))
-        except Invalid:
+        if not _is_storable(call) or _may_write_twice(draft, call):
             return Answer.UNKNOWN, None
         if time.monotonic() > self._deadline:
             raise OutOfTime
-        trial = self._oracle.trial(draft)
+        trial = self.oracle.trial(draft)
         self.trials += 1
         self._on_trial()
         answer = self._answer(trial) if trial else Answer.UNKNOWN
@@ -102,6 +124,9 @@ class Search:
         return answer, trial
 
     def _answer(self, trial: Trial) -> Answer:
-        if symptom_of(trial) == self._symptom:
-            return Answer.FAILS if trial.finding.severity >= self._least_severity else Answer.UNKNOWN
+        # A wrong gradient may come from a wrong output, which is the simpler failure.
+        if _symptom(trial) == self._symptom and (_is_in_gradient(self.best) or not _is_in_gradient(trial)):
+            is_clear = trial.finding.severity >= self._least_severity
+            is_sound = is_clear and (not self._was_defined or self.oracle.is_defined(trial))
+            return Answer.FAILS if is_sound else Answer.UNKNOWN
         return Answer.PASSES if trial.finding.verdict in (Verdict.IDENTICAL, Verdict.EQUIVALENT) else Answer.UNKNOWN

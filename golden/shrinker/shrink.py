@@ -12,21 +12,25 @@ from golden.judge.policy import Policy
 from golden.judge.recordings import FALSE_ALARM_BUDGET
 from golden.judge.tensor import Side, side_of
 from golden.model.records import Case, Verdict
-from golden.shrinker import edits, sizes, values
+from golden.shrinker import edits, graphs, sizes, values
 from golden.shrinker.draft import Draft
-from golden.shrinker.oracles import Checks, Oracle, PlainCpu, Recorded, Trial
+from golden.shrinker.oracles import WRONG, Checks, Oracle, PlainCpu, Recorded, Trial
 from golden.shrinker.search import OutOfTime, Search
 from golden.shrinker.workers import Worker
 from golden.store.reader import Recording
-
-_WRONG = (Verdict.ERROR, Verdict.DIFFERENT)
 
 
 @dataclass(frozen=True)
 class Workers:
     tested: Worker  # replays on the stack under test
     checking: Worker  # checks there
-    trusted: Worker | None  # records on the plain CPU; None where that is the stack under test
+    trusted: Worker  # records on the CPU, with no import and no compiler
+    is_plain: bool  # whether the stack under test has the trusted one's kernels
+
+    def start_for(self, case: Case) -> None:
+        """Have those that it is sure to need import torch at once."""
+        self.tested.start()
+        (self.checking if self.is_plain and not case.call.graph else self.trusted).start()
 
 
 @dataclass
@@ -52,15 +56,21 @@ def shrink_case(
 
 
 def _reduce(search: Search, needs: list[str]) -> None:
+    is_graph = search.draft.outline.graph is not None
     edits.lighten(search)
+    if is_graph:
+        graphs.reduce_graph(search)
     sizes.cap_sizes(search)
     values.replace_all_values(search)
     before = None
     while search.best is not before:
         before = search.best
+        needs[:] = edits.simplify(search, graphs.graph_edits) if is_graph else []
         sizes.cut_sizes(search)
-        needs[:] = edits.simplify(search)
+        needs += edits.simplify(search, edits.call_edits)
         values.replace_values(search)
+        if is_graph:
+            graphs.reduce_graph(search)
     needs += values.needed_values(search)
     needs += sizes.needed_sizes(search)
 
@@ -70,18 +80,23 @@ def _oracle_for(recording: Recording, case: Case, workers: Workers) -> tuple[Ora
     recorded = side_of(recording, case)
     if case.outcome.skipped:
         raise GoldenError(f"{case.id} was skipped ({case.outcome.skipped}), so there is no call to shrink.")
+    workers.start_for(case)
     replayed = workers.tested.run(case, recording).side
     finding = judge(recorded, replayed, alpha=FALSE_ALARM_BUDGET / max(recording.header.random_cases, 1))
     if finding.verdict is Verdict.SKIPPED:
         raise GoldenError(f"{case.id} is skipped here ({finding.reason}). Check --device and --import.")
-    # A check keeps no right answer for a sampler, for a user's function, or for a call that should not have raised.
-    has_answer = not (case.outcome.error or (recorded.environment.is_oracle and case.call.random))
-    if Policy.DEFAULT.fails(finding, recorded, replayed, recording.header) or not has_answer or case.outcome.expected:
-        draft = Draft.of(case.call, recording)
+    fails, draft = Policy.DEFAULT.fails(finding, recorded, replayed, recording.header), Draft.of(case.call, recording)
+    # A check keeps no right answer for a sampler, or for a call that should not have raised.
+    lacks_answer = bool(case.outcome.error or (recorded.environment.is_oracle and case.call.random))
+    if fails or lacks_answer:
         for oracle in _oracles(recorded, workers):
             trial = oracle.trial(draft)
-            if trial and _shows(trial, finding) and (not has_answer or _agrees(recorded, trial, finding)):
+            if trial and _shows(trial, finding) and (lacks_answer or _agrees(recorded, trial, finding)):
                 return oracle, trial
+    else:  # the recording may hold the fault itself
+        oracle = Checks(recorded, workers.tested, workers.checking)
+        if (trial := oracle.trial(draft)) and trial.finding.verdict in WRONG:
+            return oracle, trial
     raise GoldenError(
         f"{case.id} does not fail here, so there is nothing to shrink. "
         "Give the --device and --import that it failed with."
@@ -89,14 +104,14 @@ def _oracle_for(recording: Recording, case: Case, workers: Workers) -> tuple[Ora
 
 
 def _oracles(recorded: Side, workers: Workers) -> Iterator[Oracle]:
-    if workers.trusted:
+    if recorded.call.graph or not workers.is_plain:
         yield PlainCpu(recorded, workers.tested, workers.trusted)
     yield Checks(recorded, workers.tested, workers.checking)
     yield Recorded(recorded, workers.tested)
 
 
 def _shows(trial: Trial, failure: Finding) -> bool:
-    return trial.finding.verdict in _WRONG or trial.finding.verdict is failure.verdict is Verdict.EQUIVALENT
+    return trial.finding.verdict in WRONG or trial.finding.verdict is failure.verdict is Verdict.EQUIVALENT
 
 
 def _agrees(recorded: Side, trial: Trial, failure: Finding) -> bool:
@@ -107,4 +122,4 @@ def _agrees(recorded: Side, trial: Trial, failure: Finding) -> bool:
     if (expected.call.args, expected.call.kwargs) != (recorded.call.args, recorded.call.kwargs):  # a check's other form
         return False
     verdict = judge(recorded, expected, alpha=FALSE_ALARM_BUDGET).verdict
-    return verdict is Verdict.IDENTICAL or (verdict is Verdict.EQUIVALENT and trial.finding.verdict in _WRONG)
+    return verdict is Verdict.IDENTICAL or (verdict is Verdict.EQUIVALENT and trial.finding.verdict in WRONG)

@@ -1,28 +1,21 @@
 """Cuts a call's sizes down to the least that still fail, and finds out which sizes do."""
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
 from golden.shrinker.axes import Axis, Dimension, Length, Place, axes_of, places_by_size, with_indices_wrapped
 from golden.shrinker.draft import Draft
 from golden.shrinker.search import Answer, Search
+from golden.shrinker.size_rules import size_rule
 
 _CAPS = (1, 2, 3, 4, 8, 32)
 _SMALL = 3  # sizes up to this are tried one by one, and are not worth a closer look
 _MOST_WINDOWS = 4
 _MOST_PAIRS = 16
 _LARGEST_NUMBER = 1 << 40  # beyond this it is no size
-
-_PATTERNS: dict[str, Callable[[int], bool]] = {
-    "": lambda size: True,
-    "odd and ": lambda size: size % 2 == 1,
-    "even and ": lambda size: size % 2 == 0,
-    "no power of two, and ": lambda size: size.bit_count() > 1,
-    **{f"no multiple of {n}, and ": lambda size, n=n: size % n != 0 for n in (4, 8, 16, 32, 64)},  # type: ignore[misc]
-    **{f"a multiple of {n} and ": lambda size, n=n: size % n == 0 for n in (4, 8, 16, 32, 64)},  # type: ignore[misc]
-}
 
 
 def cap_sizes(search: Search) -> None:
@@ -125,25 +118,11 @@ def needed_sizes(search: Search) -> list[str]:
     for axis in sorted(_axes(search.draft), key=lambda axis: (-axis.size, len(axis.places))):
         if covered.isdisjoint(axis.places) and _resized(search, axis, axis.size - 1) is Answer.PASSES:
             covered.update(axis.places)
-            needs.append(f"{axis.name(search.draft)} {_rule(search, axis)}")
+            needs.append(f"{axis.name(search.draft)} to be {_rule(search, axis)}")
     return needs
 
 
 def _rule(search: Search, axis: Axis) -> str:
-    size = axis.size
-    if size <= _SMALL or isinstance(axis.places[0], Length):
-        return f"to be at least {size:,}"
-    nearby = {size + 1, size + 2, size + 3, size + 4, *(size + -size % step for step in (8, 16, 32, 64))} - {size}
-    answers = {other: _resized(search, axis, other) for other in sorted(nearby)}
-    return _fitting_rule(
-        size, {other: each is Answer.FAILS for other, each in answers.items() if each is not Answer.UNKNOWN}
-    )
-
-
-def _fitting_rule(least: int, fails: Mapping[int, bool]) -> str:
-    """The simplest that explains which of some larger sizes fail."""
-    for words, holds in _PATTERNS.items():
-        if holds(least) and all(holds(size) == has_failed for size, has_failed in fails.items()):
-            return f"to be {words}at least {least:,}"
-    passing = ", ".join(f"{size:,}" for size, has_failed in fails.items() if not has_failed)
-    return f"to be at least {least:,}, and none of {passing}"
+    if axis.size <= _SMALL or isinstance(axis.places[0], Length):
+        return f"at least {axis.size:,}"
+    return size_rule(axis.size, partial(_resized, search, axis))

@@ -4,15 +4,21 @@ import math
 from collections.abc import Iterator
 
 import numpy as np
+from msgspec.structs import replace
 
+from golden.model.geometry import stored_count
+from golden.model.recipes import generate
 from golden.shrinker.draft import Draft, Key, name_of
 from golden.shrinker.operand import Operand
 from golden.shrinker.search import Answer, Search
+from golden.store.likeness import recipe_like
+from golden.store.memory import MemoryStore
 from golden.support.wording import counted
 
 _MOST_DISTINCT = 64  # elements. A larger tensor repeats a few values, which a script can write briefly.
 _PERIOD = 7  # which shares no factor with the widths of vectors and tiles
 _MOST_PARTS = 16
+_FEW = 8  # values of a recording that may stay
 _MOST_SHOWN = 4
 
 
@@ -59,6 +65,8 @@ def replace_values(search: Search) -> None:
     for key in list(search.draft.operands):
         if key in search.draft.operands and _has_values(search.draft.operands[key]) and not _make_plain(search, key):
             _keep_fewest(search, key)
+            if search.draft.operands[key].private_count > _FEW:
+                search.attempt(_with_stand_in(search.draft, key))
             _round_off(search, key)
 
 
@@ -90,6 +98,16 @@ def _partly(draft: Draft, key: Key, places: np.ndarray, plain: np.ndarray) -> Dr
     bits, private = operand.bits.copy(), operand.private.copy()
     bits.flat[places], private.flat[places] = plain.flat[places], False
     return draft.having({key: operand.holding(bits, private)})
+
+
+def _with_stand_in(draft: Draft, key: Key) -> Draft:
+    """With seeded values that are like the operand's own."""
+    operand, store = draft.operands[key], MemoryStore()
+    record = operand.tensor(store)
+    with np.errstate(all="ignore"):
+        raw = generate(recipe_like(record, store, seed=0), record.dtype, stored_count(record))
+    seeded = Operand.of(replace(record, digest=store.put(raw), fill=None), store)
+    return draft.having({key: operand.holding(seeded.bits)})
 
 
 @np.errstate(all="ignore")
@@ -124,7 +142,7 @@ def needed_values(search: Search) -> list[str]:
 def _values_text(operand: Operand) -> str:
     numbers = operand.numbers()
     distinct = np.unique(numbers[operand.private] if operand.private_count else numbers)
-    if len(distinct) > _MOST_SHOWN and operand.private_count:
-        return f"{counted(operand.private_count, 'value')} of the recording"
+    if len(distinct) > _MOST_SHOWN:
+        return f"{counted(operand.private_count or operand.size, 'value')} like those that it has"
     listed = ", ".join(f"{value:.6g}" if operand.dtype.eps else str(value) for value in distinct[:_MOST_SHOWN])
     return f"a value like {listed}" if len(distinct) == 1 else f"values like {listed}"

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from golden.judge.check import Checked
 from golden.judge.tensor import Side
-from golden.model.records import Case, Outcome
+from golden.model.records import Case, ErrorKind, Outcome
 from golden.store.journal import Journals
 from golden.store.memory import MemoryStore
 from golden.store.source import Source
@@ -21,6 +21,8 @@ class Pool(Protocol):
     def submit(self, case: Case, tensors: Source) -> int: ...
 
     def finish(self) -> None: ...
+
+    def keep_spare(self) -> None: ...
 
     def results(self) -> Journals: ...
 
@@ -43,6 +45,8 @@ class Worker:
         pool.finish()
         with pool.results() as results:
             ran, attached, store = results.numbered(number), results.attached(number), MemoryStore(source)
+            if ran.outcome.error and ran.outcome.error_kind is not ErrorKind.MISSING_KERNEL:
+                pool.keep_spare()
             checked = Checked.from_bytes(attached) if attached else None
             expected = replace(ran, outcome=checked.expected if checked and checked.expected else Outcome())
             for digest, _ in {*ran.blobs(), *expected.blobs()} - {*case.blobs()}:

@@ -82,6 +82,10 @@ class Pool:
         self.enqueue([number])
         return number
 
+    def keep_spare(self) -> None:
+        """Have a second worker start beside the first, for cases that are likely to end theirs."""
+        self._start_workers(2)
+
     @property
     def has_work(self) -> bool:
         return bool(self._queue or self._busy_workers())

@@ -39,8 +39,9 @@ def without_torch(tmp_path):
 def test_diff_without_torch_gives_the_report_that_replay_gave(project, golden_cli, without_torch):
     diff = golden_cli("diff", "good.h5", "bad.h5", "--json", "d.json", env=without_torch, status=1)
 
-    assert diff.stdout == (project / "replay.txt").read_text()
-    assert (project / "d.json").read_text() == (project / "r.json").read_text()
+    # Only a replay knows what it imported, which its shrink commands repeat.
+    text, data = ((project / name).read_text().replace(" --import faults.py", "") for name in ("replay.txt", "r.json"))
+    assert (diff.stdout, (project / "d.json").read_text()) == (text, data)
 
 
 def test_show_needs_no_torch_and_replay_says_that_it_does(project, golden_cli, without_torch):

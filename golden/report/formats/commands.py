@@ -55,6 +55,8 @@ def _shrink_command(report: Report, path: str, result: Result) -> str:
         is_default = setup.emulated_chip == DEFAULT_CHIP
         options.append("--emulate-npu" if is_default else f"--emulated-chip {quoted(setup.emulated_chip)}")
     options += [f"--import {_path(module)}" for module in setup.imports]
+    if setup.backend:
+        options.append(f"--backend {quoted(setup.backend)}")
     if setup.timeout != DEFAULT_TIMEOUT:
         options.append(f"--timeout {setup.timeout:g}")
     return _on_case(f"shrink {_path(path)}", result.id, options)
