@@ -8,6 +8,7 @@ from msgspec.structs import asdict
 from golden.describe import light
 from golden.describe.graphs import graph_lines
 from golden.judge.accuracy import far_from_float64
+from golden.judge.tensor import side_of
 from golden.model.dtypes import DTYPES
 from golden.model.records import Case, Tensor, Way
 from golden.model.text import call_text, label_text, tensor_text, value_text
@@ -118,7 +119,7 @@ def inspection(recording: Recording, case_id: str) -> Iterator[str]:
     for label, tensor in outcome.tensors.items():
         yield from _tensor_lines(recording, label_text(label, list(outcome.tensors)), tensor)
     if outcome.references:
-        yield f"Against float64: {far_from_float64(recording, case) or 'within tolerance, or close to it'}."
+        yield f"Against float64: {far_from_float64(side_of(recording, case)) or 'within tolerance, or close to it'}."
     if outcome.raised:
         yield f"{outcome.raised.type}: {outcome.raised.message}"
     if outcome.error:

@@ -100,7 +100,7 @@ def _remarks(recording: Recording, case: Case) -> Iterator[str]:
         yield f"skipped: {outcome.skipped}"
     if outcome.stable is False:
         yield f"{case.call.op} disagrees with itself from run to run, and is judged by tolerance"
-    if outcome.references and recording.header.kind == "suite" and far_from_float64(recording, case):
+    if outcome.references and recording.header.kind == "suite" and far_from_float64(side_of(recording, case)):
         yield f"{case.call.op} is itself far from float64 here; `golden show` says how far"
     if outcome.fingerprint:
         yield from (f"{case.call.op} breaks a rule here: {rule}" for rule in broken_rules(outcome, recording.read))

@@ -10,11 +10,10 @@ from msgspec.structs import replace
 from golden.judge.case import judge
 from golden.judge.finding import Finding
 from golden.judge.numerics.blocks import TensorPair, distance_from
-from golden.judge.tensor import Side, pair_of, side_of
-from golden.model.records import Case, Environment, Verdict
+from golden.judge.tensor import Side, pair_of
+from golden.model.records import Environment, Verdict
 from golden.model.text import label_text
 from golden.ops.lookup import spec_of
-from golden.store.source import IndexedSource
 
 _FAR = 4  # tolerances
 
@@ -30,11 +29,11 @@ def off_its_reference(run: Side) -> Finding | None:
     return replace(finding, reason=f"against its reference function, {finding.reason}")
 
 
-def far_from_float64(recording: IndexedSource, case: Case) -> str | None:
+def far_from_float64(run: Side) -> str | None:
     """Where a recorded result is far beyond its tolerance from float64, so that nobody enshrines a bug unawares."""
-    run, ambiguity = side_of(recording, case), spec_of(case.call).ambiguity
+    ambiguity = spec_of(run.call).ambiguity
     found = []
-    for label in case.outcome.references.keys() & case.outcome.tensors.keys():
+    for label in run.outcome.references.keys() & run.outcome.tensors.keys():
         if ambiguity and (label.is_gradient or label.number in ambiguity.outputs):
             continue  # float64 may have given another valid answer
         pair = pair_of(run, run, label)
@@ -43,7 +42,7 @@ def far_from_float64(recording: IndexedSource, case: Case) -> str | None:
     if not found:
         return None
     ratio, label = max(found)
-    what = label_text(label, list(case.outcome.tensors))
+    what = label_text(label, list(run.outcome.tensors))
     if math.isinf(ratio):
         return f"{what} does not match float64 in NaN or inf"
     return f"{what} is {ratio:.3g} times its tolerance away from float64"

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from golden.judge.accuracy import far_from_float64
 from golden.judge.case import judge
 from golden.judge.check import oracles_for
 from golden.judge.finding import Finding
@@ -96,6 +97,10 @@ class PlainCpu(Oracle):
             return None
         expected = dataclasses.replace(answer, call=replace(call, random=answer.call.random))
         return self._replayed(draft, self._on_recorded_device(expected))
+
+    def is_defined(self, trial: Trial) -> bool:
+        """A read beyond a copy that the op has made shows only against float64."""
+        return not far_from_float64(trial.expected) and super().is_defined(trial)
 
     def _own_run(self, trial: Trial) -> Side:
         return trial.expected

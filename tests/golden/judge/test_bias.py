@@ -3,6 +3,7 @@ import torch
 from golden.judge.accuracy import far_from_float64
 from golden.judge.case import judge
 from golden.judge.result import Result
+from golden.judge.tensor import side_of
 from golden.model.records import Header
 from golden.report.analysis.bias import bias_rankings
 from golden.report.model import ComparedFile, Report
@@ -51,7 +52,7 @@ def test_a_golden_that_is_far_from_float64_is_named(bench):
     def remark(kernel):
         run = bench.record(call(torch.exp, uniform(50)), kernel)
         run.source.header = Header("suite")
-        return far_from_float64(run.source, run.source.case(0))
+        return far_from_float64(side_of(run.source, run.source.case(0)))
 
     assert remark(None) is None
     assert "times its tolerance away from float64" in remark(lambda x: x.half().exp().float())
