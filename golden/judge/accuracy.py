@@ -37,7 +37,7 @@ def far_from_float64(run: Side) -> str | None:
         if ambiguity and (label.is_gradient or label.number in ambiguity.outputs):
             continue  # float64 may have given another valid answer
         pair = pair_of(run, run, label)
-        if pair.reference and (ratio := max(_ratios(pair), default=0)) > _FAR:
+        if pair.reference and pair.tolerance.dtype.eps and (ratio := max(_ratios(pair), default=0)) > _FAR:
             found.append((ratio, label))
     if not found:
         return None

@@ -49,11 +49,12 @@ def _nodes(draft: Draft) -> Span:
 
 
 def _trim(search: Search, span_of: Callable[[Span, int], Span]) -> None:
-    count = (len(_nodes(search.draft)) + 1) // 2
-    while count:
-        nodes = _nodes(search.draft)
-        if count >= len(nodes) or not _adopts(search, _cut_out(search, span_of(nodes, count))):
-            count //= 2
+    """A bisection, between what may still go and what is known to be too much."""
+    unknown = len(_nodes(search.draft)) - 1
+    while unknown > 0:
+        nodes, count = _nodes(search.draft), (unknown + 1) // 2
+        has_gone = _adopts(search, _cut_out(search, span_of(nodes, count)))
+        unknown = min(unknown - count if has_gone else count - 1, len(_nodes(search.draft)) - 1)
 
 
 def _adopts(search: Search, draft: Draft | None) -> bool:
