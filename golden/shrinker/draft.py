@@ -59,6 +59,10 @@ class Draft:
     def size(self) -> int:
         return sum(operand.size for operand in self.arguments.values())
 
+    @property
+    def private_count(self) -> int:
+        return sum(operand.private_count for operand in self.operands.values())
+
     def call(self, sink: Sink) -> Call:
         """The call to run, with its values in `sink`."""
         tensors = {key: operand.tensor(sink) for key, operand in self.operands.items()}

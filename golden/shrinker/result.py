@@ -62,10 +62,6 @@ def recording_of(expected: Side, device: str, backend: str | None) -> tuple[Head
 
 def summary(found: Shrinking, path: Path, case: Case, *, is_confirmed: bool) -> Shrunk:
     first, best = found.first.draft, found.search.best
-    private = sum(operand.private_count for operand in best.draft.operands.values())
-    spared = list(found.search.spared)
-    if not private and any(operand.private_count for operand in first.operands.values()):
-        spared.append("its values")
     return Shrunk(
         path,
         case.id,
@@ -74,8 +70,8 @@ def summary(found: Shrinking, path: Path, case: Case, *, is_confirmed: bool) -> 
         best.finding.reason,
         (first.size, best.draft.size),
         tuple(found.needs),
-        tuple(spared),
-        private,
+        tuple(found.search.spared),
+        best.draft.private_count,
         found.search.trials,
         tuple(_remarks(found, is_confirmed=is_confirmed)),
     )

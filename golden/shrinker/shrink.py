@@ -71,7 +71,9 @@ def _reduce(search: Search, needs: list[str]) -> None:
         values.replace_values(search)
         if is_graph:
             graphs.reduce_graph(search)
-    needs += values.needed_values(search)
+    needs += (needed := values.needed_values(search))
+    if search.draft.operands and not needed and not search.draft.private_count:
+        search.spared["its values"] = None
     needs += sizes.needed_sizes(search)
 
 

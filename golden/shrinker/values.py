@@ -56,7 +56,7 @@ def replace_all_values(search: Search) -> None:
     """One trial, after which it does not matter where a size is cut."""
     draft = search.draft
     operands = {key: each for key, each in draft.operands.items() if _has_values(each)}
-    if any(operand.private_count for operand in operands.values()):
+    if draft.private_count:
         search.attempt(draft.having({key: each.holding(next(_plain(draft, key))) for key, each in operands.items()}))
 
 
@@ -145,4 +145,8 @@ def _values_text(operand: Operand) -> str:
     if len(distinct) > _MOST_SHOWN:
         return f"{counted(operand.private_count or operand.size, 'value')} like those that it has"
     listed = ", ".join(f"{value:.6g}" if operand.dtype.eps else str(value) for value in distinct[:_MOST_SHOWN])
-    return f"a value like {listed}" if len(distinct) == 1 else f"values like {listed}"
+    if len(distinct) > 1:
+        return f"values like {listed}"
+    return (
+        f"a value like {listed}" if operand.private_count or operand.size == 1 else f"values like {listed} throughout"
+    )

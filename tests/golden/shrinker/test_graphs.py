@@ -1,0 +1,70 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import golden
+from golden.api.shrink import workers_for, write_result
+from golden.model.graphs import all_nodes
+from golden.options import Setup
+from golden.shrinker.shrink import shrink_case
+
+pytestmark = pytest.mark.slow
+
+HERE = Path(__file__).parent
+WRONG = Setup("cpu", imports=(str(HERE / "wrong_backend.py"),), backend="wrong")
+FUNCTIONS = ("forward_fault", "gradient_fault", "inside_parts")
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """It holds the program's recording, and a shrunk one under the name of each compiled function."""
+    folder = tmp_path_factory.mktemp("graphs")
+    golden.record_program(folder / "program.h5", [HERE / "compiled_program.py"], ops="compile")
+    with golden.open(folder / "program.h5") as recording, workers_for(recording, WRONG) as workers:
+        for name, case in zip(FUNCTIONS, recording, strict=True):
+            write_result(shrink_case(recording, case, workers, 200), folder / f"{name}.h5", WRONG, "cpu")
+    return folder
+
+
+def shrunk(folder, name):
+    with golden.open(folder / f"{name}.h5") as small:
+        return small.case(0)
+
+
+def ops_of(case):
+    return [node.op.rpartition(".")[2] for node in all_nodes(case.call.graph)]
+
+
+def test_only_the_nodes_at_fault_are_left_with_nothing_of_the_program(folder):
+    case = shrunk(folder, "forward_fault")
+
+    assert ops_of(case) == ["abs", "neg"] and [tensor.size for tensor in case.call.tensors] == [1]
+    assert "program" not in repr(case) and "fault" not in repr(case).replace("default", "")
+
+
+def test_a_wrong_gradient_keeps_its_backward_pass(folder):
+    case = shrunk(folder, "gradient_fault")
+
+    assert ops_of(case) == ["exp"] and len(case.call.backward) == 1
+
+
+def test_a_fault_inside_a_custom_function_comes_out_of_it(folder):
+    case = shrunk(folder, "inside_parts")
+
+    assert ops_of(case) == ["abs", "neg"] and not case.call.backward
+
+
+def test_a_script_holds_a_graph_as_a_function_and_tells_the_wrong_backend_from_a_right_one(folder):
+    with golden.open(folder / "program.h5") as recording:
+        scripts = [golden.repro(recording.path, case, folder=folder) for case in recording.ids]
+    scripts += [golden.repro(folder / f"{name}.h5", "compile/shrunk", folder=folder) for name in FUNCTIONS]
+    words = [f"{script} --backend {backend}" for backend in ("aot_eager", "wrong") for script in scripts]
+
+    command = [sys.executable, HERE.parent / "samples/run_scripts.py", *WRONG.imports, "cpu", *words]
+    found = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+
+    assert [found[each][0] for each in words] == [0] * 6 + [1] * 6, found
+    assert "def graph(x0):\n    x1 = x0.abs()\n    x2 = x1.neg()\n    return (x2,)\n" in scripts[3].read_text()
