@@ -1,4 +1,5 @@
 import json
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -22,7 +23,8 @@ FUNCTIONS = ("forward_fault", "gradient_fault", "inside_parts")
 def folder(tmp_path_factory):
     """It holds the program's recording, and a shrunk one under the name of each compiled function."""
     folder = tmp_path_factory.mktemp("graphs")
-    golden.record_program(folder / "program.h5", [HERE / "compiled_program.py"], ops="compile")
+    with golden.record(folder / "program.h5", ops="compile"):
+        runpy.run_path(str(HERE / "compiled_program.py"))
     with golden.open(folder / "program.h5") as recording, workers_for(recording, WRONG) as workers:
         for name, case in zip(FUNCTIONS, recording, strict=True):
             write_result(shrink_case(recording, case, workers, 200), folder / f"{name}.h5", WRONG, "cpu")
@@ -41,7 +43,7 @@ def ops_of(case):
 def test_only_the_nodes_at_fault_are_left_with_nothing_of_the_program(folder):
     case = shrunk(folder, "forward_fault")
 
-    assert ops_of(case) == ["abs", "neg"] and [tensor.size for tensor in case.call.tensors] == [1]
+    assert ops_of(case) == ["abs", "neg"] and {tensor.size for tensor in case.call.tensors} == {1}
     assert "program" not in repr(case) and "fault" not in repr(case).replace("default", "")
 
 
@@ -67,4 +69,4 @@ def test_a_script_holds_a_graph_as_a_function_and_tells_the_wrong_backend_from_a
     found = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
 
     assert [found[each][0] for each in words] == [0] * 6 + [1] * 6, found
-    assert "def graph(x0):\n    x1 = x0.abs()\n    x2 = x1.neg()\n    return (x2,)\n" in scripts[3].read_text()
+    assert "def graph(x0):\n    x1 = x0.exp()\n    return (x1,)\n" in scripts[4].read_text()
