@@ -41,6 +41,11 @@ def same_bits(one: Outcome, other: Outcome) -> bool:
     )
 
 
+def with_samples(call: Call) -> Call:
+    """A seeded call, set to keep only a sample of each large result."""
+    return replace(call, sampled=True, sample_size=_SEEDED_SAMPLE)
+
+
 def _beyond_samples(call: Call, before: Outcome, after: Outcome) -> list[Label]:
     """The results with other digests for which a sample is not enough. In a suite it is, if it has changed too."""
     pairs = ((label, old, after.tensors.get(label)) for label, old in before.tensors.items() if old.sample)
@@ -148,7 +153,7 @@ class Engine:
 
     def _furthest(self, run: Execution, labels: list[Label]) -> dict[Label, float]:
         live = {label: run.results[label] for label in labels}
-        return furthest_errors(self._runner, run.call, run.outcome, live) if live else {}
+        return furthest_errors(self._runner, run.call, run.outcome, live, self._recorded_on) if live else {}
 
     def _vectors(self, golden: Case) -> np.ndarray | None:
         """A factorisation's recorded vectors, where a gradient depends on their signs."""
@@ -188,7 +193,7 @@ class Engine:
     def _complete_seeded(self, captured: Case) -> Case:
         """Run the seeded call that stands for a program's. Its large results keep a sample, and their own error."""
         call, seen, seed = captured.call, captured.outcome, seed_of(captured.id)
-        run = self._runner.run(replace(call, sampled=True, sample_size=_SEEDED_SAMPLE), seed=seed)
+        run = self._runner.run(with_samples(call), seed=seed)
         if run.outcome.raised and run.outcome.raised.in_backward:  # the shapes of its results follow the values
             planned = (Backward(wanted=call.backward[0].wanted),)
             run = self._runner.run(replace(run.call, backward=planned), seed=seed)
@@ -206,7 +211,8 @@ class Engine:
         elif _may_be_sampled(call, outcome):
             call = run.call
             sampled = (label for label, tensor in outcome.tensors.items() if tensor.sample)
-            rounded = [label for label in sampled if not is_exact(call, label)]
+            # A graph's own error would cost many runs in float64, and its bound allows for every node anyway.
+            rounded = [label for label in sampled if not (is_exact(call, label) or call.graph)]
             outcome = replace(outcome, furthest=self._furthest(run, rounded))
         else:
             call, outcome = whole, self._runner.run(whole).outcome

@@ -64,12 +64,17 @@ def position_parameter(call: Call) -> tuple[int, str] | None:
     return (len(names) - 1, names[-1]) if names else None
 
 
+def has_key(call: Call) -> bool:
+    """Whether it is `x[key]` or its like, with the key as its second argument."""
+    keyed = Access.READS_BY_KEY, Access.WRITES_BY_KEY, Access.WRITES_BY_INDICES
+    return spec_of(call).access in keyed and len(call.args) > 1
+
+
 def key_parts(call: Call) -> list[tuple[Value, int]] | None:
-    """For `x[key]` and its like: each part of the key, with the size of the dimension that it applies to."""
-    access = spec_of(call).access
-    if access not in (Access.READS_BY_KEY, Access.WRITES_BY_KEY, Access.WRITES_BY_INDICES) or len(call.args) < 2:
+    """Each part of its key, with the size of the dimension that it applies to."""
+    if not has_key(call):
         return None
-    key, shape = call.args[1], call.tensors[0].shape
+    access, key, shape = spec_of(call).access, call.args[1], call.tensors[0].shape
     is_several = isinstance(key, Group) and (key.kind == "tuple" or access is Access.WRITES_BY_INDICES)
     parts = key.items if isinstance(key, Group) and is_several else (key,)
     widths = [1 if part is None and access is Access.WRITES_BY_INDICES else _width(call, part) for part in parts]

@@ -70,7 +70,7 @@ class CallInProgress:
         if self.skipped:
             self._record = replace(self._record, graph=None)
         self._number = self._ledger.start(self._record)
-        if self._run and (again := self._run.again()):
+        if self._run and not self._record.seeded and (again := self._run.again()):
             self._ledger.compiled[self._number] = again
         if self._tap and self.place:
             self._ledger.repeat_gradients.keep(self.place, self._number)

@@ -10,8 +10,9 @@ from functools import cache
 
 from msgspec.structs import replace
 
-from golden.model.records import Call, Group, Symbol, Value
-from golden.ops import indexing
+from golden.model.graphs import numbered, values_used, with_call
+from golden.model.records import Call, Graph, Group, Ref, Symbol, Value
+from golden.ops import graphs, indexing
 from golden.ops.lookup import spec_of
 from golden_replay import compat
 
@@ -20,6 +21,7 @@ _MOST_OPTIONS = 8  # more numbers than this in one argument are data, unless the
 _TWO_DIGITS = decimal.Context(prec=2, rounding=decimal.ROUND_DOWN)
 _WORD = re.compile(r"[A-Za-z_]\w{0,31}(:\d{1,3})?")  # or a device
 _PREFIXED = ("linalg", "special", "fft")  # the modules whose names start those of their ops in aten
+_MOST_RESULTS = 64  # of one node
 _PERIOD = 61  # of the numbers that stand for data, which therefore take no room in a file
 
 
@@ -34,6 +36,8 @@ class _Role(Enum):
 
 def without_data(call: Call) -> Call:
     """The call with other values wherever its own could be the program's data. Its tensors give only their shapes."""
+    if call.graph:
+        call = replace(call, graph=_graph_without_data(call.graph, call.args))
     if indexing.takes_data(call):
         kwargs = {key: value if isinstance(value, bool) else _as_data(value) for key, value in call.kwargs.items()}
         return replace(call, args=tuple(map(_as_data, call.args)), kwargs=kwargs)
@@ -42,14 +46,45 @@ def without_data(call: Call) -> Call:
     args = [_disguised(call, place, value) for place, value in enumerate(call.args)]
     if (parts := indexing.key_parts(call)) is not None:
         moved, key = tuple(itertools.starmap(_in_key, parts)), call.args[1]
-        args[1] = moved[0] if parts and parts[0][0] is key else replace(_group(key), items=moved)
+        is_one_part = [part for part, _ in parts] == [key]
+        args[1] = Group(key.kind, moved) if isinstance(key, Group) and not is_one_part else moved[0]
     kwargs = {key: _disguised(call, key, value) for key, value in call.kwargs.items()}
     return replace(call, args=tuple(args), kwargs=kwargs)
 
 
-def _group(value: Value) -> Group:
-    assert isinstance(value, Group)
-    return value
+def _graph_without_data(graph: Graph, args: tuple[Value, ...] = ()) -> Graph:
+    """Its arithmetic on sizes stays, since the shapes inside it must still fit each other."""
+    sizes, nodes = {number for number, value in enumerate(args) if not isinstance(value, Ref)}, []
+    for number, node in numbered(graph):
+        is_of_sizes = node.op in graphs.OPERATORS and set(values_used(node)) <= sizes
+        if is_of_sizes or node.op in graphs.SIZE_METHODS | graphs.SIZE_FUNCTIONS:
+            sizes.add(number)
+        elif node.graphs:
+            node = replace(node, graphs=tuple(map(_graph_without_data, node.graphs)))
+        else:
+            node = replace(with_call(node, _node_without_data(graphs.as_op_call(node))), op=node.op)
+        nodes.append(node)
+    return replace(graph, nodes=tuple(nodes))
+
+
+def _node_without_data(call: Call) -> Call:
+    """A node's shapes are unknown, so what may become an index gets a value that fits any."""
+    if indexing.takes_data(call):
+        args = (_mapped(lambda leaf: 1 if type(leaf) is int else leaf, value) for value in without_data(call).args)
+        return replace(without_data(call), args=tuple(args))
+    if not indexing.has_key(call):
+        return without_data(call)
+    first, key, *rest = call.args
+    parts = key.items if isinstance(key, Group) and key.kind == "tuple" else None
+    key = _in_nodes_key(key) if parts is None else Group("tuple", tuple(map(_in_nodes_key, parts)))
+    return replace(call, args=(first, key, *(_disguised(call, place, value) for place, value in enumerate(rest, 2))))
+
+
+def _in_nodes_key(part: Value) -> Value:
+    """A small integer stays, since it may take a tuple of results apart."""
+    if type(part) is int:
+        return part if abs(part) < _MOST_RESULTS else 0
+    return part if isinstance(part, Group) and part.kind == "slice" else _in_key(part, 1)
 
 
 def _disguised(call: Call, place: int | str, value: Value) -> Value:
@@ -84,6 +119,8 @@ def _divides_a_size(number: int, call: Call) -> bool:
 
 
 def _role(call: Call, place: int | str) -> _Role:
+    if call.graph:
+        return _Role.UNKNOWN
     if call.name.startswith("__"):
         return _Role.OPERAND
     if not (roles := _roles(call.op)) and spec_of(call).overwrites:  # it is one of `torch.nn.init`

@@ -26,7 +26,7 @@ from golden_replay.bridge.functions import Function
 from golden_replay.bridge.modes import neutral
 from golden_replay.bridge.placement import device_name
 from golden_replay.devices import device_named
-from golden_replay.engine import Engine
+from golden_replay.engine import Engine, with_samples
 from golden_replay.execute.runner import Runner
 from golden_replay.execute.target import Target
 from golden_replay.reference.user_function import against_reference
@@ -78,6 +78,7 @@ def _without_draws(case: Case, runner: Runner, backend: str | None) -> Case:
     runner, sink = Runner(store, store, Target(runner.device, backend=backend)), runner.sink
     try:
         call = without_draws(runner, case.call, seed_of(case_id))
+        call = with_samples(call) if call.seeded else call
         run = runner.run(call, seed=seed_of(case_id))
         if run.drew or (run.outcome.raised and backend):
             raise Unsupported("its draws cannot be taken out of it")

@@ -15,6 +15,7 @@ from golden.errors import GoldenError, Unsupported
 from golden.model.dtypes import DTYPES
 from golden.model.geometry import contiguous_strides, extent
 from golden.model.labels import FIRST_OUTPUT, Label
+from golden.model.recipes import sample_positions
 from golden.model.records import Call, Modes, Node, Reference, Tensor
 from golden.ops.graphs import as_op_call
 from golden.ops.precision import SHORTENED, default_environment, shortened
@@ -185,11 +186,13 @@ def _reference(
         slack = None if overflows is None or not overflows.any() else torch.where(overflows, torch.nan, 0.0)
     else:
         sensitivity, slack = torch.zeros_like(spread), torch.where(spread > 0, torch.inf, 0.0) if spread.any() else None
-    return Reference(
-        describe(exact.resolve_conj().contiguous(), sink),
-        describe(sensitivity, sink),
-        None if slack is None else describe(slack.float(), sink),
-    )
+
+    def stored(values: torch.Tensor) -> Tensor:
+        if result.sample:
+            values = values.reshape(-1)[torch.from_numpy(sample_positions(result.size, result.sample.size))]
+        return describe(values.resolve_conj().contiguous(), sink)
+
+    return Reference(stored(exact), stored(sensitivity), None if slack is None else stored(slack.float()))
 
 
 def _pooled(spread: torch.Tensor, is_mask: torch.Tensor) -> torch.Tensor:

@@ -1,23 +1,24 @@
 """Holds all of a sampled result against float64, since its sample cannot show why its digest changed."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 
 import numpy as np
 import torch
-from msgspec.structs import replace
 
 from golden.errors import Unsupported
 from golden.model.dtypes import DTYPES, FLOAT32_EPS, DType
 from golden.model.labels import Label
-from golden.model.records import Call, Outcome
+from golden.model.records import Call, Outcome, Tensor
 from golden.ops.arithmetic import unmasked
 from golden.store.memory import MemoryStore
+from golden.store.source import Source
 from golden.support import free_memory
 from golden_replay.bridge.observe import describe_gradient
 from golden_replay.execute.runner import Runner
 from golden_replay.reference.float64 import in_float64, step_of
-from golden_replay.reference.sensitivity import WideCall
+from golden_replay.reference.graphs import graph_references
+from golden_replay.reference.sensitivity import Arrays, WideCall
 
 _MOST_ELEMENTS = 1 << 24  # in one argument of a suite's call, whose inputs can be far larger than any model's
 _BYTES_PER_ELEMENT = 10  # that one run in float64 takes
@@ -27,24 +28,23 @@ _WIDE_STEPS, _NARROW_STEPS = 16, 2  # an error of so many is within the judge's 
 
 
 def furthest_errors(
-    runner: Runner, call: Call, outcome: Outcome, live: Mapping[Label, torch.Tensor]
+    runner: Runner, call: Call, outcome: Outcome, live: Mapping[Label, torch.Tensor], recorded_on: str
 ) -> dict[Label, float]:
     """The largest error in each of these results, as a share of the magnitudes that rounding acts on there.
 
     Sensitivities take many more runs, so they are among those magnitudes only where an error is not small without.
     """
-    store = MemoryStore()
+    store = MemoryStore(runner.source)
     records = {label: outcome.tensors[label] for label in live if DTYPES[outcome.tensors[label].dtype].eps}
     if not records or (not call.seeded and any(tensor.size > _MOST_ELEMENTS for tensor in call.tensors)):
         return {}
-    records = {label: replace(describe_gradient(live[label], store), names=None) for label in records}
-    step, errors = step_of(call, outcome, records), {}
+    records = {label: describe_gradient(live[label], store) for label in records}
+    errors: dict[Label, float] = {}
+    step = step_of(call, outcome, records)
     small = step * (_NARROW_STEPS if step > FLOAT32_EPS else _WIDE_STEPS)
-    plain = partial(in_float64, most=free_memory.available() / _BYTES_PER_ELEMENT)
-    sensitive = partial(in_float64, measure=partial(WideCall.sensitivities, step=step))
-    for compute in (plain, sensitive):
+    for compute in _references(call, step, recorded_on):
         try:
-            values, swings = compute(call, records, runner.source, runner.device.kind, None)
+            values, swings = compute(call, records, store, runner.device.kind)
         except Unsupported:
             break
         for label, exact in values.items():
@@ -57,6 +57,25 @@ def furthest_errors(
             break
         del values
     return errors
+
+
+def _references(call: Call, step: float, recorded_on: str) -> list[Callable[..., tuple[Arrays, Arrays]]]:
+    """The ways to its float64 values and their sensitivities, with the cheapest first."""
+    if call.graph:
+        return [partial(_of_graph, recorded_on=recorded_on)]
+    return [
+        partial(in_float64, vectors=None, most=free_memory.available() / _BYTES_PER_ELEMENT),
+        partial(in_float64, vectors=None, measure=partial(WideCall.sensitivities, step=step)),
+    ]
+
+
+def _of_graph(
+    call: Call, results: dict[Label, Tensor], source: Source, kind: str, recorded_on: str
+) -> tuple[Arrays, Arrays]:
+    store = MemoryStore()
+    found = graph_references(call, results, source, store, (kind, recorded_on))
+    values = {label: store.array(reference.value) for label, reference in found.items()}
+    return values, {label: store.array(reference.sensitivity) for label, reference in found.items()}
 
 
 def _pieces(array: np.ndarray) -> Iterator[np.ndarray]:

@@ -254,6 +254,39 @@ def test_the_data_of_loader_workers_stays_out_too(tmp_path):
         assert recording.array(cases[1].call.tensors[0]).max() < 2**14
 
 
+def compiled_step(secrets):
+    def step(tokens, weight):
+        extra = torch.tensor(secrets.ids[:3])
+        x = F.embedding(torch.cat([tokens, extra]), weight) * secrets.number + weight[secrets.token]
+        first, second = x.split([5, 11], -1)
+        kept = (tokens != secrets.token).sum() + weight[secrets.ids].sum()
+        return F.dropout(first.sum() * kept, 0.5) + second.reshape(x.size(0) * 11).sum(), (x @ weight.T).tanh()
+
+    torch.compiler.reset()
+    sum(
+        map(torch.sum, torch.compile(step, backend="aot_eager", fullgraph=True)(secrets.tokens, secrets.weight))
+    ).backward()
+
+
+@pytest.mark.slow
+def test_a_compiled_graph_loses_its_literals_and_has_every_element_judged(tmp_path):
+    one, other = Secrets(1), Secrets(2)
+    with (
+        record(tmp_path / "a.h5", lambda: compiled_step(one), ops="compile") as recording,
+        record(tmp_path / "b.h5", lambda: compiled_step(other), ops="compile") as twin,
+    ):
+        assert [case.call for case in recording] == [case.call for case in twin]
+        case = recording.case(1)
+        outside = min(set(range(13_000)) - set(sample_positions(13_000, 1024)))
+
+        def faulty(flat):
+            flat[outside] += 0.01
+
+        assert case.outcome.tensors["out.1"].sample and case.outcome.tensors["grad.0.1"].sample
+        assert verdict_with(recording, case, rounded_otherwise) is Verdict.EQUIVALENT
+        assert verdict_with(recording, case, faulty) is Verdict.DIFFERENT
+
+
 @golden.op
 def needs_a_sum_of_one(x):
     if abs(x.sum() - 1) > 1e-3:
@@ -275,7 +308,7 @@ def verdict_with(recording, case, change):
     def wrap(function):
         def kernel(*args):
             result = function(*args)
-            change(result.detach().view(-1))
+            change((result[-1] if isinstance(result, tuple) else result).data.view(-1))
             return result
 
         return kernel
