@@ -25,7 +25,7 @@ class _Values(NamedTuple):
     flat: np.ndarray  # in stored order, and widened
     matrix: np.ndarray | None  # the first of its matrices, where they are stored row by row
     dtype: DType
-    count: int  # of the stored elements, which `flat` may have only some of
+    size: int  # the number of stored elements, of which `flat` may have only some
 
 
 def recipe_like(record: Tensor, source: Source, seed: int) -> Recipe:
@@ -71,7 +71,7 @@ def _like_booleans(values: _Values, seed: int) -> Recipe:
     if flat.all() or not flat.any():
         return Recipe("uniform", seed, int(flat[0]), int(flat[0]))
     share = min(max(round(flat.mean() * _SHARES), 1), _SHARES - 1) / _SHARES
-    return with_true_count(min(max(round(share * values.count), 1), values.count - 1), values.count, seed)
+    return with_true_count(min(max(round(share * values.size), 1), values.size - 1), values.size, seed)
 
 
 def _like_integers(flat: np.ndarray, seed: int) -> Recipe:
@@ -101,7 +101,7 @@ def _like_floats(values: _Values, seed: int) -> Recipe:
         return replace(recipe, specials=("0",), every=_COMMON)
     if (ordered := _in_order(flat, recipe)) is not recipe:
         return ordered
-    return _with_outliers(recipe, rest, values.count)
+    return _with_outliers(recipe, rest, values.size)
 
 
 def _masked(flat: np.ndarray) -> np.ndarray:

@@ -57,7 +57,7 @@ def outputs_in(result: Any) -> dict[Label, torch.Tensor]:
 
 def unfinished(error: Exception | None = None) -> Outcome:
     """What a seeded call has until the engine runs it. Of a real exception, only the type is safe to keep."""
-    return Outcome(skipped=_UNFINISHED, raised=error and Raised(type(error).__name__, ""))
+    return Outcome(skipped=_UNFINISHED, raised=None if error is None else Raised(type(error).__name__, ""))
 
 
 def _seeded_tensors(call: Call, real: Source, sink: Sink) -> list[Tensor]:
@@ -110,7 +110,7 @@ def _for_op(call: Call, record: Tensor, recipe: Recipe) -> Recipe:
         reach = max(abs(recipe.low), abs(recipe.high))  # a heavy diagonal makes it positive definite, and stable
         return Recipe("bell", recipe.seed, -reach, reach, (repr(reach * shape[-1]),), 1, "diagonal", shape[-2:])
     if spec.ambiguity and is_exact(call, FIRST_OUTPUT):  # ties have no one right answer
-        return Recipe("distinct", recipe.seed, *sorted((recipe.low, recipe.high)))
+        return Recipe("distinct", recipe.seed, min(recipe.low, recipe.high), max(recipe.low, recipe.high))
     if is_exact(call, FIRST_OUTPUT) and recipe.place == "spread" and "-inf" not in recipe.specials:
         return replace(recipe, specials=(), every=1)  # without them, the judge can ask for the same bits
     return recipe

@@ -57,8 +57,8 @@ def of_arguments(op: Hashable, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
     """For a call that is about to be made."""
     first = args[0] if args else None
     first = first[0] if type(first) in (tuple, list) and first else first
-    is_on_device = isinstance(first, torch.Tensor) and not (first.is_cpu or first.is_meta)
-    return Signature(op, current_modes(first.device.type if is_on_device else "cpu"), args, kwargs)
+    kind = first.device.type if isinstance(first, torch.Tensor) and not (first.is_cpu or first.is_meta) else "cpu"
+    return Signature(op, current_modes(kind), args, kwargs)
 
 
 def of_record(call: Call) -> Signature:
@@ -100,7 +100,7 @@ def _exactly(value: Any) -> Hashable:
     if isinstance(value, float):
         return float, value != 0
     if isinstance(value, slice | range):
-        return type(value), _exactly((value.start, value.stop, value.step))
+        return type(value).__name__, _exactly((value.start, value.stop, value.step))
     if isinstance(value, dict):
         return _exactly(list(value.items()))
     if isinstance(value, np.ndarray):
@@ -132,4 +132,5 @@ def _roughly(value: Any) -> Hashable:
         return len(value).bit_length(), frozenset(map(_roughly, value))
     if isinstance(value, np.ndarray):
         return value.dtype, value.size.bit_length()
-    return type(value) if type(value) in (int, slice, range) or isinstance(value, np.integer) else _exactly(value)
+    is_of_integers = type(value) in (int, slice, range) or isinstance(value, np.integer)
+    return type(value).__name__ if is_of_integers else _exactly(value)

@@ -124,6 +124,27 @@ def test_no_source_text_or_test_parameter_is_kept_even_in_a_journal(tmp_path, mo
     assert not any(secret in raw for raw in written for secret in (b"telltale", b"private prompt", values))
 
 
+KILLED = """
+import os, sys, torch, golden
+
+@golden.op
+def fatal(x, token, text):
+    os.kill(os.getpid(), 9)
+
+fatal(torch.tensor([31337.0, 27182.0]).neg(), int(sys.argv[1]), sys.argv[2])
+"""
+
+
+@pytest.mark.slow
+def test_the_title_and_the_reason_for_stopping_hold_no_arguments(golden_cli, write):
+    golden_cli("record", "--seeded", "-o", "r.h5", write("p.py", KILLED), "31337", "my private prompt")
+
+    with Recording("r.h5") as recording:
+        text = msgspec.json.encode([recording.header, list(recording)], enc_hook=str)
+        assert "during p.fatal(" in recording.header.incomplete and all(case.outcome.skipped for case in recording)
+        assert not any(secret in text for secret in (b"31337", b"27182", b"private prompt"))
+
+
 def test_a_program_computes_what_it_would_without_capture(tmp_path):
     def program():
         torch.manual_seed(0)
