@@ -22,6 +22,7 @@ class Trait(Flag):
     LITERAL = auto()  # It brings the program's data into torch.
     RECEIVES = auto()  # Its result comes from other processes.
     DIVIDES = auto()  # Its result jumps where a divisor is near zero.
+    SUMS_NARROWLY = auto()  # torch's 16-bit kernels add up its weights' gradients in their own dtype.
     MULTIPLIES = auto()  # It runs on matrix units, which may round its inputs.
 
 
@@ -39,6 +40,7 @@ _NAMES = {
     Trait.CHOOSES: "argmax argmin max min topk sort argsort kthvalue multinomial",
     Trait.PICKS_ONE: "argmax argmin max multinomial",
     Trait.DIVIDES: "div divide true_divide truediv itruediv addcdiv",
+    Trait.SUMS_NARROWLY: "embedding",
     Trait.LITERAL: "tensor as_tensor asarray new_tensor",
 }
 _PATTERNS = {trait: re.compile("|".join(names.split()).replace("*", ".*")) for trait, names in _NAMES.items()}
@@ -56,6 +58,7 @@ def traits_of(op: str) -> Trait:
         Trait.JUMPS: row.rounds_then_chooses,
         Trait.AMPLIFIES: row.normalised or row.attends or row.recurrent or row.eliminates,
         Trait.MULTIPLIES: row.product,
+        Trait.SUMS_NARROWLY: any(row.narrow_gradients),
     }
     found = Trait.NONE
     for trait in Trait:
@@ -73,6 +76,8 @@ class Handling:
     only_kinks: bool  # So it matters only to a backward pass.
     chooses: bool
     receives: bool
+    is_waited_for: bool  # It is a collective whose result comes through another op, which `waits`.
+    waits: bool
     is_view: bool  # It computes nothing.
     may_be_view: bool
     may_cast: bool
@@ -92,6 +97,7 @@ def handling_of(op: str) -> Handling:
     named = (row.writes or (row.when.changes.get("writes", "") if row.when and row.sums is Sum.CHANNEL else "")).split()
     parameters = row.parameters.split() or ["input"]
     writes = [*named, *(str(parameters.index(name)) for name in named if name in parameters), "out"]
+    waits = Trait.RECEIVES in traits and call.name.endswith("wait_tensor")
     by_key = row.access is Access.READS_BY_KEY
     return Handling(
         call.name,
@@ -99,12 +105,14 @@ def handling_of(op: str) -> Handling:
         only_kinks=traits is Trait.KINKS,
         chooses=Trait.CHOOSES in traits,
         receives=Trait.RECEIVES in traits,
+        is_waited_for=Trait.RECEIVES in traits and op.startswith("torch.ops.") and "functional" in op,
+        waits=waits,
         is_view=row.view in (View.ALWAYS, View.WITH_VALUES) and not by_key,
         may_be_view=(row.view is View.MAYBE or by_key) and not in_place,
         may_cast=row.view is View.MAYBE and row.rounding is Rounding.EXACT,
         may_draw=bool(row.sampling or row.dropout) or not call.is_torch_op or op == COMPILE_OP,
         allocates=row.uninitialised,
-        reads_first=row.access is not Access.SHAPE_ONLY and not (row.overwrites and in_place),
+        reads_first=row.access is not Access.SHAPE_ONLY and not (row.overwrites and in_place) and not waits,
         writes_all=row.writes == "*" or Trait.RECEIVES in traits,
         is_foreign=not call.is_torch_op,
         writes=(*writes, "0", "tensor") if in_place else tuple(writes),

@@ -44,9 +44,10 @@ def compare_light(ours: Mapping[str, Recording], theirs: Mapping[str, Recording]
     return report
 
 
-def _parted_at(report: Report, walk: Walk) -> tuple[bool, bool, int, int]:
+def _parted_at(report: Report, walk: Walk) -> tuple[int, ...]:
     faults = walk.tally.faults
-    return not report.first_divergence, not faults, *((faults[0].step, faults[0].moment) if faults else (0, 0))
+    moment = (faults[0].step, faults[0].moment) if faults else (0, 0)
+    return not report.first_divergence, not faults, *moment, not walk.setups.found, not walk.choices.found
 
 
 def _compare(recorded: Recording, replayed: Recording, judging: Judging) -> tuple[Report, Walk]:

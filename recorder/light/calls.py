@@ -115,7 +115,7 @@ class OpCall:
         if self._written:
             returned = set(map(id, results.values()))
             results |= {f"arg.{label}": each for label, each in self._written.items() if id(each) not in returned}
-        if handling.receives and result is not None:  # it is still under way
+        if handling.receives and result is not None and not handling.waits:  # it is still under way
             for tensor in self._written.values():
                 log.sketcher.forget(tensor)
             results = {}

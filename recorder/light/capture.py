@@ -94,7 +94,8 @@ class LightCapture(Capture):
         if is_watched and is_traced():
             self.skip(op, stack, "it ran under a tracer or a dispatch mode")
             is_watched = False
-        is_kept = is_watched and self.filter.admits_op(op) and (handling.chooses or not self.filters.modules_only)
+        is_needed = handling.chooses or handling.receives or not self.filters.modules_only
+        is_kept = is_watched and self.filter.admits_op(op) and is_needed
         if is_kept and (event := self._event(op, frame, stack)):
             return OpCall(event, handling, tensors, kwargs, self._log, frame.began).returned
         for tensor in written_among(tensors, handling, kwargs).values():

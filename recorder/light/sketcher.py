@@ -42,7 +42,10 @@ class Sketcher:
         """Its slot as an input of a call, inside a module that began at the time `since`. None if it has no values."""
         if (plain := _plain(tensor)) is None:
             return None
-        storage = plain.untyped_storage()
+        try:
+            storage = plain.untyped_storage()
+        except NotImplementedError:
+            raise Unsupported("a tensor inside vmap or another torch.func transform has no storage") from None
         if (known := self._known.get(storage)) is None:
             known = self._known[storage] = _Known()
             role = Role.UNSEEN

@@ -1,6 +1,7 @@
 """Judges backward passes. There the cotangents are what a call is given, beside the drift of its forward pass."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from golden.judge.drift import limits
 from golden.judge.drift.forward import Forward
@@ -10,6 +11,8 @@ from golden.judge.drift.tally import Fault, Reading, Tally
 from golden.judge.symptom import Symptom
 from golden.model.events import Role, Sketched
 from golden.ops.drift import Trait, traits_of
+
+_WIDEST_ROW = 1024  # of a weight that is taken for a table, whose rows each sum a part of the batch
 
 
 class Backward:
@@ -30,6 +33,10 @@ class Backward:
         self._receive(event, given)
         level = self._level if scope.has_called or not given.paired or given.has_unpaired else given.error
         suspect = self._suspects.pop(event.place, None)
+        if (
+            not scope.has_called and not scope.has_weights
+        ):  # an activation's slope follows the absolute error of its input
+            scope.traits |= Trait.AMPLIFIES
         self._judge(event, scope, level, given, made, suspect or event)
         if suspect and all(change.role is Role.WEIGHT for change in made.paired):  # so it can only show further on
             self._suspects[event.caller] = suspect
@@ -93,12 +100,8 @@ class Backward:
         others = [change for change in made.paired if change.role is not Role.WEIGHT]
         readings = [_reading(scope, level, change, change.error) for change in others]
         if weights:
-            # Such a gradient is a sum over the batch, in which most may cancel.
-            error = pooled(weights, max((change.norm for change in given.paired), default=0.0))
-            largest = max(weights, key=lambda change: (change.is_wilder, change.eps))
-            smallest = min(change.size for change in (*given.paired, *others)) if given.paired else largest.size
-            readings.append(_reading(scope, level, largest._replace(size=smallest), error, "weights' gradient"))
-            self._tally.note_step(gradients=error)
+            readings.append(_weights_reading(scope, level, weights, [*given.paired, *others]))
+            self._tally.note_step(gradients=readings[-1].error)
         if reading := worst(readings):
             if reading.is_beyond:
                 self._tally.blame(culprit, reading, is_backward=True)
@@ -113,3 +116,16 @@ def _reading(scope: Scope, level: float, change: Change, error: float, what: str
     if scope.traits & (Trait.KINKS | Trait.JUMPS):
         allowed += limits.crossings(scope.level, change.size)
     return Reading(error, drift, allowed, what, Symptom.NONFINITE if change.is_wilder else Symptom.VALUES)
+
+
+def _weights_reading(scope: Scope, level: float, weights: list[Change], flowing: list[Change]) -> Reading:
+    """Their gradients are sums over the batch, in which most may cancel and a few features may outweigh the rest."""
+    error = pooled(weights, flowing[0].norm if flowing else 0.0)
+    coarsest = max(weights, key=lambda change: (change.is_wilder, change.eps))
+    sizes = [change.size for change in flowing or weights]
+    summed = replace(scope, traits=scope.traits | Trait.AMPLIFIES)
+    reading = _reading(summed, level, coarsest._replace(size=min(sizes)), error, "weights' gradient")
+    if Trait.SUMS_NARROWLY not in scope.traits:
+        return reading
+    terms = max(sizes) / min(min(change.size for change in weights), _WIDEST_ROW)
+    return reading._replace(allowed=reading.allowed + limits.narrow_sum(max(scope.eps, coarsest.eps), terms))

@@ -20,16 +20,12 @@ class Choices:
     def __init__(self, tally: Tally, setups: Setups) -> None:
         self._tally, self._setups = tally, setups
         self._found: dict[str, Choice] = {}
-        self.is_pending = False  # one outside any module has differed since a module was last called
-
-    @property
-    def has_token(self) -> bool:
-        return "token" in self._found
+        self.is_pending = False  # a token, or a choice outside any module, has differed since the last outermost call
 
     @property
     def found(self) -> list[Choice]:
         """Choices on the way to a token are left out, and so are draws that led to nothing."""
-        hidden = {"choice"} if self.has_token else set()
+        hidden = {"choice"} if "token" in self._found else set()
         hidden |= set() if self._setups.found else {"draw"}
         return [choice for kind, choice in self._found.items() if kind not in hidden]
 
@@ -44,6 +40,7 @@ class Choices:
         """Note a result of other random numbers."""
         kind = _kind(ours) if Trait.CHOOSES in traits_of(ours.op) else "mask" if ours.module else "draw"
         why = "The runs drew other random numbers, as other devices and other implementations do."
+        why += " Turn dropout off to compare them." if kind == "mask" else ""
         if ours.draw and theirs.draw and ours.draw.seed != theirs.draw.seed:
             why = "The runs have other seeds. Give both the same, as --seed does."
             if kind != "draw":
@@ -64,7 +61,7 @@ class Choices:
         return None
 
     def _add(self, kind: Any, event: Sketched, what: str, cause: Any, why: str) -> None:
-        self.is_pending = self.is_pending or (not event.caller and kind != "draw")
+        self.is_pending = self.is_pending or kind == "token" or (not event.caller and kind != "draw")
         self._found.setdefault(kind, Choice(kind, event.id, event.module, self._tally.step, what, cause, why))
 
 

@@ -15,7 +15,7 @@ from golden.judge.drift.tally import Reading, Tally
 from golden.judge.symptom import Symptom
 from golden.model.dtypes import DTYPES
 from golden.model.events import Role, Sketched
-from golden.ops.drift import Trait, traits_of
+from golden.ops.drift import Trait, handling_of, traits_of
 
 _ALL_TRAITS = Trait.KINKS | Trait.AMPLIFIES  # of a module that neither run could see into
 
@@ -81,7 +81,7 @@ class Forward:
         for change in tensors:
             if change.role is Role.KEPT:
                 scope.take(change)
-        reading = worst([scope.reading(change, "result") for change in tensors if not change.is_same])
+        reading = worst([scope.reading(change) for change in tensors if not change.is_same])
         if reading and reading.is_beyond and scope.event:
             self._tally.blame(scope.suspect or scope.event, reading, seen_at=receiver)
         for change in tensors:
@@ -93,7 +93,7 @@ class Forward:
         weights = [change for change in given.paired if change.role is Role.WEIGHT]
         for change in weights:
             self._setups.see_weight(scope.event.place + change.label, change, self._tally.step)
-        scope.level = max(scope.level, pooled(weights))
+        scope.level, scope.has_weights = max(scope.level, pooled(weights)), scope.has_weights or bool(weights)
 
     def leave(self, ours: Sketched, theirs: Sketched, given: Changes, made: Changes, *, keeps_shapes: bool) -> None:
         if (scope := self._return_to(ours.place)) is None:
@@ -101,7 +101,7 @@ class Forward:
             return
         self._take_weights(scope, given)
         self._see_lone_draws(scope, ours, theirs)
-        reading = worst([scope.reading(change, "result") for change in made.paired])
+        reading = worst([scope.reading(change) for change in made.paired])
         if made.reshaped and not scope.is_tainted and (keeps_shapes or not ours.caller):
             shapes = [list(event.outputs[made.reshaped[0]].shape) for event in (ours, theirs)]
             reason = f"its result has the shape {shapes[0]} in the first run, and {shapes[1]} in the second"
@@ -148,8 +148,6 @@ class Forward:
             if (1 - side, event.rounds_to) in scope.casts:
                 scope.eps = max(scope.eps, eps_of(event.rounds_to))
                 scope.traits |= Trait.NONE if eps_of(event.rounds_to) else Trait.JUMPS
-        if Trait.RECEIVES in traits_of(event.op) and not event.outputs:
-            scope.taint()
 
     def lone_op(self, side: int, event: Sketched) -> None:
         scope = self.running[-1]
@@ -173,9 +171,12 @@ class Forward:
             self._hand_over(scope, floats, ours.id)
             self._choices.drawn(ours, theirs, discrete and discrete.label)
             scope.taint()
-        elif Trait.RECEIVES in traits:
+        elif Trait.RECEIVES in traits:  # what comes back may hold the fault of another process
+            self._hand_over(scope, floats, ours.id)
             for change in made.paired:
                 scope.take(change)
+            if not made.paired and not handling_of(ours.op).is_waited_for:
+                scope.taint()
         elif discrete and floats and (Trait.CHOOSES in traits or not all(change.is_same for change in floats)):
             self._choose(scope, ours, theirs, given, made, discrete)
         elif is_beyond and all(change.error <= scope.allowed(change) for change in given.paired):

@@ -9,8 +9,10 @@ _GROWTH = 4.5  # at a drift of `_COARSE` and above
 _COARSE = 0.01
 _TAPER = 0.2  # where drift is tiny a wide margin costs nothing, so the growth allowed rises to 28 for float32
 _AMPLIFIED = 2.0
+_SIXTEEN_BITS = 5e-4
 _CROSSINGS = 3.0
 _OUTLIER = 8.0  # how far above its typical size the one element may be that crosses a threshold
+SELECTED = 3.0  # an activation may keep the small elements and their errors, but it does not enlarge those
 FEW = 64  # elements, among which a result can be near zero by chance
 
 
@@ -24,6 +26,11 @@ def limit(drift: float, traits: Trait = Trait.NONE) -> float:
 def crossings(drift: float, size: int) -> float:
     """The error from elements that drift carries over a threshold. Their share is about the drift, or else one."""
     return _CROSSINGS * math.sqrt(drift) + _OUTLIER / math.sqrt(size or 1) if drift else 0.0
+
+
+def narrow_sum(eps: float, terms: float) -> float:
+    """The error of a kernel that adds so many terms in their own 16-bit dtype."""
+    return eps * math.sqrt(terms) if eps > _SIXTEEN_BITS else 0.0
 
 
 def hides_all(allowed: float) -> bool:

@@ -45,7 +45,7 @@ class Outside:
         other = [(change.label, change.error) for change in arguments if self._is_other_data(change)]
         other += [(label, UNRELATED) for label in given.reshaped if ours.inputs[label].role is not Role.WEIGHT]
         is_pending, self._choices.is_pending, self.has_lone_ops = self._choices.is_pending, False, False
-        if other and (is_pending or self._choices.has_token):
+        if other and is_pending:
             self._choices.fed_back(ours, theirs, other[0][0])
             return True
         if other:
@@ -95,7 +95,7 @@ class Outside:
 
     def _check_data(self, event: Sketched, given: Changes, made: Changes) -> None:
         step, is_literal = self._tally.step, Trait.LITERAL in traits_of(event.op) and not given.paired
-        if self._choices.is_pending or self._choices.has_token or self.has_gradients:
+        if self._choices.is_pending or self.has_gradients:
             return
         for change in made.paired if is_literal else given.paired:
             is_outside = is_literal or change.role is Role.UNSEEN or (self.has_lone_ops and not self._has_drawn)
@@ -176,6 +176,6 @@ def _reading(event: Sketched, scope: Scope, given: Changes, change: Change) -> R
         scale = min(max((each.norm for each in given.paired), default=0), scope.rms * 8 * math.sqrt(change.size))
     elif row.rounding is not Rounding.EXACT or not given.is_same:
         scale = scope.rms * math.sqrt(change.size)
-    reading = scope.reading(change, "result")
+    reading = scope.reading(change)
     # The bound keeps a call in sight that rightly makes its result small, as a product with a small number does.
     return reading._replace(error=min(reading.error, change.against(min(scale, 1e3 * change.norm or scale))))

@@ -7,6 +7,7 @@ from golden.judge.drift import limits
 from golden.judge.drift.measure import UNRELATED, Change
 from golden.judge.drift.tally import Reading
 from golden.judge.symptom import Symptom
+from golden.model.dtypes import FLOAT32_EPS
 from golden.model.events import Sketched
 from golden.ops.drift import Trait, traits_of
 
@@ -19,9 +20,11 @@ class Scope:
     level: float = 0.0  # the largest error at its boundary, or at those of the modules that it has called
     eps: float = 0.0  # the coarsest rounding there
     rms: float = 0.0  # the largest typical size there
+    size: int = 0  # the most elements there
     cancellation: float = 1.0  # by how much its result was smaller than that, where it has few elements
     traits: Trait = Trait.NONE  # of the ops that it has run itself
     unseen: Trait = Trait.NONE  # of those among them whose effect was not measured, in both runs
+    has_weights: bool = False
     has_called: bool = False  # a module that both runs have
     suspect: Sketched | None = None  # the last op that took its error beyond the limit
     drew: set[int] = field(default_factory=set)  # the sides with a draw that has no partner
@@ -47,19 +50,24 @@ class Scope:
 
     def take(self, change: Change) -> None:
         self.level, self.eps = max(self.level, change.error), max(self.eps, change.eps)
-        self.rms = max(self.rms, change.rms)
+        self.rms, self.size = max(self.rms, change.rms), max(self.size, change.size)
+
+    def _drift_for(self, change: Change) -> float:
+        """A result that is smaller than the input may be a sum, whose rounding grows with its length."""
+        summing = FLOAT32_EPS * math.sqrt(self.size / change.size) if change.size and change.eps else 0.0
+        return self.level + max(self.eps, change.eps, summing)
 
     def allowed(self, change: Change) -> float:
-        allowed = limits.limit(self.level + max(self.eps, change.eps), self.traits)
+        allowed = limits.limit(self._drift_for(change), self.traits)
         return allowed + limits.crossings(self.level, change.size) if Trait.JUMPS in self.traits else allowed
 
-    def reading(self, change: Change, what: str) -> Reading:
-        """For a tensor that the module has made."""
-        scale = self.rms * math.sqrt(change.size) if change.size < limits.FEW else 0.0
+    def reading(self, change: Change) -> Reading:
+        """For a tensor that the module has made. One that is small by chance or by selection has less to lose."""
+        scale = self.rms * math.sqrt(change.size)
+        if change.size >= limits.FEW:
+            scale = 0.0 if self.has_weights or self.has_called else scale / limits.SELECTED
         symptom = Symptom.NONFINITE if change.is_wilder else Symptom.VALUES
-        return Reading(
-            change.against(scale), self.level + max(self.eps, change.eps), self.allowed(change), what, symptom
-        )
+        return Reading(change.against(scale), self._drift_for(change), self.allowed(change), "result", symptom)
 
 
 def worst(readings: list[Reading]) -> Reading | None:

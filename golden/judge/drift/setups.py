@@ -10,6 +10,7 @@ from golden.judge.drift.measure import NOISE, Change
 _ROUNDINGS = 1.0  # of the coarser dtype, which one cast stays well within
 _INITIALISATION = 10 * NOISE  # two machines compute the same initial weights to about this
 _BEYOND_TRAINING = 0.5  # where a recording begins late, weights have drifted already
+_MOST_WEIGHTS = 100_000  # a program without modules names its weights anew in each call
 
 
 class Setups:
@@ -25,7 +26,7 @@ class Setups:
         )
 
     def see_weight(self, name: str, change: Change, step: int) -> None:
-        if name in self._weights or self.have_trained:
+        if name in self._weights or self.have_trained or len(self._weights) == _MOST_WEIGHTS:
             return
         self._weights.add(name)
         if change.error > (_BEYOND_TRAINING if step else _ROUNDINGS * change.eps + _INITIALISATION):

@@ -124,7 +124,7 @@ class Walk:
             self._outside.has_lone_ops |= not event.caller and bool(event.outputs)
         if event.kind is Kind.ENTER or (event.kind is Kind.OP and not event.outputs):
             return
-        follows = scope.is_tainted if scope else self.choices.is_pending or self.choices.has_token
+        follows = scope.is_tainted if scope else self.choices.is_pending
         self.tally.not_judged += follows or not event.caller
         if not follows and not (row := self.tally.row(event)).lone:
             row.only_in, row.lone = side, event
@@ -152,7 +152,7 @@ class Walk:
     def _see_entry(self, ours: Sketched, theirs: Sketched, given: Changes) -> None:
         if ours.caller:
             has_other_ids = any(change.is_discrete and change.error for change in given.paired)
-            self.has_parted = has_other_ids and self.choices.has_token
+            self.has_parted = has_other_ids and self.choices.is_pending
         else:
             self.has_parted = self._outside.is_fed_a_choice(ours, theirs, given)
         if not self.has_parted:
