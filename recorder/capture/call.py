@@ -10,7 +10,7 @@ from golden.model.labels import Label
 from golden.model.records import Call, Outcome, Tensor, Value
 from golden.ops.allowlist import is_collective
 from golden.ops.dropout import draws_unseen
-from golden.ops.lookup import may_draw
+from golden.ops.lookup import may_draw, spec_of
 from golden.ops.transfers import only_reads_type
 from golden.store.journal import JournalFull
 from golden.support.privacy import scrub
@@ -154,7 +154,7 @@ class CallInProgress:
             return False
         device = device_named(name)
         call = replace(call, args=values, kwargs=named, modes=current_modes(device.kind), random=encode.draws)
-        if only_reads_type(call):
+        if only_reads_type(call) or (self._ledger.nonfinite and spec_of(call).uninitialised):  # nothing to check
             return False
         for tensor in tensors:
             check_storable(tensor)

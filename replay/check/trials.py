@@ -18,6 +18,7 @@ from golden.ops.retarget import retarget
 from golden.store.memory import MemoryStore
 from golden.trials import Oracle, References, Trial
 from golden_replay.check.arrange import laid_out
+from golden_replay.check.factories import from_float64
 from golden_replay.check.float64 import Float64
 from golden_replay.check.forms import Form, elsewhere_in_memory, forms_of
 from golden_replay.check.lists import parts_of
@@ -131,6 +132,9 @@ class Trials:
         elif not any(tensor.size for tensor in (*call.tensors, *found.tensors.values())) and not peer:
             yield self._unjudged("it has no elements to judge", is_owed=False)
         elif not (is_covered or is_independent or own):
+            if made := from_float64(call, found, self.store):
+                yield self._trial(Oracle.FLOAT64, made)
+                return
             is_owed = any(rounds(call, label, tensor) for label, tensor in found.tensors.items())
             yield self._unjudged("only its own kernel can make it, in only one way", is_owed=is_owed)
 

@@ -39,6 +39,7 @@ Results = dict[Label, torch.Tensor]
 _STRENGTHS = (1, 3, 3)
 _CHEAP = 1 << 18  # elements of a call, up to which it gets twice the runs
 _FEW_DRAWS = 1 << 14
+_PEAK = 16  # the furthest move, against the least spread of a result that is all noise
 _MASK = 1e4  # values beyond this may be masks, which say nothing of the others
 _MOST_ELEMENTS = 1 << 29  # each costs about 20 bytes
 
@@ -182,7 +183,7 @@ def _reference(
 ) -> Reference:
     """A whole number that the noise changes rests on a rounding, and may be any."""
     if eps := DTYPES[result.dtype].eps:
-        sensitivity = _pooled(spread, exact.abs() > _MASK).div_(eps)
+        sensitivity = _pooled(spread, exact.abs().float()).div_(eps)
         slack = None if overflows is None or not overflows.any() else torch.where(overflows, torch.nan, 0.0)
     else:
         sensitivity, slack = torch.zeros_like(spread), torch.where(spread > 0, torch.inf, 0.0) if spread.any() else None
@@ -195,15 +196,24 @@ def _reference(
     return Reference(stored(exact), stored(sensitivity), None if slack is None else stored(slack.float()))
 
 
-def _pooled(spread: torch.Tensor, is_mask: torch.Tensor) -> torch.Tensor:
-    """A few runs can miss by luck. So a value's spread is at least what its row and its column show."""
+def _pooled(spread: torch.Tensor, sizes: torch.Tensor) -> torch.Tensor:
+    """A few runs can miss by luck. So a value's spread is at least what the others show, with masks kept apart."""
     if spread.numel() < 2:
         return spread
     table = spread.reshape(-1, next(size for size in reversed(spread.shape) if size > 1))
-    if not is_mask.any():
-        return torch.maximum(table, _typical(table, None)).view(spread.shape)
-    masks = is_mask.reshape(table.shape)
-    return torch.maximum(table, torch.where(masks, _typical(table, masks), _typical(table, ~masks))).view(spread.shape)
+    masks = ~(sizes <= _MASK).reshape(table.shape)
+    if masks.any():
+        least = _typical(table, ~masks).clamp_(min=_jump(table[~masks], sizes.reshape(table.shape)[~masks]))
+        least = torch.where(masks, _typical(table, masks), least)
+    else:
+        least = _typical(table, None).clamp_(min=_jump(table, sizes))
+    return torch.maximum(table, least).view(spread.shape)
+
+
+def _jump(spread: torch.Tensor, sizes: torch.Tensor) -> float:
+    """The more of a result is noise, the more any element may move as far as the furthest did."""
+    noise = float(spread.sum())
+    return noise and float(spread.max()) * noise / max(float(sizes.sum()), noise) / _PEAK
 
 
 def _typical(table: torch.Tensor, members: torch.Tensor | None) -> torch.Tensor:

@@ -5,11 +5,13 @@ import torch
 import torch.nn.functional as F
 from msgspec.structs import replace
 
+import golden
 from golden.judge.check import judge_examination
 from golden.judge.recordings import Judging
 from golden.model.labels import Label
 from golden.model.records import Backward, Call, Case, Graph, Group, Input, Modes, Node, Ref
 from golden.store.memory import MemoryStore
+from golden.trials import Oracle
 from golden_replay.bridge.snapshot import describe_arguments
 from golden_replay.check.examiner import Examiner
 from golden_replay.devices import device_named
@@ -135,3 +137,11 @@ def test_a_graph_that_draws_is_judged_by_its_distribution(chance, fails):
     nodes = [Node("torch.nn.functional.dropout", (Ref(0), 0.25))]
 
     assert checked(nodes, [drawn(512)], with_other_draws, random=True).failed == fails
+
+
+def test_a_programs_literals_are_judged_and_its_allocations_are_no_cases(write):
+    write("main.py", "import torch; torch.empty(3); torch.tensor([[4, 250]], dtype=torch.uint8)")
+
+    (result,) = golden.check("main.py").results
+
+    assert (result.verdict, result.oracle) == ("identical", Oracle.FLOAT64)
