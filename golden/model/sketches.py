@@ -120,10 +120,10 @@ def _reduced(raw: np.ndarray, dtype: str) -> tuple:
     """One piece's projections and sum of squares, and its counts of wild elements, NaNs and infinities."""
     values = raw.view(np.float32) if dtype == "float32" else _as_float32(raw, dtype)
     low, high = tame_range(dtype)
-    squares, counts = float(np.vdot(values, values)), (0, 0, 0)
+    squares, counts = float(np.vdot(values, values)), [0, 0, 0]
     if not squares < low * low:
         is_wild = ~((values > low) & (values < high))
-        counts = tuple(int(np.count_nonzero(mask)) for mask in (is_wild, np.isnan(values), np.isinf(values)))
+        counts = [int(np.count_nonzero(mask)) for mask in (is_wild, np.isnan(values), np.isinf(values))]
         values = np.where(is_wild, np.float32(1), values)
         squares = float(np.vdot(values, values))
     rows, rest = divmod(len(values), WIDTH)

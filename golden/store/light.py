@@ -45,7 +45,8 @@ def unpacked(source: Source, case: Case) -> list[Sketched]:
     try:
         packed_events, packed_sketches = (source.stored(case.outcome.tensors[label]) for label in (_EVENTS, _SKETCHES))
         sketches = _SKETCH_LIST.decode(packed_sketches.data)
-        events: list[Any] = _EVENT_LIST.decode(zlib.decompressobj().decompress(packed_events, limits.MAX_CASE_BYTES))
+        inflated = zlib.decompressobj().decompress(packed_events.data, limits.MAX_CASE_BYTES)
+        events: list[Any] = _EVENT_LIST.decode(inflated)
         for event in events:
             for slot in (*event.inputs.values(), *event.outputs.values()):
                 slot.sketch = sketches[slot.sketch]

@@ -32,13 +32,13 @@ def calling_modules_through(around: Around) -> Iterator[None]:
             return original(self, *args, **kwargs)
         return around(original, self, args, kwargs)
 
-    Module.__call__ = __call__
+    Module.__call__ = __call__  # type: ignore[method-assign]
     try:
         yield
     finally:
         is_on = False
         if Module.__call__ is __call__:  # or else a library has put its own patch over ours
-            Module.__call__ = original
+            Module.__call__ = original  # type: ignore[method-assign]
 
 
 class StepCounter(threading.local):

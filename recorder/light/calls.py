@@ -124,7 +124,7 @@ class OpCall:
             return
         if handling.chooses:
             self._add_picked(results, Call(event.op, args, kwargs))
-        event.draw = self._generator and self._generator.draw()
+        event.draw = self._generator.draw() if self._generator else None
         event.rounds_to = narrowed_to(result, self._tensors) if handling.may_cast else ""
         event.number = log.next_number(handling.name, event.place)
         log.add(event)

@@ -106,7 +106,8 @@ class LightCapture(Capture):
 
         def mention(result: Any, *_: Any) -> None:
             """The diff must know that such an op ran, to allow for what it does to drift."""
-            draw, dtype = generator and generator.draw(), narrowed_to(result, tensors) if handling.may_cast else ""
+            draw = generator.draw() if generator else None
+            dtype = narrowed_to(result, tensors) if handling.may_cast else ""
             is_notable = handling.is_notable and any(tensor.is_floating_point() for tensor in tensors.values())
             if handling.only_kinks:
                 is_notable = any(tensor.requires_grad for tensor in tensors_of(result).values())

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch.nn import Module
 from torch.nn.parallel import DistributedDataParallel
+from torch.nn.parameter import is_lazy
 
 from golden.model.events import Event, Kind, Role
 from golden_recorder.capture.mode import Capture, is_traced
@@ -140,7 +141,7 @@ class Modules:
         if frame.path:
             self._read_weights(borrowed, event)
             self._log.read_anew(results, event)
-            event.draw = frame.generator and frame.generator.draw()
+            event.draw = frame.generator.draw() if frame.generator else None
             self._log.add(event)
         if frame.sources:
             frame.sources.add(borrowed)
@@ -174,17 +175,13 @@ def _weights(module: Module, *, is_deep: bool) -> Labelled:
     """Its parameters and buffers, under labels that no argument has."""
     inner = compat.uncompiled(module)
     named = (*inner.named_parameters(), *inner.named_buffers()) if is_deep else compat.own_tensors(inner)
-    return {f".{name}": tensor for name, tensor in named if tensor is not None and not _is_lazy(tensor)}
-
-
-def _is_lazy(tensor: torch.Tensor) -> bool:
-    return isinstance(tensor, torch.nn.parameter.UninitializedTensorMixin)
+    return {f".{name}": tensor for name, tensor in named if tensor is not None and not is_lazy(tensor)}
 
 
 def _borrowed(module: Module) -> Labelled:
     if not compat.has_children(module):
         return {}
-    return {f".{name}": each for name, each in module.named_parameters() if "." in name and not _is_lazy(each)}
+    return {f".{name}": each for name, each in module.named_parameters() if "." in name and not is_lazy(each)}
 
 
 def _trained(optimizer: torch.optim.Optimizer) -> Labelled:

@@ -125,5 +125,5 @@ def _agree(sample: torch.Tensor, found: Sketch | None, again: Sketch | None, fli
         found.digest == again.digest != flipped.digest
         and (found.wild, found.nans, found.infs) == (right.wild, right.nans, right.infs)
         and math.isclose(found.norm, right.norm, rel_tol=1e-4)
-        and np.linalg.norm(found.numbers - right.numbers) <= 2e-6 * right.norm
+        and float(np.linalg.norm(found.numbers - right.numbers)) <= 2e-6 * right.norm
     )

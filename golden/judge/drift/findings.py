@@ -6,7 +6,7 @@ from msgspec import Struct
 
 
 class ModuleDrift(Struct, frozen=True):
-    """One module in one direction. The figures are those of its first call at fault, or else the nearest to that."""
+    """One module in one direction. The figures are from the first fault's step, or else nearest to the limit."""
 
     module: str
     is_backward: bool

@@ -182,9 +182,9 @@ class _Reader:
             for index, given in enumerate(case.call.tensors):
                 role = Role.WEIGHT if given.grad == "leaf" else Role.MADE
                 self._put(event.outputs, str(index), case.outcome.tensors.get(Label.gradient(number, index)), role)
-                module = self._running[-1] if self._running else None
-                if module and str(index) in event.outputs and (role is Role.WEIGHT or given.digest == module.given):
-                    module.gradients[number][1][f"{index} of {forward.name}"] = event.outputs[str(index)]
+                own = self._running[-1] if self._running else None
+                if own and str(index) in event.outputs and (role is Role.WEIGHT or given.digest == own.given):
+                    own.gradients[number][1][f"{index} of {forward.name}"] = event.outputs[str(index)]
             self.events.append((moment, event))
 
     def _next(self, key: object) -> int:

@@ -35,6 +35,9 @@ class Reading(NamedTuple):
         return self.error > self.allowed and not limits.hides_all(self.allowed)
 
 
+Readings = dict[tuple[str, bool], tuple[Reading, int]]  # by path and direction, each with its step
+
+
 @dataclass
 class Fault:
     event: Sketched  # the call at fault: a module, or an op where one stands out
@@ -79,7 +82,8 @@ class Tally:
     not_judged: int = 0
     rows: dict[Key, Row] = field(default_factory=dict)
     faults: list[Fault] = field(default_factory=list)
-    modules: dict[tuple[str, bool], tuple[Reading, int]] = field(default_factory=dict)  # each with its step
+    _nearest: Readings = field(default_factory=dict)
+    _latest: Readings = field(default_factory=dict)
     _blamed: set[tuple[Key, bool]] = field(default_factory=set)
     _steps: list[_Steps] = field(default_factory=list)
     _stride: int = 1
@@ -97,9 +101,19 @@ class Tally:
             row = self.row(event)
             row.is_judged, row.excess = True, max(row.excess, reading.excess)
         if event.kind is not Kind.OP:
-            earlier = self.modules.get(key := (event.place, event.is_backward))
-            if earlier is None or reading.excess > earlier[0].excess:
-                self.modules[key] = reading, self.step
+            self._note_module(event, reading)
+
+    def _note_module(self, event: Sketched, reading: Reading) -> None:
+        key, first = (event.place, event.is_backward), self.faults[0] if self.faults else None
+        if key not in self._nearest or reading.excess > self._nearest[key][0].excess:
+            self._nearest[key] = reading, self.step
+        if first is None or (self.step, event.outer_call) == (first.step, first.event.outer_call):
+            self._latest[key] = reading, self.step
+
+    @property
+    def modules(self) -> Readings:
+        """Each module's call that came nearest to its limit, or else its call round the first fault."""
+        return self._nearest | self._latest if self.faults else dict(self._nearest)
 
     def blame(
         self, event: Sketched, reading: Reading, *, is_backward: bool = False, seen_at: str = "", reason: str = ""

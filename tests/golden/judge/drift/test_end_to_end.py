@@ -220,6 +220,8 @@ def test_a_fault_that_begins_late_is_named_with_its_step(net, compare):
 
     assert report.first_divergence.id == "module/Net.blocks.0.norm/5"
     assert "--module blocks.0.norm --steps 5" in str(report)
+    assert {row.step for row in report.drift.modules} == {5}
+    assert (report.drift.modules[0].module, report.drift.modules[0].error) == ("Net.embed", 0)
 
 
 @DETAILS
