@@ -215,6 +215,10 @@ def own_tensors(module: torch.nn.Module) -> tuple[tuple[str, torch.Tensor | None
     return *module._parameters.items(), *module._buffers.items()
 
 
+def own_buffers(module: torch.nn.Module) -> dict[str, torch.Tensor | None]:
+    return module._buffers
+
+
 def has_children(module: torch.nn.Module) -> bool:
     return bool(module._modules)
 

@@ -53,7 +53,7 @@ def _parted_at(report: Report, walk: Walk) -> tuple[int, ...]:
 def _compare(recorded: Recording, replayed: Recording, judging: Judging) -> tuple[Report, Walk]:
     files = ComparedFile(recorded.name, recorded.header), ComparedFile(replayed.name, replayed.header)
     environments = files[0].environment, files[1].environment
-    walk = Walk(environments, is_tolerant=judging.policy is Policy.TOLERANT)
+    walk = Walk(environments, is_tolerant=judging.policy is Policy.TOLERANT, is_alone=not recorded.header.run)
     with progress("Comparing", len(recorded)) as advance:
 
         def counted() -> Iterator[light.Batch]:

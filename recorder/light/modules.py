@@ -4,7 +4,7 @@ import sys
 import threading
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -39,6 +39,7 @@ class Frame:
     event: Event[Any] | None = None  # if it is recorded
     sources: Sources | None = None
     generator: Generator | None = None
+    buffers: dict[str, Any] = field(default_factory=dict)  # their sketches before the call
 
 
 class _Stack(threading.local):
@@ -111,6 +112,7 @@ class Modules:
         given, weights = tensors_among(args, kwargs), _weights(module, is_deep=event.is_opaque)
         log.read(given, event, caller.began)
         self._read_weights(weights, event)
+        frame.buffers = {label: event.inputs[label].sketch for label in _buffers(module) if label in event.inputs}
         event.rounds_to = _autocast_dtype(given | weights)
         log.add(event)
         if event.is_opaque:
@@ -141,12 +143,21 @@ class Modules:
         if frame.path:
             self._read_weights(borrowed, event)
             self._log.read_anew(results, event)
+            self._add_written(frame, event)
             event.draw = frame.generator.draw() if frame.generator else None
             self._log.add(event)
         if frame.sources:
             frame.sources.add(borrowed)
             if frame.sources.edges:
                 frame.sources.watch(results, self._log, event)
+
+    def _add_written(self, frame: Frame, event: Event[Any]) -> None:
+        """Make results of the buffers that the call has changed, such as batch norm's statistics."""
+        assert frame.module is not None
+        for label, buffer in _buffers(frame.module).items():
+            slot = self._log.slot(self._log.sketcher.read, buffer, event)
+            if slot and slot.sketch is not frame.buffers.get(label):
+                slot.role, event.outputs[label] = Role.WEIGHT, slot
 
     def before_update(self, optimizer: torch.optim.Optimizer) -> None:
         """A step is one call. Its ops would cost several passes over all weights, and differ between its forms."""
@@ -175,6 +186,11 @@ def _weights(module: Module, *, is_deep: bool) -> Labelled:
     """Its parameters and buffers, under labels that no argument has."""
     inner = compat.uncompiled(module)
     named = (*inner.named_parameters(), *inner.named_buffers()) if is_deep else compat.own_tensors(inner)
+    return {f".{name}": tensor for name, tensor in named if tensor is not None and not is_lazy(tensor)}
+
+
+def _buffers(module: Module) -> Labelled:
+    named = compat.own_buffers(compat.uncompiled(module)).items()
     return {f".{name}": tensor for name, tensor in named if tensor is not None and not is_lazy(tensor)}
 
 

@@ -19,6 +19,7 @@ class Backward:
     def __init__(self, tally: Tally, forward: Forward) -> None:
         self._tally, self._forward = tally, forward
         self._level = 0.0  # the largest error of a gradient in this step
+        self._summed: float | None = None  # the same for those of weights, since an optimizer last took them
         self._suspects: dict[str, Sketched] = {}  # by module
         self._between: Fault | None = None  # the last fault that lay between two modules
 
@@ -40,6 +41,16 @@ class Backward:
         self._judge(event, scope, level, given, made, suspect or event)
         if suspect and all(change.role is Role.WEIGHT for change in made.paired):  # so it can only show further on
             self._suspects[event.caller] = suspect
+
+    def hand_over(self, update: Sketched, given: Changes) -> None:
+        """Judge the gradients that an optimizer takes, which autograd has added up since their backward passes."""
+        level, self._summed = self._summed, None
+        gradients = [change for change in given.paired if change.label.startswith("grad.")]
+        if level is not None and gradients:
+            drift = max(level, self._level) + max(change.eps for change in gradients)
+            reading = Reading(pooled(gradients), drift, limits.limit(drift, Trait.AMPLIFIES), "sum of gradients")
+            if reading.is_beyond:
+                self._tally.blame(update, reading)
 
     def lone_module(self, event: Sketched) -> None:
         """In the other run the module returned its input as it was, and so should leave its gradient alone."""
@@ -102,6 +113,7 @@ class Backward:
         if weights:
             readings.append(_weights_reading(scope, level, weights, [*given.paired, *others]))
             self._tally.note_step(gradients=readings[-1].error)
+            self._summed = max(self._summed or 0.0, pooled(weights), level)
         if reading := worst(readings):
             if reading.is_beyond:
                 self._tally.blame(culprit, reading, is_backward=True)

@@ -58,6 +58,8 @@ class Choices:
             return "setup", f"The runs' other {setups[0].noun} explain it."
         if faults := self._tally.faults:
             return "fault", f"The fault in {faults[0].event.module or faults[0].event.id} explains it."
+        if any(choice.cause == "draws" and kind != "draw" for kind, choice in self._found.items()):
+            return "draws", "The other random numbers that the runs drew before it explain it."
         return None
 
     def _add(self, kind: Any, event: Sketched, what: str, cause: Any, why: str) -> None:

@@ -101,7 +101,15 @@ class Forward:
             return
         self._take_weights(scope, given)
         self._see_lone_draws(scope, ours, theirs)
-        reading = worst([scope.reading(change) for change in made.paired])
+        buffers = [change for change in made.paired if change.role is Role.WEIGHT]
+        made = made._replace(
+            paired=[change for change in made.paired if change.role is not Role.WEIGHT],
+            reshaped=[label for label in made.reshaped if ours.outputs[label].role is not Role.WEIGHT],
+        )
+        readings = [scope.reading(change) for change in made.paired]
+        if buffers:
+            readings.append(Reading(pooled(buffers), scope.drift, limits.limit(scope.drift, Trait.AMPLIFIES), "buffer"))
+        reading = worst(readings)
         if made.reshaped and not scope.is_tainted and (keeps_shapes or not ours.caller):
             shapes = [list(event.outputs[made.reshaped[0]].shape) for event in (ours, theirs)]
             reason = f"its result has the shape {shapes[0]} in the first run, and {shapes[1]} in the second"

@@ -31,7 +31,9 @@ class FirstChange(NamedTuple):
 
 
 class Walk:
-    def __init__(self, environments: tuple[Environment, Environment], *, is_tolerant: bool) -> None:
+    def __init__(
+        self, environments: tuple[Environment, Environment], *, is_tolerant: bool, is_alone: bool = True
+    ) -> None:
         self.tally, self.setups, self.nonfinite = Tally(), Setups(), Nonfinite()
         self.choices = Choices(self.tally, self.setups)
         self.other_bits: FirstChange | None = None
@@ -40,7 +42,7 @@ class Walk:
         self.seen_ops: dict[str, bool] | None = None  # if it is wanted: by id, whether a fault there could show
         self.has_pairs = False
         self.has_parted = False  # a token that differs has been fed back, so the runs do other work from there on
-        self._environments, self._is_tolerant = environments, is_tolerant
+        self._environments, self._is_tolerant, self._is_alone = environments, is_tolerant, is_alone
         self._modes = [Modes(), Modes()]
         self._roundings: dict[tuple[int, str], float] = {}
         parts, alike = (self.tally, self.setups, self.choices), environments[0].hardware == environments[1].hardware
@@ -142,6 +144,8 @@ class Walk:
         elif ours.kind is Kind.LEAVE:
             self._forward.leave(ours, theirs, given, made, keeps_shapes=not self._is_tolerant)
         elif ours.kind is Kind.UPDATE:
+            if self._is_alone:  # or else other processes have added their gradients, each with its own drift
+                self._backward.hand_over(ours, given)
             self._outside.update(ours, theirs, given, made)
         elif not ours.caller:
             rounding = max(self._rounding(0, ours.op), self._rounding(1, theirs.op))

@@ -245,3 +245,13 @@ def test_a_nan_that_both_runs_make_is_named_and_fails_neither(compare):
     assert [(found.id.partition("/")[0], found.where) for found in report.first_nonfinite] == [
         ("log", "both recordings")
     ]
+
+
+def test_gradients_that_change_on_their_way_to_the_optimizer_are_a_fault(net, compare):
+    faulty = net()
+    faulty.head.weight.register_post_accumulate_grad_hook(lambda weight: (weight.grad.mul_(2), None)[1])
+
+    report = compare(training(net(), 1), training(faulty, 1))
+
+    assert [result.id for result in report.failures] == ["optimizer/AdamW/0"]
+    assert "its sum of gradients is off" in report.failures[0].reason

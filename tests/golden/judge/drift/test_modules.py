@@ -192,3 +192,14 @@ def test_every_format_gives_the_fault_and_the_next_command(net, recorded, tmp_pa
     case = next(case for case in found["cases"] if case["id"] == found["first_divergence"])
     assert (case["module"], case["commands"]) == ("Net.blocks.1.norm", {})
     assert [row["id"] for row in found["drift"]["modules"] if row["at_fault"]] == [case["id"]]
+
+
+@DETAILS
+def test_a_buffer_that_a_module_updates_wrongly_is_a_fault(compare, options):
+    x = torch.linspace(-3, 5, 800).view(100, 8)
+
+    def run(momentum, dtype):
+        return lambda: nn.Sequential(nn.BatchNorm1d(8, momentum=momentum)).to(dtype)(x.to(dtype))
+
+    assert compare(run(0.1, torch.float32), run(0.1, torch.bfloat16), **options).ok
+    assert blamed(compare(run(0.1, torch.float32), run(0.11, torch.float32), **options)) == ["Sequential.0"]
