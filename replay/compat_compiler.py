@@ -14,7 +14,6 @@ import torch
 from golden.model.records import Call
 
 _UNLIMITED = 1 << 30
-_UNCACHED = {"fx_graph_cache": False, "fx_graph_remote_cache": False}
 _WRAPPED_BACKENDS = ("_torchdynamo_orig_backend", "_torchdynamo_orig_callable", "backend_compile_fn", "__self__")
 
 
@@ -77,7 +76,7 @@ def changed_inductor_settings() -> dict[str, Any]:
 
 def without_caches(options: dict[str, Any]) -> dict[str, Any]:
     """Inductor's options, with its cache of graphs off. Its key holds no lowering that a module has replaced."""
-    return options | _UNCACHED
+    return options | {"fx_graph_cache": False}
 
 
 @contextmanager
@@ -140,12 +139,12 @@ def symbol_of(number: Any) -> Any:
 @contextmanager
 def tracing_with_fakes() -> Iterator[None]:
     """For a trace beside the backend's. One that fails inside a transform must leave no level of it behind."""
-    functorch, forward_ad = torch._C._functorch, torch.autograd.forward_ad
+    functorch, forward_ad, hooks = torch._C._functorch, torch.autograd.forward_ad, module("_C._autograd")
     with ExitStack() as stack:
-        stack.enter_context(torch._guards.TracingContext.get().fake_mode)
+        stack.enter_context(module("_guards").TracingContext.get().fake_mode)
         stack.enter_context(module("_dispatch.python").enable_python_dispatcher())
         depth, level = functorch.get_dynamic_layer_stack_depth(), forward_ad._current_level
-        hooks_were_enabled = torch._C._autograd._saved_tensors_hooks_is_enabled()
+        hooks_were_enabled = hooks._saved_tensors_hooks_is_enabled()
         try:
             yield
         finally:
@@ -153,7 +152,7 @@ def tracing_with_fakes() -> Iterator[None]:
             while forward_ad._current_level > level:
                 forward_ad.exit_dual_level()
             if hooks_were_enabled:
-                torch._C._autograd._saved_tensors_hooks_enable()
+                hooks._saved_tensors_hooks_enable()
 
 
 def traced(function: Callable[..., Any], *args: Any) -> torch.fx.GraphModule:

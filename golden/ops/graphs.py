@@ -69,7 +69,7 @@ OPTIONS = frozenset(
     force_same_precision freezing graph_partition inplace_buffers joint_graph_constant_folding keep_output_stride
     layout_optimization max_fusion_size memory_planning pattern_matcher permute_fusion reorder_for_locality
     split_cat_fx_passes split_reductions unroll_reductions_threshold use_fast_math use_mixed_mm deterministic
-    cpp.dynamic_threads cpp.enable_unsafe_math_opt_flag cpp.simdlen cpp.fallback_scatter_reduce_sum
+    cpp.dynamic_threads cpp.enable_unsafe_math_opt_flag cpp.fallback_scatter_reduce_sum
     triton.cudagraphs triton.cudagraph_trees triton.cudagraph_support_input_mutation triton.persistent_reductions
     triton.cudagraph_skip_dynamic_graphs triton.multi_kernel triton.use_block_ptr
     """.split()
@@ -131,7 +131,7 @@ def coarsest_eps(call: Call) -> float:
     """Of the dtypes that a graph's call shows: those of its tensors, its nodes' arguments and autocast."""
     assert call.graph
     nodes = list(all_nodes(call.graph))
-    casts = (name for each in (call.modes, *nodes) for name in (each.autocast or {}).values())
+    casts = [*call.modes.autocast.values(), *(name for node in nodes for name in (node.autocast or {}).values())]
     values = (value for node in nodes for value in as_call(node).values())
     named = (value.name for value in values if isinstance(value, Symbol) and value.kind == "dtype")
     methods = (_CASTS[node.op] for node in nodes if node.op in _CASTS)

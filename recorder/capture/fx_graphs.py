@@ -190,9 +190,9 @@ class _Writer:
             operands = [value for value in node.args[1:] if not isinstance(value, str)]
             return self.write(body, dict(zip(_placeholders(body), _each(operands, values), strict=True)))
         elif role is Role.CONDITION:
-            predicate, *branches, operands = node.args
+            predicate, *branches, given = node.args
             parts = [self._part(_attribute(branch), self._state)[0] for branch in branches]
-            return self.add(CONDITION, _each([predicate, *operands], values), parts=parts)  # type: ignore[misc]
+            return self.add(CONDITION, _flat(_encoded((predicate, given), values)), parts=parts)
         elif role is Role.CUSTOM_FUNCTION:
             return self._write_custom_function(node, values)
         return None

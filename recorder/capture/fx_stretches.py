@@ -71,7 +71,7 @@ def _fresh(example: Any) -> Any:
 
 
 def _backward_nodes(results: Any) -> Iterator[Any]:
-    waiting = [getattr(leaf, "grad_fn", None) for leaf in compat.tree_leaves(results)]
+    waiting: list[Any] = [getattr(leaf, "grad_fn", None) for leaf in compat.tree_leaves(results)]
     seen = {None}
     while waiting:
         if (node := waiting.pop()) not in seen:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
+from torch.fx import GraphModule
 from torch.nn import Module
 from torch.nn.parallel import DistributedDataParallel
 from torch.nn.parameter import is_lazy
@@ -71,7 +72,8 @@ class Modules:
     def call(self, original: Callable[..., Any], module: Module, args: Args, kwargs: Kwargs) -> Any:
         frames, guard = self._stack.frames, self._log.guard
         is_wrapper = isinstance(module, DistributedDataParallel)  # so that a run without it has the same paths
-        frame = None if is_wrapper else guard(self._enter, module, args, kwargs, sys._getframe())
+        is_backends = isinstance(module, GraphModule) and self._capture not in compat.function_modes()
+        frame = None if is_wrapper or is_backends else guard(self._enter, module, args, kwargs, sys._getframe())
         if frame is None:
             return original(module, *args, **kwargs)
         frames.append(frame)

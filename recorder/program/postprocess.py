@@ -16,6 +16,7 @@ from golden.ops.dropout import WITHOUT_DROPOUT, without_dropout
 from golden.ops.graphs import EAGER
 from golden.store.journal import Journal, Journals
 from golden.store.memory import MemoryStore
+from golden.support.privacy import scrub
 from golden_recorder.capture import threads
 from golden_recorder.capture.ledger import Ledger
 from golden_recorder.capture.mode import Capture
@@ -83,8 +84,9 @@ def _without_draws(case: Case, runner: Runner, backend: str | None) -> Case:
         if run.drew or (run.outcome.raised and backend):
             raise Unsupported("its draws cannot be taken out of it")
         outcome = run.outcome
-    except Unsupported as error:
-        call, outcome = case.call, Outcome(skipped=str(error))
+    except Exception as error:  # the other cases are still to be finished
+        reason = str(error) if isinstance(error, Unsupported) else f"its draws could not be taken out ({error!r:.200})"
+        call, outcome = case.call, Outcome(skipped=scrub(reason))
     store.copy_to(sink)
     outcome = Outcome(skipped=outcome.error) if outcome.error else outcome
     return Case(case_id, call, replace(outcome, environment=case.outcome.environment))

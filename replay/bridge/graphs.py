@@ -20,7 +20,7 @@ from golden_replay.bridge.values import decode
 
 Wrap = Callable[[Node, Function], Function]  # gives what to call in the place of a node's op
 
-_MODULES = {"math": math, "operator": operator, "torch": torch}
+_MODULES: dict[str, Any] = {"math": math, "operator": operator, "torch": torch}
 _METHOD = "torch.Tensor."
 
 
@@ -30,7 +30,7 @@ def resolve(op: str) -> Function:
         return functions.resolve(op)
     module, *names = op.split(".")
     try:
-        return reduce(getattr, names, _MODULES[module])  # type: ignore[arg-type]
+        return reduce(getattr, names, _MODULES[module])
     except AttributeError:
         raise LookupError(f"torch {torch.__version__} has no {op}") from None
 
@@ -59,7 +59,7 @@ class Builder:
             kwargs = {key: _decoded(value, values) for key, value in node.kwargs.items() if not node.graphs}
             values.append(self._add(built, node, args, kwargs, f"value_{number}"))
         built.output((*(_decoded(value, values) for value in graph.outputs), *map(built.call_function, extras)))
-        return _unbound(fx.GraphModule(torch.nn.Module(), built).forward.__func__)
+        return _unbound(type(fx.GraphModule(torch.nn.Module(), built)).forward)
 
     def _add(self, built: fx.Graph, node: Node, args: tuple[Any, ...], kwargs: dict[str, Any], name: str) -> fx.Node:
         function = self._of_parts(node) if node.graphs else _op_of(node)

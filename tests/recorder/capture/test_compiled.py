@@ -240,3 +240,19 @@ def test_the_programs_own_modes_hold_across_a_graph_break(cases):
 
     assert found[-1].call.name == "neg" and not any(case.outcome.skipped for case in found)
     assert torch._C._len_torch_function_stack() == 0
+
+
+def test_a_light_diff_names_the_graph_that_wrote_other_values(tmp_path):
+    def record(name, factor):
+        def scaling(graph, inputs):
+            return lambda x: (graph(x), x.mul_(factor))[0]
+
+        torch._dynamo.reset()
+        update, x = torch.compile(lambda x: x.add_(1).sum(), backend=scaling), torch.linspace(0, 1, 64)
+        with golden.record(tmp_path / name, light=True):
+            update(x)
+        return tmp_path / name
+
+    report = golden.diff(record("a.h5", 1), record("b.h5", 1.1))
+
+    assert [(result.id.partition("/")[0], result.verdict) for result in report.results] == [("compile", "different")]
