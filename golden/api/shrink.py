@@ -15,7 +15,7 @@ from golden.judge.case import judge
 from golden.judge.check import judge_examination
 from golden.judge.recordings import FALSE_ALARM_BUDGET, Judging
 from golden.judge.tensor import side_of
-from golden.model.records import Case, Verdict
+from golden.model.records import Case
 from golden.ops.graphs import EAGER
 from golden.options import DEFAULT_TIMEOUT, Imports, Setup, checked_options
 from golden.shrinker.oracles import Checks
@@ -74,7 +74,8 @@ def shrink(
         with workers_for(recording, setup) as workers, progress("Shrinking", None) as advance:
             found = shrink_case(recording, failing, workers, time_limit, partial(advance, 1))
         small = write_result(found, destination, setup, recording.header.device)
-        return summary(found, destination, small, is_confirmed=_fails_anew(destination, found, setup))
+        is_confirmed = not found.has_answer or _fails_anew(destination, found, setup)
+    return summary(found, destination, small, is_confirmed=is_confirmed)
 
 
 def write_result(found: Shrinking, path: Path, setup: Setup, recorded_on: str) -> Case:
@@ -115,4 +116,4 @@ def _fails_anew(path: Path, found: Shrinking, setup: Setup) -> bool:
     with Recording(path) as small, ExitStack() as stack:
         worker, case = _worker(stack, small, Job(Action.REPLAY, setup, small.header.device)), small.case(0)
         finding = judge(side_of(small, case), worker.run(case, small).side, alpha=FALSE_ALARM_BUDGET)
-    return finding.verdict is found.search.best.finding.verdict or finding.verdict is Verdict.NEW
+    return finding.verdict is found.search.best.finding.verdict

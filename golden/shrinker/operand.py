@@ -13,6 +13,8 @@ from golden.model.geometry import Shape, arrange, contiguous_strides, span, stor
 from golden.model.records import Tensor
 from golden.store.source import Sink, Source
 
+_LEAST_SORTED = 3  # fewer values are in order by chance
+
 
 @dataclass(frozen=True)
 class Layout:
@@ -65,6 +67,7 @@ class Operand:
     private: np.ndarray  # which of those come from the recording
     is_blank: bool = False  # whether no value of it matters
     is_recorded: bool = True  # whether every element is the recorded one at its `picks`
+    is_sorted: bool = False  # whether its recorded rows rise, as boundaries and offsets must
     is_moved: bool = False  # whether it has another place in the call, or fewer dimensions
 
     @classmethod
@@ -78,7 +81,14 @@ class Operand:
         bits = bits[(*(slice(1 if dim in layout.expanded else None) for dim in range(bits.ndim)), ...)]
         record = structs.replace(tensor, digest=None, fill=None, recipe=None, kept=True, sample=None)
         picks = tuple(np.arange(size) for size in tensor.shape)
-        return cls(record, layout, picks, bits, np.broadcast_to(not tensor.blank, bits.shape), tensor.blank)
+        operand = cls(record, layout, picks, bits, np.broadcast_to(not tensor.blank, bits.shape), tensor.blank)
+        return replace(operand, is_sorted=operand._rises())
+
+    def _rises(self) -> bool:
+        if not self.bits.size or self.bits.shape[-1:] < (_LEAST_SORTED,) or self.dtype.is_complex:
+            return False
+        row = replace(self, bits=self.bits[(0,) * (self.bits.ndim - 1)]).numbers()
+        return bool(row[0] < row[-1] and (row[:-1] <= row[1:]).all())
 
     @property
     def dtype(self) -> DType:

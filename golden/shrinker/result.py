@@ -86,8 +86,8 @@ def _graph_lines(case: Case) -> Iterator[str]:
 
 def _remarks(found: Shrinking, *, is_confirmed: bool) -> Iterator[str]:
     search = found.search
-    if search.best.expected.outcome.error:
-        yield "It holds no right answer, since no oracle can make the call. It fails until it is recorded again."
+    if not found.has_answer:
+        yield "It holds no right answer, since no oracle has one. Judge it with `golden check`, and not with a replay."
     else:
         yield f"Its right answer comes from {found.oracle.words}."
     if isinstance(found.oracle, Recorded):

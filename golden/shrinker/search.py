@@ -12,6 +12,7 @@ import numpy as np
 from golden.judge.symptom import Symptom
 from golden.model.records import Call, Case, Verdict
 from golden.ops.indexing import indices
+from golden.ops.shapes import sizes_agree
 from golden.shrinker.draft import Draft
 from golden.shrinker.oracles import TRIAL_ID, Oracle, Trial
 from golden.store.blobs import Bytes, digest_of
@@ -82,7 +83,7 @@ class Search:
         self.spared: dict[str, None] = {}  # what the failure turned out not to need, in order
         self.oracle, self._on_trial, self._deadline = oracle, on_trial, time.monotonic() + seconds
         self._symptom, self._answers = _symptom(first), dict[bytes, Answer]()
-        self._was_defined = oracle.is_defined(first)
+        self._was_defined, self._sizes_agreed = oracle.is_defined(first), sizes_agree(first.expected.call)
         severity = first.finding.severity if first.finding.symptom is Symptom.VALUES else 0
         self._least_severity = min(_CLEAR, math.sqrt(severity)) if 1 < severity < math.inf else -math.inf
 
@@ -111,7 +112,7 @@ class Search:
         key = msgspec.json.encode(call)
         if key in self._answers:
             return self._answers[key], None
-        if not _is_storable(call) or _may_write_twice(draft, call):
+        if not _is_storable(call) or _may_write_twice(draft, call) or (self._sizes_agreed and not sizes_agree(call)):
             return Answer.UNKNOWN, None
         if time.monotonic() > self._deadline:
             raise OutOfTime

@@ -43,6 +43,15 @@ class Shrinking:
     needs: list[str] = dataclasses.field(default_factory=list)
     is_finished: bool = False  # False where its time ran out
 
+    @property
+    def has_answer(self) -> bool:
+        return _is_answer(self.search.best.expected)
+
+
+def _is_answer(side: Side) -> bool:
+    """A check has no right answer for a sampler, or for a call that no oracle can make."""
+    return not (side.outcome.error or (side.environment.is_oracle and side.call.random))
+
 
 def shrink_case(
     recording: Recording, case: Case, workers: Workers, seconds: float, on_trial: Callable[[], None] = lambda: None
@@ -88,8 +97,7 @@ def _oracle_for(recording: Recording, case: Case, workers: Workers) -> tuple[Ora
     if finding.verdict is Verdict.SKIPPED:
         raise GoldenError(f"{case.id} is skipped here ({finding.reason}). Check --device and --import.")
     fails, draft = Policy.DEFAULT.fails(finding, recorded, replayed, recording.header), Draft.of(case.call, recording)
-    # A check keeps no right answer for a sampler, or for a call that should not have raised.
-    lacks_answer = bool(case.outcome.error or (recorded.environment.is_oracle and case.call.random))
+    lacks_answer = not _is_answer(recorded)
     if fails or lacks_answer:
         for oracle in _oracles(recorded, workers):
             trial = oracle.trial(draft)

@@ -45,7 +45,7 @@ def plain_values(operand: Operand, turn: int) -> Iterator[np.ndarray]:
         choices = [positive, np.where(steps % 2, positive, -positive), np.ones(steps.shape), np.zeros(steps.shape)]
     else:
         choices = [steps % (max(int(operand.bits.max()), 0) + 1), np.ones_like(steps), np.zeros_like(steps)]
-    return map(operand.as_bits, choices)
+    return (operand.as_bits(np.sort(each) if operand.is_sorted and each.ndim else each) for each in choices)
 
 
 def _plain(draft: Draft, key: Key) -> Iterator[np.ndarray]:

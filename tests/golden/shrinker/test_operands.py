@@ -7,6 +7,7 @@ from golden.model.records import Call, Ref, Tensor
 from golden.model.text import layout_of
 from golden.shrinker.draft import Draft
 from golden.shrinker.operand import Operand
+from golden.shrinker.values import plain_values
 from golden.store.memory import MemoryStore
 
 quick = settings(max_examples=150, derandomize=True, deadline=None, database=None)
@@ -64,3 +65,11 @@ def test_arguments_that_overlap_hold_one_value_in_each_place_after_an_edit():
     edited = draft.having({1: draft.operands[1].holding(np.full(5, 9, np.float32))}).call(store)
 
     assert [store.array(tensor).tolist() for tensor in edited.tensors] == [[0, 9, 9, 9, 9], [9] * 5]
+
+
+def test_boundaries_that_rise_get_plain_values_that_rise():
+    store = MemoryStore()
+    rising, other = (Operand.of(record_of(np.float32(each), store), store) for each in ([1, 5, 9, 11], [1, 9, 5, 11]))
+
+    assert all((np.diff(bits) >= 0).all() for bits in plain_values(rising, 0))
+    assert (np.diff(next(plain_values(other, 0))) < 0).any()
