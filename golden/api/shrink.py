@@ -1,7 +1,7 @@
 """Cutting a failing case down to what triggers it."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -104,11 +104,12 @@ def workers_for(recording: Recording, setup: Setup) -> Iterator[Workers]:
 
 
 def _worker(stack: ExitStack, recording: Recording, job: Job) -> Worker:
-    def start() -> Pool:
-        folder: Path = stack.enter_context(scratch_folder())
-        return stack.enter_context(Pool(job, folder, recording))
+    @contextmanager
+    def opened() -> Iterator[Pool]:
+        with scratch_folder() as folder, Pool(job, folder, recording) as pool:
+            yield pool
 
-    return Worker(start)
+    return stack.enter_context(closing(Worker(opened)))
 
 
 def _fails_anew(path: Path, found: Shrinking, setup: Setup) -> bool:

@@ -5,7 +5,7 @@ Nothing here knows an op. Sizes that are equal may belong together, and the op s
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -25,7 +25,7 @@ _LARGEST_OPTION = 4  # a number up to this may name a dimension or a mode, so it
 
 
 class Dimension(NamedTuple):
-    index: int
+    argument: int
     dim: int
 
 
@@ -50,8 +50,8 @@ class Axis:
     def name(self, draft: Draft) -> str:
         place = self.places[0]
         if isinstance(place, Dimension):
-            is_last = place.dim == len(draft.operands[place.index].shape) - 1
-            return f"{'the last dimension' if is_last else f'dimension {place.dim}'} of {name_of(place.index)}"
+            is_last = place.dim == len(draft.operands[place.argument].shape) - 1
+            return f"{'the last dimension' if is_last else f'dimension {place.dim}'} of {name_of(place.argument)}"
         return argument_name(place.path) if isinstance(place, Number) else f"the length of {argument_name(place.path)}"
 
     def taken(self, draft: Draft, positions: np.ndarray) -> Draft:
@@ -138,15 +138,15 @@ def axes_of(draft: Draft, size: int, places: list[Place]) -> list[Axis]:
     return [Axis(group, size) for group in itertools.islice(distinct, _MOST_AXES)]
 
 
-def _groups(draft: Draft, places: list[Place]) -> Iterator[tuple[Place, ...]]:
+def _groups(draft: Draft, places: Sequence[Place]) -> Iterator[tuple[Place, ...]]:
     yield tuple(places)
     yield tuple(place for place in places if isinstance(place, Length))
     dimensions = [place for place in places if isinstance(place, Dimension)]
     from_start, from_end, by_tensor = (defaultdict[int, list[Place]](list) for _ in range(3))
     for place in dimensions:
         from_start[place.dim].append(place)
-        from_end[place.dim - len(draft.operands[place.index].shape)].append(place)
-        by_tensor[place.index].append(place)
+        from_end[place.dim - len(draft.operands[place.argument].shape)].append(place)
+        by_tensor[place.argument].append(place)
     yield from map(tuple, (*from_end.values(), *from_start.values()))
     yield from ((place,) for place in places[: _MOST_AXES // 2])
     yield from itertools.islice(itertools.product(*by_tensor.values()), _MOST_AXES // 2)

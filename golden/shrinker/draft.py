@@ -63,8 +63,8 @@ class Draft:
     def private_count(self) -> int:
         return sum(operand.private_count for operand in self.operands.values())
 
-    def call(self, sink: Sink) -> Call:
-        """The call to run, with its values in `sink`."""
+    def call(self, sink: Sink | None) -> Call:
+        """The call to run. A sink gets its values."""
         tensors = {key: operand.tensor(sink) for key, operand in self.operands.items()}
         cotangents = {key: tensor for key, tensor in tensors.items() if isinstance(key, Cotangent)}
         passes = (
@@ -117,7 +117,8 @@ class Draft:
             for position, item in enumerate(value.items if isinstance(value, Group) else ()):
                 yield from inside((*path, position), item)
 
-        for start, owner in (((), self.outline), *self._nodes().items()):
+        owners: dict[Path, Call | Node] = {(): self.outline, **self._nodes()}
+        for start, owner in owners.items():
             for place, value in (*enumerate(owner.args), *owner.kwargs.items()):
                 yield from inside((*start, place), value)
 

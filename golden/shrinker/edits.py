@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -157,14 +158,15 @@ def _layouts(operand: Operand) -> Iterator[tuple[Operand, str, str]]:
     layout, plain = operand.layout, Layout.plain(len(operand.shape))
     dense = operand.laid_out(dataclasses.replace(layout, gaps=plain.gaps, expanded=plain.expanded))
     order = layout_of(replace(dense.geometry, offset=0)) or "transposed"
+    changed = partial(dataclasses.replace, layout)
     simpler = [
-        ({"expanded": plain.expanded}, "expanded", "an expanded tensor"),
-        ({"gaps": plain.gaps}, "with gaps or overlaps between its elements", "gaps between elements"),
-        ({"order": plain.order}, order, f"a {order} tensor"),
-        ({"gaps": tuple(min(gap, 1) for gap in layout.gaps)}, "with gaps of more than one element", ""),
+        (changed(expanded=plain.expanded), "expanded", "an expanded tensor"),
+        (changed(gaps=plain.gaps), "with gaps or overlaps between its elements", "gaps between elements"),
+        (changed(order=plain.order), order, f"a {order} tensor"),
+        (changed(gaps=tuple(min(gap, 1) for gap in layout.gaps)), "with gaps of more than one element", ""),
     ]
-    for fields, trait, noun in simpler:
-        other = operand.laid_out(dataclasses.replace(layout, **fields))
+    for each, trait, noun in simpler:
+        other = operand.laid_out(each)
         if steps_of(other.geometry) != steps_of(operand.geometry):
             yield other, trait, noun
         elif other.geometry.strides != operand.geometry.strides:

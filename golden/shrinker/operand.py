@@ -11,6 +11,7 @@ from msgspec import structs
 from golden.model.dtypes import DTYPES, DType
 from golden.model.geometry import Shape, arrange, contiguous_strides, span, stored_layout, strides_of
 from golden.model.records import Tensor
+from golden.store.blobs import Bytes, digest_of
 from golden.store.source import Sink, Source
 
 _LEAST_SORTED = 3  # fewer values are in order by chance
@@ -151,8 +152,11 @@ class Operand:
     def taken(self, dim: int, positions: np.ndarray) -> "Operand":
         """Only these positions along one dimension."""
         picks = (*self.picks[:dim], self.picks[dim][positions], *self.picks[dim + 1 :])
-        key = (*[slice(None)] * dim, slice(None) if dim in self.layout.expanded else positions)
-        return replace(self.changed(untouched=()), picks=picks, bits=self.bits[key], private=self.private[key])
+        if dim in self.layout.expanded:
+            return replace(self.changed(untouched=()), picks=picks)
+        bits = self.bits.take(positions, dim)
+        private = self.private.take(positions, dim) if self.private_count else np.broadcast_to(False, bits.shape)
+        return replace(self.changed(untouched=()), picks=picks, bits=bits, private=private)
 
     def squeezed(self, dim: int) -> "Operand":
         """Without a dimension of one element."""
@@ -173,17 +177,24 @@ class Operand:
             fitted = fitted if size == wanted else fitted.taken(dim, np.arange(wanted) % size)
         return fitted
 
-    def tensor(self, sink: Sink) -> Tensor:
-        """Its record, with the values in `sink`."""
+    def tensor(self, sink: Sink | None) -> Tensor:
+        """Its record. A sink gets the values."""
+        tensor, raw = self._stored
+        if sink is not None and tensor.digest:
+            sink.put(raw, tensor.digest)
+        return tensor
+
+    @cached_property
+    def _stored(self) -> tuple[Tensor, Bytes]:
         tensor = self.geometry
         if self.is_blank or not self.size:
-            return tensor
+            return tensor, b""
         order, _ = stored_layout(tensor.shape, tensor.strides)
         raw = np.ascontiguousarray(self.bits.transpose(order)).reshape(-1).view(np.uint8)
         step = self.dtype.itemsize
-        if np.array_equal(raw[step:], raw[:-step]):
-            return structs.replace(tensor, fill=raw[:step].tobytes().hex())
-        return structs.replace(tensor, digest=sink.put(raw))
+        if np.array_equal(raw[:step], raw[-step:]) and np.array_equal(raw[step:], raw[:-step]):
+            return structs.replace(tensor, fill=raw[:step].tobytes().hex()), b""
+        return structs.replace(tensor, digest=digest_of(raw)), raw
 
 
 def settled(members: Sequence[Operand]) -> list[Operand]:

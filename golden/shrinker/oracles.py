@@ -22,6 +22,8 @@ from golden.shrinker.workers import Worker
 from golden.store.memory import MemoryStore
 
 TRIAL_ID = "shrunk"
+_LARGE = 1 << 18  # elements of the arguments
+_GROSS = 100  # tolerances
 WRONG = (Verdict.ERROR, Verdict.DIFFERENT)
 
 
@@ -72,7 +74,7 @@ class Oracle(ABC):
         """Its forward pass alone, with nothing compiled."""
         store = MemoryStore()
         call = replace(draft.with_passes({}).call(store), referenced=False, random=False, compiler=Compiler(EAGER))
-        return self._own.run(self._case(call, Outcome()), store).side
+        return self._own.run(Case(TRIAL_ID, call), store).side
 
     def _fitted(self, draft: Draft) -> Draft:
         """The draft with cotangents in the shapes that its results now have."""
@@ -87,16 +89,39 @@ class PlainCpu(Oracle):
         """`trusted` records cases."""
         super().__init__(recorded, tested)
         self._trusted = self._own = trusted
+        self._has_been_gross = False
 
     def trial(self, draft: Draft) -> Trial | None:
-        draft, store = self._fitted(draft), MemoryStore()
+        draft = self._fitted(draft)
+        if draft.size > _LARGE and not draft.outline.random and not draft.outline.graph:
+            rough = self._without_float64(draft)
+            if rough is None or self._settles(rough.finding):
+                return rough
+        expected = self._answer(draft)
+        return self._replayed(draft, expected) if expected else None
+
+    def _without_float64(self, draft: Draft) -> Trial | None:
+        """Nearly all of a large trial's cost is that of its float64 result."""
+        if (expected := self._answer(draft.changed(referenced=False))) is None:
+            return None
+        found = self._tested.run(Case(TRIAL_ID, expected.call), expected.source).side
+        return Trial(draft, expected, found, judge(expected, found))
+
+    def _settles(self, finding: Finding) -> bool:
+        """Whether float64 could add nothing. Once the fault has shown as gross, what is close to right is right."""
+        is_gross = finding.verdict is Verdict.ERROR or finding.severity > _GROSS
+        self._has_been_gross |= is_gross
+        is_close = finding.verdict is Verdict.EQUIVALENT and self._has_been_gross
+        return is_gross or is_close or finding.verdict is Verdict.IDENTICAL
+
+    def _answer(self, draft: Draft) -> Side | None:
+        store = MemoryStore()
         call = draft.call(store)
         answer = self._trusted.run(self._case(replace(call, random=False), Outcome()), store).side
         outcome, raised = answer.outcome, self._recorded.outcome.raised
         if outcome.error or outcome.skipped or (outcome.raised and not raised):
             return None
-        expected = dataclasses.replace(answer, call=replace(call, random=answer.call.random))
-        return self._replayed(draft, self._on_recorded_device(expected))
+        return self._on_recorded_device(dataclasses.replace(answer, call=replace(call, random=answer.call.random)))
 
     def is_defined(self, trial: Trial) -> bool:
         """A read beyond a copy that the op has made shows only against float64."""
@@ -146,7 +171,7 @@ class Recorded(Oracle):
     def trial(self, draft: Draft) -> Trial | None:
         store = MemoryStore(self._recorded.source)
         expected = recorded_answer(self._recorded, draft, store)
-        return expected and self._replayed(draft, expected)
+        return self._replayed(draft, expected) if expected else None
 
     def is_defined(self, trial: Trial) -> bool:
         return True

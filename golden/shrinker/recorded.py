@@ -159,7 +159,7 @@ def _broadcast_shape(call: Call) -> tuple[int, ...]:
 
 def _broadcast_picks(old: Call, draft: Draft) -> Picks:
     """What is left of the shape that the arguments broadcast to. All that span a dimension must keep the same."""
-    shape, found = _broadcast_shape(old), {}
+    shape, found = _broadcast_shape(old), dict[int, np.ndarray]()
     for index, operand in draft.arguments.items():
         for dim in range(-len(operand.shape), 0):
             spans = old.tensors[index].shape[dim] == shape[dim]

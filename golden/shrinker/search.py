@@ -15,7 +15,6 @@ from golden.ops.indexing import indices
 from golden.ops.shapes import sizes_agree
 from golden.shrinker.draft import Draft
 from golden.shrinker.oracles import TRIAL_ID, Oracle, Trial
-from golden.store.blobs import Bytes, digest_of
 from golden.store.validation import Invalid, check_case
 
 _CLEAR = 2.0  # tolerances. A call that barely fails would pass on the next machine.
@@ -67,16 +66,6 @@ def _may_write_twice(draft: Draft, call: Call) -> bool:
     )
 
 
-class _Digests:
-    """A sink that keeps nothing."""
-
-    def put(self, raw: Bytes, digest: str | None = None) -> str:
-        return digest or digest_of(raw)
-
-    def note(self, text: str) -> None:
-        pass
-
-
 class Search:
     def __init__(self, oracle: Oracle, first: Trial, seconds: float, on_trial: Callable[[], None]) -> None:
         self.best, self.trials = first, 0
@@ -108,7 +97,7 @@ class Search:
         return self.attempt(draft, spared) is Answer.FAILS
 
     def _try(self, draft: Draft) -> tuple[Answer, Trial | None]:
-        call = draft.call(_Digests())
+        call = draft.call(None)
         key = msgspec.json.encode(call)
         if key in self._answers:
             return self._answers[key], None

@@ -13,6 +13,7 @@ from golden.shrinker.size_rules import size_rule
 
 _CAPS = (1, 2, 3, 4, 8, 32)
 _SMALL = 3  # sizes up to this are tried one by one, and are not worth a closer look
+_NEAR = 16
 _MOST_WINDOWS = 4
 _MOST_PAIRS = 16
 _LARGEST_NUMBER = 1 << 40  # beyond this it is no size
@@ -65,14 +66,30 @@ def _cut_down(search: Search, axis: Axis) -> Axis:
     if all(_resized(search, axis, size) is Answer.UNKNOWN for size in (1, axis.size // 2, axis.size - 1)):
         return axis
     count = 1 << (axis.size - 1).bit_length() - 1
+    guessed = set[int]()
     while count:
-        if count >= axis.size or _remove(search, axis, count) is not Answer.FAILS:
-            count //= 2
-        elif any(isinstance(place, Length) for place in axis.places):
-            break  # its tensors have new numbers, so it comes again as another axis
-        else:
+        power = 1 << (axis.size - 1).bit_length() - 1 if axis.size > 1 else 0
+        if count < axis.size and _remove(search, axis, count) is Answer.FAILS:
+            if any(isinstance(place, Length) for place in axis.places):
+                break  # its tensors have new numbers, so it comes again as another axis
             axis = Axis(axis.places, axis.size - count)
+        elif count > _NEAR * _NEAR and power not in guessed and isinstance(axis.places[0], Dimension):
+            guessed.add(power)
+            axis, is_close = _cut_to_power(search, axis, power)
+            count = _NEAR if is_close else count // 2
+        else:
+            count //= 2
     return axis
+
+
+def _cut_to_power(search: Search, axis: Axis, power: int) -> tuple[Axis, bool]:
+    """Most thresholds lie at a power of two, so a guess saves many large trials. Also says whether it was right."""
+    size = power + (axis.size - power - 1) % _NEAR + 1
+    if size < axis.size and _remove(search, axis, axis.size - size) is not Answer.FAILS:
+        return axis, False
+    axis = Axis(axis.places, size)
+    is_close = not axis.has_private_values(search.draft) and _resized(search, axis, size - 2 * _NEAR) is Answer.PASSES
+    return axis, is_close
 
 
 def _resized(search: Search, axis: Axis, size: int) -> Answer:

@@ -142,8 +142,8 @@ def needed_values(search: Search) -> list[str]:
 def _values_text(operand: Operand) -> str:
     numbers = operand.numbers()
     distinct = np.unique(numbers[operand.private] if operand.private_count else numbers)
-    if len(distinct) > _MOST_SHOWN:
-        return f"{counted(operand.private_count or operand.size, 'value')} like those that it has"
+    if len(distinct) > _MOST_SHOWN and operand.private_count:
+        return f"{counted(operand.private_count, 'value')} like the recorded ones"
     listed = ", ".join(f"{value:.6g}" if operand.dtype.eps else str(value) for value in distinct[:_MOST_SHOWN])
     if len(distinct) > 1:
         return f"values like {listed}"

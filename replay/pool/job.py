@@ -12,7 +12,7 @@ class Action(Enum):
     """What the engine does with each case."""
 
     RECORD = auto()  # give a bare call its outcome and references
-    REPLAY = auto()  # run a call that already has an outcome
+    REPLAY = auto()  # run a call that already has an outcome, and record a submitted one that has none
     CHECK = auto()  # run a call, and hold it against the oracles
 
 

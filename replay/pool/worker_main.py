@@ -93,7 +93,6 @@ def _serve(connection: Connection, assignment: Assignment) -> None:
     replays_suite = recording is not None and recording.header.kind == "suite"
     engine = Engine(runner, job.recorded_on, job.setup.draws, replays_suite=replays_suite)
     checker = job.check and Checker(job.check, runner.target, job.recorded_on, job.setup.draws, journal)
-    run = engine.record if job.action is Action.RECORD else engine.replay
     for number in _requests(connection):
         runner.source = journal.known = cases.source(number)
         given = cases.case(number)
@@ -104,11 +103,17 @@ def _serve(connection: Connection, assignment: Assignment) -> None:
         if checker:
             case = _attempt(partial(checker.check, number, kind, runner.source), runner, given)
         else:
-            case = _attempt(lambda case: against_reference(runner, run(case)), runner, given)
+            is_bare = job.action is Action.RECORD or given.outcome == Outcome()
+            run = partial(_with_reference, runner, engine.record if is_bare else engine.replay)
+            case = _attempt(run, runner, given)
         journal.add(number, replace(case, outcome=replace(case.outcome, environment=environments[kind])))
         if case.outcome.error_kind in _SPOILING and not given.outcome.skipped:
             break
     journal.end()
+
+
+def _with_reference(runner: Runner, run: Callable[[Case], Case], case: Case) -> Case:
+    return against_reference(runner, run(case))
 
 
 def _requests(connection: Connection) -> Iterator[int]:
