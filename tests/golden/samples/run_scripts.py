@@ -1,4 +1,4 @@
-"""Runs many reproducers in one process, where golden cannot be imported: SETUP.py DEVICE "SCRIPT [--backend B]"..."""
+"""Runs many reproducers in one process, where golden cannot be imported: SETUP.py DEVICE SCRIPT..."""
 
 import contextlib
 import io
@@ -14,12 +14,10 @@ kept = setup and runpy.run_path(setup)
 sys.modules.update(dict.fromkeys(["golden", "ml_dtypes", "scipy", "h5py"]))
 found = {}
 for script in scripts:
-    path, _, backend = script.partition(" --backend ")
-    options = ["--backend", backend] if backend else []
-    sys.argv, printed = [path, device, *options], io.TextIOWrapper(io.BytesIO())
+    sys.argv, printed = [script, device], io.TextIOWrapper(io.BytesIO())
     with contextlib.redirect_stdout(printed):
         try:
-            runpy.run_path(path, run_name="__main__")
+            runpy.run_path(script, run_name="__main__")
         except SystemExit as end:
             status = end.code
         except Exception:

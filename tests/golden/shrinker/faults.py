@@ -1,4 +1,4 @@
-"""Kernels that are wrong only for some calls, in float64 too."""
+"""Kernels that are wrong only for some calls. Most are wrong in float64 too."""
 
 import os
 
@@ -24,7 +24,9 @@ def refuse(y):
 plant("tanh", lambda x: not x.is_contiguous())
 plant("cos", lambda x: x.shape[-1] > 100 and x.shape[-1] % 2)
 plant("sinh", lambda x: (x > 12.5).any(), lambda y: y * torch.nan)
+plant("acos", lambda x: x.shape[-1] > 1 << 18)
 plant("mm", lambda a, b: b.storage_offset() and a.shape[1] > 4)
+plant("expm1", lambda x: x.dtype == torch.float32)
 plant("erf", lambda x: x.dtype == torch.bfloat16)
 plant("softplus_backward", lambda cotangent, *rest: cotangent.numel() > 1 and 0 in cotangent.stride())
 plant("index_select", lambda x, dim, index: len(set(index.tolist())) < len(index))

@@ -1,6 +1,4 @@
-import json
 import runpy
-import subprocess
 import sys
 from pathlib import Path
 
@@ -59,14 +57,17 @@ def test_a_fault_inside_a_custom_function_comes_out_of_it(folder):
     assert ops_of(case) == ["abs", "neg"] and not case.call.backward
 
 
-def test_a_script_holds_a_graph_as_a_function_and_tells_the_wrong_backend_from_a_right_one(folder):
+def test_a_script_holds_a_graph_as_a_function_and_tells_the_wrong_backend_from_a_right_one(folder, monkeypatch):
     with golden.open(folder / "program.h5") as recording:
         scripts = [golden.repro(recording.path, case, folder=folder) for case in recording.ids]
     scripts += [golden.repro(folder / f"{name}.h5", "compile/shrunk", folder=folder) for name in FUNCTIONS]
-    words = [f"{script} --backend {backend}" for backend in ("aot_eager", "wrong") for script in scripts]
+    runpy.run_path(*WRONG.imports)
 
-    command = [sys.executable, HERE.parent / "samples/run_scripts.py", *WRONG.imports, "cpu", *words]
-    found = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+    def status(script, backend):
+        monkeypatch.setattr(sys, "argv", [str(script), "--backend", backend])
+        with pytest.raises(SystemExit) as ending:
+            runpy.run_path(str(script), run_name="__main__")
+        return ending.value.code
 
-    assert [found[each][0] for each in words] == [0] * 6 + [1] * 6, found
+    assert [[status(script, backend) for backend in ("aot_eager", "wrong")] for script in scripts] == [[0, 1]] * 6
     assert "def graph(x0):\n    x1 = x0.exp()\n    return (x1,)\n" in scripts[4].read_text()

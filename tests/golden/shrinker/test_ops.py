@@ -9,7 +9,8 @@ from golden.api.shrink import workers_for, write_result
 from golden.errors import GoldenError
 from golden.judge.symptom import Symptom
 from golden.model.text import call_text
-from golden.options import Setup
+from golden.options import DEFAULT_CHIP, Setup
+from golden.report.formats.commands import commands
 from golden.shrinker.oracles import Checks, Recorded
 from golden.shrinker.result import summary
 from golden.shrinker.shrink import shrink_case
@@ -27,14 +28,24 @@ def recording(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def shrunk(recording):
-    """Shrinks the program's call of an op. All share their workers."""
-    with workers_for(recording, FAULTY) as workers:
+def workers(recording):
+    with workers_for(recording, FAULTY) as started:
+        yield started
 
-        def shrunk(op, seconds=100):
-            return shrink_case(recording, next(case for case in recording if case.call.name == op), workers, seconds)
 
-        yield shrunk
+@pytest.fixture
+def shrunk(recording, workers):
+    """Shrinks the program's call of an op."""
+
+    def shrunk(op, seconds=100):
+        return shrink_case(recording, next(case for case in recording if case.call.name == op), workers, seconds)
+
+    return shrunk
+
+
+def input_and_answer(found):
+    expected = found.search.best.expected
+    return [expected.source.array(each) for each in (*expected.call.tensors, *expected.outcome.tensors.values())]
 
 
 def at_least(size, dimension="the last dimension", argument=0):
@@ -47,6 +58,7 @@ def at_least(size, dimension="the last dimension", argument=0):
         ("tanh", "float32[2,2] transposed", ["tensor argument 0 transposed", at_least(2, "dimension 0"), at_least(2)]),
         ("cos", "float32[101]", ["the last dimension of tensor argument 0 to be odd and at least 101"]),
         ("sinh", "float32[1]", ["a value like 20 in tensor argument 0"]),
+        ("acos", "float32[262145]", [at_least("262,145")]),
         ("mm", "float32[1,5], float32[5,1]", ["tensor argument 1 to start inside its storage", at_least(5)]),
         ("erf", "bfloat16[1]", ["bfloat16, since float32 passes"]),
         ("softplus", "float32[2] grad", ["a backward pass", "the cotangent expanded", at_least(2)]),
@@ -74,10 +86,7 @@ def test_a_crash_shrinks_and_gets_the_right_answer(shrunk):
 
     assert "exited with status 9" in best.finding.reason and best.draft.size == 1
     assert found.needs == ["tensor argument 0 to start inside its storage"]
-    x, y = (
-        best.expected.source.array(each)
-        for each in (*best.expected.call.tensors, *best.expected.outcome.tensors.values())
-    )
+    x, y = input_and_answer(found)
     assert y == pytest.approx(np.arctan(x))
 
 
@@ -114,16 +123,15 @@ def test_a_case_that_passes_is_refused(shrunk):
         shrunk("asin")
 
 
-def test_where_no_oracle_agrees_with_the_recording_its_own_answer_is_cut(forge):
+def test_where_no_oracle_agrees_with_the_recording_its_own_answer_is_cut(forge, workers):
     x = np.linspace(1, 2, 600, dtype=np.float32).reshape(20, 30)
     y = np.exp(x)
     y[13, 17] = 99
     forge("old.h5", {"a": ("torch.exp", x, y)})
 
-    with golden.open("old.h5") as old, workers_for(old, Setup("cpu")) as workers:
+    with golden.open("old.h5") as old:
         found = shrink_case(old, old["a"], workers, 100)
-        expected = found.search.best.expected
-        values = [expected.source.array(each) for each in (*expected.call.tensors, *expected.outcome.tensors.values())]
+        values = input_and_answer(found)
 
     assert isinstance(found.oracle, Recorded) and [each.item() for each in values] == [x[13, 17], 99]
 
@@ -139,13 +147,26 @@ def test_a_failure_that_a_check_kept_shrinks_with_the_command_that_it_printed(pr
     assert "np.array([0.5], 'float32')" in script.read_text() and not script.with_suffix(".npz").exists()
 
 
-def test_a_fault_that_the_recording_holds_too_is_shrunk_against_float64(project):
-    with golden.open("bad.h5") as bad, workers_for(bad, Setup("cpu", imports=("faults.py",))) as workers:
-        found = shrink_case(bad, bad["exp/float32-4x9"], workers, 100)
-        expected = found.search.best.expected
-        x, y = (expected.source.array(each) for each in (*expected.call.tensors, *expected.outcome.tensors.values()))
+def test_the_printed_command_repeats_how_the_replay_was_run(diff):
+    x = np.ones(3, np.float32)
+    report = diff({"-a b": ("torch.Tensor.__add__", x, x, 2 * x)})
+    report.setup = Setup("npu:1,npu:2", ("my kernels.py",), backend="b", emulated_chip=DEFAULT_CHIP, timeout=5)
 
-    assert isinstance(found.oracle, Checks) and x.size == 1 and y == pytest.approx(np.exp(x))
+    assert commands(report, report.results[0])["shrink"] == (
+        "golden shrink old.h5 -o add.small.h5 --device npu:1 --emulate-npu --import 'my kernels.py' --backend b "
+        "--timeout 5 -- '-a b'"
+    )
+
+
+def test_a_fault_that_the_recording_holds_too_is_shrunk_against_float64(forge, workers):
+    x = np.linspace(1, 2, 600, dtype=np.float32)
+    forge("old.h5", {"a": ("torch.expm1", x, np.expm1(x) + 1)})
+
+    with golden.open("old.h5") as old:
+        found = shrink_case(old, old["a"], workers, 100)
+        x, y = input_and_answer(found)
+
+    assert isinstance(found.oracle, Checks) and x.size == 1 and y == pytest.approx(np.expm1(x))
 
 
 @pytest.mark.parametrize(
