@@ -5,3 +5,4 @@ SCRIPT_OP = "torch.jit.script"
 LOADER_OP = "torch.utils.data.DataLoader"
 CHILD_OP = "torch.multiprocessing"
 BACKWARD_OP = "torch.autograd.backward"
+AUTOGRAD_PLACE = "autograd"  # in the ids of the sums that autograd makes out of sight, which capture makes again

@@ -12,13 +12,13 @@ from typing import Any
 
 import torch
 
+from golden.ops.unrecorded import AUTOGRAD_PLACE
 from golden_recorder.capture.mode import Capture
 from golden_recorder.capture.sites import Site
 from golden_replay.bridge import functions
 
 _IN_PLACE, _OUT_OF_PLACE = "torch.Tensor.add_", "torch.Tensor.add"
 OPS = (_IN_PLACE, _OUT_OF_PLACE)
-_PLACE = "autograd"
 
 Node = Any
 Edge = tuple[Node, int]  # a node, and one of its slots
@@ -29,7 +29,7 @@ def recording_sums(capture: Capture, roots: Iterable[Any], frame: FrameType) -> 
     """Record the sums of the backward pass that `frame` runs inside this block."""
     with ExitStack() as hooks:
         if site := capture.guard(capture.admitted_site, frame):
-            place = capture.sites.place(site.line, _PLACE)
+            place = capture.sites.place(site.line, AUTOGRAD_PLACE)
             capture.guard(_hook_graph, capture, roots, site._replace(place=place), hooks)
         yield
 

@@ -185,6 +185,8 @@ class Forward:
                 scope.take(change)
             if not made.paired and not handling_of(ours.op).is_waited_for:
                 scope.taint()
+        elif scope.is_tainted:
+            return
         elif discrete and floats and (Trait.CHOOSES in traits or not all(change.is_same for change in floats)):
             self._choose(scope, ours, theirs, given, made, discrete)
         elif is_beyond and all(change.error <= scope.allowed(change) for change in given.paired):

@@ -17,6 +17,7 @@ from golden.model.records import Call, Case, Modes, Tensor
 from golden.model.sketches import Sketch, sketch_of
 from golden.ops.drift import handling_of
 from golden.ops.lookup import argument
+from golden.ops.unrecorded import AUTOGRAD_PLACE
 from golden.store.light import Batch
 from golden.store.source import IndexedSource
 
@@ -36,6 +37,11 @@ class _ModuleCall:
     cotangents: dict[int, Slots] = field(default_factory=dict)  # by pass
     gradients: dict[int, tuple[Moment, Slots]] = field(default_factory=dict)
     uses: int = 0  # how many ops inside it take its input
+
+
+def is_autograds_sum(case_id: str) -> bool:
+    """Such cases are numbered through a whole pass, so those of unlike graphs do not pair."""
+    return case_id.rpartition("/")[0].endswith(f"/{AUTOGRAD_PLACE}")
 
 
 def batches_of(recording: IndexedSource) -> Iterator[Batch]:
@@ -65,7 +71,7 @@ class _Reader:
         call, (name, _, rest) = case.call, case.id.partition("/")
         place, _, number = rest.rpartition("/")
         self.steps.append(max(call.step, self.steps[-1] if self.steps else 0))
-        if name != call.name or not number.isdecimal() or case.outcome.skipped:
+        if name != call.name or not number.isdecimal() or case.outcome.skipped or is_autograds_sum(case.id):
             return
         self.modes = call.modes if call.modes.flags else self.modes
         self._go_to(call, position)

@@ -179,11 +179,17 @@ class Verdicts:
 
 
 def _independent(faults: list[Fault]) -> Iterator[Fault]:
-    """The first fault, and any later one that is too large to follow from those before it through a cache."""
-    level = 0.0
+    """The first fault, and any later one that is too large to follow from those before it through a cache.
+
+    The gradients inside a module whose result was wrong are taken for a part of that fault.
+    """
+    level, blamed = 0.0, set[str]()
     for fault in faults:
-        if not level or (not limits.hides_all(limits.limit(level)) and fault.reading.error > limits.limit(level)):
+        is_inside = any(f"{fault.event.module}.".startswith(f"{path}.") for path in blamed)
+        is_larger = not limits.hides_all(limits.limit(level)) and fault.reading.error > limits.limit(level)
+        if not level or (is_larger and not (is_inside and fault.is_backward)):
             level = max(level, fault.reading.error)
+            blamed.add(fault.event.module)
             yield fault
 
 

@@ -7,7 +7,7 @@ the inputs already differed, a difference fails only if the drift does not expla
 from msgspec.structs import replace
 
 from golden.judge.drift.findings import Drift
-from golden.judge.drift.from_cases import batches_of
+from golden.judge.drift.from_cases import batches_of, is_autograds_sum
 from golden.judge.drift.verdicts import Verdicts
 from golden.judge.drift.walk import Walk
 from golden.judge.finding import Finding
@@ -23,7 +23,7 @@ _OF_VALUES = (Symptom.VALUES, Symptom.NONFINITE)
 _OF_FORM = (Symptom.SHAPE, Symptom.DTYPE, Symptom.ALIASING)  # where `to` has nothing to do, it returns its argument
 _WITHIN = Finding(Verdict.EQUIVALENT, "its inputs had drifted, and that explains its results", symptom=Symptom.ROUNDING)
 _INSIDE = Finding(Verdict.EQUIVALENT, "the runs make other calls here, inside a module whose results agree")
-_HIDDEN = Finding(Verdict.SKIPPED, "it follows from an earlier difference, which hides any of its own")
+_HIDDEN = Finding(Verdict.SKIPPED, "its inputs had drifted so far that no fault of its own could show")
 
 
 def _is_open_to_drift(result: Result, policy: Policy) -> bool:
@@ -48,16 +48,18 @@ def allow_for_drift(
     judging: Judging,
 ) -> tuple[list[Result], Drift | None]:
     """The results anew. Nothing is read unless some case fails in a way that two right runs could."""
-    are_whole = all(side.header.way is Way.WHOLE for side in sides)
-    if not are_whole or not any(_is_open_to_drift(result, judging.policy) for result in results):
+    if not all(side.header.way is Way.WHOLE for side in sides):
+        return results, None
+    results = [_with_other_arguments(result, sides) for result in results]
+    if not any(_is_open_to_drift(result, judging.policy) for result in results):
         return results, None
     walk = Walk(environments, is_tolerant=True)
-    walk.seen_ops = {}
+    seen_ops = walk.seen_ops = dict[str, bool]()
     walk.through(*map(batches_of, sides))
     verdicts = Verdicts(walk, (sides[0].name, sides[1].name), environments, judging.policy, judging.rules)
     at_fault = {fault.last_op.id: verdicts.of_fault(fault) for fault in reversed(verdicts.faults) if fault.last_op}
-    choices = walk.choices.found
-    has_cause = verdicts.faults or walk.setups.found or (choices and all(each.cause != "draws" for each in choices))
+    # Other draws hide nearly everything, and `replay` can judge what they hide. So those cases go on failing.
+    has_cause = verdicts.faults or walk.setups.found or all(each.cause != "draws" for each in walk.choices.found)
 
     def judged(result: Result) -> Result:
         if (fault := at_fault.get(result.id)) and fault.failed and not result.excuse:
@@ -68,14 +70,15 @@ def allow_for_drift(
                 details = (result.reason, *finding.details)
                 finding = replace(finding, verdict=result.verdict, details=details)
             return replace(result, finding=finding, failed=True, module=fault.module, call=result.call or result.op)
-        is_judged = walk.seen_ops.get(result.id) if walk.seen_ops else None
+        is_sum = is_autograds_sum(result.id)  # the gradients that it adds up are judged where they are used
+        is_judged = is_sum or seen_ops.get(result.id)
         if is_judged is False and has_cause and result.failed and (result.drifted or not result.finding.label):
             return replace(result, finding=_HIDDEN, failed=False) if _may_follow(result) else result
         if not is_judged or not _is_open_to_drift(result, judging.policy):
             return result
         if _has_drifted(result):
             return replace(result, finding=_WITHIN, failed=False)
-        return replace(result, finding=_INSIDE, failed=False) if result.module or result.drifted else result
+        return replace(result, finding=_INSIDE, failed=False) if result.module or result.drifted or is_sum else result
 
     first = next(position for position, result in enumerate(results) if result.failed)
     strict, results = results[first], list(map(judged, results))
@@ -86,6 +89,15 @@ def allow_for_drift(
     ids = {result.module: result.id for result in results} | {each.module: key for key, each in at_fault.items()}
     rows = [replace(row, id=ids.get(row.module, "")) for row in drift.modules]
     return results, replace(drift, modules=rows, not_judged=0)
+
+
+def _with_other_arguments(result: Result, sides: tuple[IndexedSource, IndexedSource]) -> Result:
+    """A call that asks for another dtype has other inputs, though its tensors and numbers are the same."""
+    if result.drifted or not result.failed or result.finding.symptom not in _OF_FORM:
+        return result
+    ours, theirs = (side[result.id].call for side in sides)
+    asked = [(call.args, call.kwargs, call.modes.autocast, call.modes.default_dtype) for call in (ours, theirs)]
+    return replace(result, drifted=asked[0] != asked[1])
 
 
 def _may_follow(result: Result) -> bool:

@@ -20,7 +20,7 @@ class Attention(nn.Module):
         else:
             mask = torch.full((x.shape[1],) * 2, torch.finfo(x.dtype).min, dtype=x.dtype, device=x.device).triu(1)
             mixed = (query @ key.mT / 8**0.5 + mask).softmax(-1) @ value
-        return self.out(mixed.transpose(1, 2).flatten(2))
+        return self.out(torch.ones((), dtype=x.dtype) * mixed.transpose(1, 2).flatten(2))
 
 
 class Block(nn.Module):

@@ -6,7 +6,10 @@ import torch
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_two_right_implementations_pass(net, compare, dtype):
-    report = compare(net().train_for, net(is_fused=True).to(dtype).train_for, light=False)
+    def training(model):
+        return lambda: model.train_for(2, optimizer=torch.optim.SGD(model.parameters(), 0.01, momentum=0.9))
+
+    report = compare(training(net()), training(net(is_fused=True).to(dtype)), light=False)
 
     assert report.ok, str(report)
     assert any(row.error for row in report.drift.modules)
