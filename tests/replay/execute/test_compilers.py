@@ -77,9 +77,8 @@ def test_an_unknown_backend_is_refused():
 
 
 @pytest.mark.slow
-def test_a_wrong_lowering_shows_through_a_warm_cache_and_compiling_is_no_hang(write, tmp_path, monkeypatch):
+def test_a_wrong_lowering_shows_through_a_warm_cache_and_compiling_is_no_hang(write, monkeypatch):
     """With inductor, round a user's op in training too, whose backward pass is given its saved tensors for good."""
-    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.setenv("TORCHINDUCTOR_COMPILE_THREADS", "1")
     write(
         "kernels.py",
