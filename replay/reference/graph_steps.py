@@ -15,7 +15,7 @@ from golden.model.records import Backward, Node, Tensor, tensors_in
 from golden.ops.arithmetic import exponentials, lost_share, terms
 from golden.ops.graphs import as_op_call, is_cast
 from golden.ops.lookup import spec_of, written_tensors
-from golden.ops.spec import Arguments, Rounding
+from golden.ops.spec import Arguments, Rounding, Rows
 from golden_replay import compat
 from golden_replay.bridge.functions import Function
 from golden_replay.bridge.snapshot import DTYPE_NAMES
@@ -48,6 +48,7 @@ def _step(eps: float, count: int = 0) -> float:
 class Pass:
     """What all the steps of a graph do on one run of it."""
 
+    breaks_ties: bool  # whether a correct kernel may pick another of two equal values than the CPU's does
     is_real: bool = True  # whether they run in their own dtypes, to learn those
     move: Move | None = None
 
@@ -75,7 +76,7 @@ class Step:
         self._spec = spec_of(self._call)
         self._operands: list[_Operand] = []  # of the floating tensors among its arguments, and then among its results
         self._results: list[_Result] = []
-        self._keeps_dtypes = False
+        self._keeps_dtypes = self._picks = self._keeps_short = False
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if self._pass.is_real:
@@ -120,14 +121,19 @@ class Step:
         eps = max((self._product_eps, *(_eps(tensor.dtype) for tensor in made)))
         is_exact = spec.rounding is Rounding.EXACT
         rounds_numbers = any(not _fits(torch.tensor(numbers, dtype=torch.float64), each.dtype).all() for each in made)
-        rounds_inputs = (
-            spec.ambiguity is not None
-            or spec.rounding not in (Rounding.EXACT, Rounding.ONCE)
-            or (rounds_numbers and not is_exact)
-        )
+        self._picks = spec.ambiguity is not None and bool(is_exact or spec.pooled_dims or not self._results)
+        if self._picks:
+            rounds_inputs = self._pass.breaks_ties
+        else:
+            rounds_inputs = (
+                bool(self._results) and not is_exact and (rounds_numbers or spec.rounding is not Rounding.ONCE)
+            )
+        # Such an op sees an input like 3.0 as it is, so what it does at a corner there is not a matter of rounding.
+        is_pointwise = spec.rounding is Rounding.ELEMENTWISE or spec.rows is Rows.ELEMENTS or spec.rounds_then_chooses
+        self._keeps_short = is_pointwise and not rounds_numbers
         count = terms(call, FIRST_OUTPUT, made[0].numel()) if made else 0
         for number, (operand, tensor) in enumerate(zip(self._operands, given, strict=True)):
-            operand.step = _step(eps, count) if rounds_inputs and (self._results or spec.ambiguity) else 0
+            operand.step = _step(eps, count) if rounds_inputs else 0
             sums = terms(call, Label.gradient(0, number), tensor.numel())
             operand.gradient_step = _step(max(eps, _eps(operand.dtype)), sums)
         finest = min((_eps(operand.dtype) for operand in self._operands), default=0)
@@ -140,8 +146,9 @@ class Step:
             return tensor
         if move := self._pass.move:
             if operand.step:
-                tensor = move(tensor, operand.dtype, operand.step)
-                if self._spec.ambiguity:  # so that zeros are no ties either
+                moved = move(tensor, operand.dtype, operand.step)
+                tensor = torch.where(_is_short(tensor), tensor, moved) if self._keeps_short else moved
+                if self._picks:  # so that zeros are no ties either
                     tiny = torch.full_like(tensor, DTYPES["float32"].tiny)
                     tensor = tensor + (move(tiny, torch.float64, 1) - tiny)
             elif operand.gradient_step and tensor.requires_grad:
@@ -192,6 +199,11 @@ def _fits(values: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
     """Which of the values need no rounding. For float64, those that are short enough for float32."""
     narrow = {torch.float64: torch.float32, torch.complex128: torch.complex64}.get(dtype, dtype)
     return values.to(narrow).to(widest(dtype)) == values
+
+
+def _is_short(values: torch.Tensor) -> torch.Tensor:
+    """Which have as few bits as a number that a person writes."""
+    return _fits(values.detach().abs(), torch.bfloat16)
 
 
 def _floats(tree: Any) -> list[torch.Tensor]:

@@ -73,7 +73,8 @@ def graph_references(
 
 class _WideGraph:
     def __init__(self, call: Call, source: Source, kinds: tuple[str, ...]) -> None:
-        self._call, self._source, self._kinds, self._pass = retarget(call, kinds[0], "cpu"), source, kinds, Pass()
+        self._call, self._source, self._kinds = retarget(call, kinds[0], "cpu"), source, kinds
+        self._pass = Pass(breaks_ties=set(kinds) != {"cpu"})
         assert self._call.graph
         self._function = Builder("cpu", self._step_for).function(self._call.graph)
         self._kept: dict[int, torch.Tensor] = {}  # the inputs that it never writes, in float64

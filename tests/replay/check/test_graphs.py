@@ -145,3 +145,17 @@ def test_a_programs_literals_are_judged_and_its_allocations_are_no_cases(write):
     (result,) = golden.check("main.py").results
 
     assert (result.verdict, result.oracle) == ("identical", Oracle.FLOAT64)
+
+
+@pytest.mark.parametrize(
+    ("node", "right", "wrong"),
+    [
+        (Node("torch.nn.functional.hardtanh", (Ref(0),)), F.hardtanh, lambda x: x.clamp(-1, 1)),
+        (Node("torch.max", (Ref(0),)), torch.max, lambda x: x.max(0).values),
+    ],
+)
+def test_the_gradient_at_an_exact_corner_or_tie_is_judged(node, right, wrong):
+    x = torch.tensor([1.0, 0.5, 1.0]).requires_grad_()
+    cotangent = torch.ones_like(right(x))
+
+    assert [checked([node], [x], each, cotangent=cotangent).failed for each in (right, wrong)] == [False, True]
