@@ -161,6 +161,7 @@ class OpSpec:
     eliminates: bool = False  # It works through a matrix row by row, and each row adds to the error of the rest.
     interpolates: bool = False  # It works out positions in float32, whose steps grow with the size of the image.
     rounds_then_chooses: bool = False  # It takes a whole number or a bin from a value that it has rounded.
+    rounds_by_range: bool = False  # That value is a place within a range, so a small one is no more exact than a large.
     lost_steps: int = 0  # of float32, which its recurrence or its rounded exponent may cost
     repeats_terms: bool = False  # A running sum in it takes one term many times, so that it always rounds the same way.
     selects: bool = False  # It gives one of its arguments, and among equal ones any may get the gradient.

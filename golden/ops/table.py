@@ -140,7 +140,7 @@ INDEXING = [
     OpSpec("scatter", when=When(is_given("reduce"), unordered=RESULTS), access=Access.WRITES_BY_SCATTER),
     OpSpec("scatter_add", access=Access.WRITES_BY_SCATTER, unordered=RESULTS),
     OpSpec("index_reduce scatter_reduce *index_put_accumulate bincount", unordered=RESULTS),
-    OpSpec("histc", unordered=RESULTS, rounds_then_chooses=True),
+    OpSpec("histc", unordered=RESULTS, rounds_then_chooses=True, rounds_by_range=True),
 ]
 
 SELECTING = [
@@ -170,14 +170,14 @@ ELEMENTWISE = [
     OpSpec(
         """
         abs|absolute acos|arccos acosh|arccosh asin|arcsin asinh|arcsinh atan|arctan atan2|arctan2 atanh|arctanh
-        cos cosh sin sinh tan erf erfc exp log log1p hypot reciprocal rsqrt sqrt square pow|ipow
+        cos cosh sin sinh tan erf erfc exp log log1p hypot reciprocal rsqrt sqrt square
         """,
         rounding=Rounding.ONCE,
     ),
     OpSpec("clamp|clip clamp_max clamp_min", rounding=Rounding.ONCE, selects=True),
-    # Their complex forms are the natural ones, with a rounded factor.
+    # Their complex forms take several steps.
     OpSpec(
-        "exp2 log2 log10",
+        "exp2 log2 log10 pow|ipow",
         when=When(conditions.takes_complex_numbers, rounding=Rounding.ELEMENTWISE),
         rounding=Rounding.ONCE,
     ),
@@ -362,7 +362,7 @@ RESAMPLING = [
     OpSpec("*_pool3d* adaptive_*pool* unsafe_masked_index", unordered=GRADIENTS),
     OpSpec("interpolate upsample*", unordered=GRADIENTS, interpolates=True),
     OpSpec("avg_pool1d avg_pool2d lp_pool1d lp_pool2d", narrow_gradients=(0,)),
-    OpSpec("grid_sample*", unordered=GRADIENTS, interpolates=True, rounds_then_chooses=True),
+    OpSpec("grid_sample*", unordered=GRADIENTS, interpolates=True, rounds_then_chooses=True, rounds_by_range=True),
     OpSpec("max_unpool?d", defines_gradient=True),
     OpSpec("embedding_bag", ambiguity=Ambiguity((1, 2, 3)), unordered=GRADIENTS, defines_gradient=True),
     OpSpec("embedding_bag_forward_only", ambiguity=Ambiguity((1, 2, 3))),

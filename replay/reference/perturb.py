@@ -11,7 +11,7 @@ from golden.model.dtypes import DTYPES
 from golden.model.records import Call, tensors_in
 from golden.ops.arithmetic import exponentials, is_elementwise, lost_share
 from golden.ops.lookup import is_in_place, spec_of
-from golden.ops.spec import Normalised, Rows
+from golden.ops.spec import Normalised, Rows, Sum
 
 _PIECE = 1 << 16
 _OF_INPUTS = 3
@@ -30,10 +30,12 @@ def _are_labels(call: Call, values: np.ndarray) -> bool:
 
 
 def _takes_integers_as_floats(call: Call) -> bool:
-    """Whether it is a function of one integer at a time. Only one with floating results is ever moved."""
+    """Whether it computes from one tensor of integers. Only a call with floating results is ever moved."""
     buffers = set(tensors_in(call.kwargs.get("out")))
     read = [DTYPES[tensor.dtype] for index, tensor in enumerate(call.tensors) if index not in buffers]
-    return len(read) == 1 and not read[0].eps and (is_elementwise(call) or spec_of(call).rows is Rows.ELEMENTS)
+    spec = spec_of(call)
+    casts_first = is_elementwise(call) or spec.rows is Rows.ELEMENTS or spec.sums is Sum.DIMENSION
+    return len(read) == 1 and not read[0].eps and casts_first
 
 
 def directions(call: Call) -> range:
@@ -58,7 +60,7 @@ class Nudge:
         arguments = [found for value in call.values() if (found := set(tensors_in(value)))]
         against = arguments[self._number] if self._number < len(arguments) else set()
         if _takes_integers_as_floats(call):
-            arrays = [array.astype(np.float64) for array in arrays]
+            arrays = [array.astype(np.result_type(array, np.float64)) for array in arrays]
         for index, values in enumerate(map(widened, arrays)):
             if self._number == _OF_INPUTS or (index < len(call.tensors) and _are_labels(call, values)):
                 pass
@@ -99,3 +101,18 @@ class Nudge:
             moves = self._rng.random(len(piece), np.float32) * 2 - 1
             moves += np.copysign(np.float32(0.5), moves)
             piece *= 1 + moves.astype(np.float64) * self._step
+
+
+class BroadNudge(Nudge):
+    """Moves each number by a share of the largest beside it, which for a factorisation is that of its matrix."""
+
+    def _scatter(self, values: np.ndarray) -> None:
+        shares = np.ones_like(values)
+        super()._scatter(shares)
+        values += (shares - 1) * peaks(values, by_matrix=spec_of(self._call).eliminates)
+
+
+def peaks(values: np.ndarray, *, by_matrix: bool) -> np.ndarray:
+    """The largest finite magnitude in each matrix or in all, in a shape that broadcasts."""
+    axes = tuple(range(values.ndim))[-2:] if by_matrix else None
+    return np.asarray(np.abs(values).max(axes, keepdims=True, initial=0, where=np.isfinite(values)))

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from golden.errors import GoldenError
-from golden.model.dtypes import FLOAT32_EPS
+from golden.model.dtypes import DTYPES, FLOAT32_EPS
 from golden.model.labels import FIRST_OUTPUT, Label
 from golden.model.records import Call, Modes, Ref, tensors_in
 from golden.ops.centring import centred_shape
@@ -20,7 +20,7 @@ from golden_replay.bridge.modes import applied
 from golden_replay.bridge.values import Encoder
 from golden_replay.execute.live import LiveCall, as_array
 from golden_replay.execute.signs import Signs, deciding_output
-from golden_replay.reference.perturb import Nudge, directions, widened
+from golden_replay.reference.perturb import BroadNudge, Nudge, directions, widened
 
 Arrays = dict[Label, np.ndarray]
 
@@ -67,6 +67,8 @@ class WideCall:
                 np.fmax(largest[label], moves.pop(label), out=largest[label])
         for label, moved in largest.items():
             moved *= 0 if label in noisy else 1 / step
+            if step >= FLOAT32_EPS:  # it is then stored in float32
+                np.minimum(moved, DTYPES["float32"].largest, out=moved)
             if label.is_gradient and moved.ndim > 2 and spec_of(self.call).attends:
                 np.fmax(moved, np.sqrt(np.mean(moved**2, axis=-2, keepdims=True)), out=moved)  # that of all positions
         if FIRST_OUTPUT in largest and (shape := centred_shape(self.call, largest[FIRST_OUTPUT].shape)):
@@ -89,8 +91,10 @@ class WideCall:
     def largest_moves(self, exact: Arrays, step: float) -> Arrays:
         """How far each result moves in any direction, jumps included."""
         largest = {label: np.zeros(value.shape) for label, value in exact.items()}
-        for number, signed in product(directions(self.call), (step, -step)):
-            for label, move in self._moves(exact, Nudge(self.call, number, signed)).items():
+        spec = spec_of(self.call)
+        kinds = (Nudge, BroadNudge) if spec.eliminates or spec.rounds_by_range else (Nudge,)
+        for kind, number, signed in product(kinds, directions(self.call), (step, -step)):
+            for label, move in self._moves(exact, kind(self.call, number, signed)).items():
                 np.fmax(largest[label], move, out=largest[label])
         return largest
 

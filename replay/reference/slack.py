@@ -18,7 +18,7 @@ from golden.ops.oracles import may_leave_range
 from golden.ops.spec import Sum
 from golden_replay import compat
 from golden_replay.bridge.snapshot import raw_elements
-from golden_replay.reference.perturb import widened
+from golden_replay.reference.perturb import peaks, widened
 from golden_replay.reference.sensitivity import Arrays, WideCall
 
 _FLOAT32 = DTYPES["float32"]
@@ -28,6 +28,7 @@ WAYS = 4  # of rounding, which are tried together
 _NAN = np.float64(np.nan).view(np.uint64)
 _MARGIN = 3  # over the largest error of those ways, which are only a sample
 _ELIMINATION_STEPS = 8  # a factorisation is exact for a matrix that is about so far from its own
+_BLOWN_UP = 2.0**12  # far above what a move does to a result that is merely near zero
 _DRIFTING_TERMS = 32  # a running sum drifts by a step for every so many terms at most
 _REPEATED_TERMS = 4  # the same, where they are all one number
 _MOST_LOST = 0.98  # of a sum, so that one which is left at zero still fails
@@ -119,14 +120,14 @@ def inner_roundings(wide: WideCall, exact: Arrays, eps: float, dtype: DType, way
                 error = _beyond_rounding(rounded[label], values, dtype)
                 np.fmax(largest[label], error, out=largest[label])
     if spec.eliminates:
-        largest = {label: _throughout_each_matrix(moved) for label, moved in largest.items()}
+        largest = {label: _throughout_each_matrix(moved, exact[label]) for label, moved in largest.items()}
     return {label: np.asarray(_MARGIN * moved) for label, moved in largest.items()}
 
 
-def _throughout_each_matrix(errors: np.ndarray) -> np.ndarray:
-    """A factorisation is accurate by the norm of a matrix, and not element by element."""
-    axes = tuple(range(errors.ndim))[-2:]
-    return np.fmax(errors, errors.max(axes, keepdims=True, initial=0, where=np.isfinite(errors)))
+def _throughout_each_matrix(errors: np.ndarray, exact: np.ndarray) -> np.ndarray:
+    """A factorisation is accurate by the norm of a matrix. One that a rounding blows up has no digit right."""
+    worst = peaks(errors, by_matrix=True)
+    return np.where(worst > np.maximum(peaks(exact, by_matrix=True), _BLOWN_UP), np.inf, np.fmax(errors, worst))
 
 
 def integer_steps(promoted: np.ndarray, given: np.ndarray, dtype: DType) -> np.ndarray:
@@ -155,7 +156,7 @@ def out_of_range(wide: WideCall, exact: Arrays, dtype: DType) -> Arrays:
     mixes = spec.product is not None or spec.interpolates or spec.sums is Sum.DIMENSION
     found = {}
     for label, values in exact.items():
-        is_swamped = spec.eliminates and not (is_finite and np.abs(values).max() < _HUGE)
+        is_swamped = spec.eliminates and not (is_finite and np.abs(values).max() < _HUGE and not tiny[label].any())
         overflows = ~(np.abs(values) <= min(dtype.largest, _NEAR_OVERFLOW))
         is_lost = huge[label] | tiny[label] | is_swamped | (overflows & (dtype.itemsize == 1))  # float8 may saturate
         is_any_nonfinite = (is_finite or mixes) & overflows
@@ -198,6 +199,8 @@ def running_sums(call: Call, label: Label, exact: np.ndarray, sensitivity: np.nd
     shape, count = call.tensors[0].shape, terms(call, label, exact.size)
     if label.is_gradient and call.backward[0].cotangents:  # it starts from the sums of the forward pass
         count = max(count, terms(call, FIRST_OUTPUT, next(iter(call.backward[0].cotangents.values())).size))
+    if spec.sums is Sum.DIMENSION:  # a transform may pad its input to any length
+        count = max(count, exact.size // max(call.tensors[0].size, 1))
     slack = count // (_REPEATED_TERMS if spec.repeats_terms else _DRIFTING_TERMS) * _FLOAT32.eps * reach
     if spec.eliminates:
         slack += max(shape[-2:], default=0) * _FLOAT32.eps * (reach + np.median(reach))

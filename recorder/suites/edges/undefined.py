@@ -135,6 +135,11 @@ def _has_unsorted_bags(args: Arguments, kwargs: Keywords) -> bool:
     return bool(ends_early) or _is_unsorted(offsets)
 
 
+def _renorms_twice(args: Arguments, kwargs: Keywords) -> bool:
+    """`max_norm` writes into the weights, whose elements must then not share memory."""
+    return kwargs.get("max_norm") is not None and 0 in args[1].stride()
+
+
 def _overruns_segments(args: Arguments, kwargs: Keywords) -> bool:
     """Its kernel trusts the lengths and offsets that it is given."""
     data, axis, offsets = args[0], kwargs.get("axis", 0), kwargs.get("offsets")
@@ -213,7 +218,7 @@ _RULES: dict[str, Callable[[Arguments, Keywords], bool]] = {
     "fused_sgd": _reads_unset_values,
     "lstsq": lambda args, kwargs: kwargs.get("driver") in (None, "gelsy"),  # it starts from pivots that nothing wrote
     "ctc_loss": lambda args, kwargs: _is_outside(args[1], 0, args[0].shape[-1] - 1),
-    "embedding_bag": _has_unsorted_bags,
+    "embedding_bag": lambda args, kwargs: _has_unsorted_bags(args, kwargs) or _renorms_twice(args, kwargs),
 }
 
 _CASTS = {"byte": torch.uint8, "char": torch.int8, "short": torch.int16, "int": torch.int32, "long": torch.int64}

@@ -65,6 +65,10 @@ HEALTHY = {
     "a nuclear norm without full rank": call(torch.linalg.norm, values(np.ones((5, 5)), "float32", grad=True), "nuc"),
     "the zeros of a polynomial": call(torch.special.chebyshev_polynomial_u, 0, values(np.arange(10))),
     "an angle past its dtype's digits": call(torch.sinc, values([-17024, -18048], "bfloat16")),
+    "a transform of booleans": call(torch.fft.ifft, values(np.ones(7001, bool))),
+    "a pseudoinverse of another rank": call(torch.pinverse, values(np.full((3, 2), 0.75), "float32", grad=True)),
+    "bins in 16 bits": call(torch.histc, uniform(3000, "bfloat16", -10, 0), 100, -10, 0),
+    "a steep function near overflow": call(torch.special.erfcx, uniform(200, low=-9.35, high=-9.2)),
     "equal bounds": call(torch.clamp, *(values([1, 2], "float32", grad=True) for _ in range(3))),
     "complex numbers": call(torch.sin, bell(9, "complex64", grad=True)),
 }
