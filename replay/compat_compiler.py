@@ -71,7 +71,9 @@ def inductor_settings() -> dict[str, Any]:
 def changed_inductor_settings() -> dict[str, Any]:
     """Those that the program has moved off their defaults."""
     names = re.findall(r"^torch\._inductor\.config\.([\w.]+) = ", module("_inductor.config").codegen_config(), re.M)
-    return {name: value for name, value in inductor_settings().items() if name in names}
+    settings = inductor_settings()
+    passes = [name for name, value in settings.items() if "custom" in name and callable(value)]  # which it leaves out
+    return {name: settings[name] for name in (*names, *passes) if name in settings}
 
 
 def without_caches(options: dict[str, Any]) -> dict[str, Any]:
@@ -153,6 +155,12 @@ def tracing_with_fakes() -> Iterator[None]:
                 forward_ad.exit_dual_level()
             if hooks_were_enabled:
                 hooks._saved_tensors_hooks_enable()
+
+
+def trace_grad_mode(is_enabled: bool) -> None:
+    """Add a node that switches gradients to the graph that is being traced."""
+    graph = module("fx.experimental.proxy_tensor").get_proxy_mode().tracer.graph
+    graph.call_function(torch._C._set_grad_enabled, (is_enabled,))
 
 
 def traced(function: Callable[..., Any], *args: Any) -> torch.fx.GraphModule:

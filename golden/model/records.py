@@ -170,7 +170,7 @@ class Compiler(Record, frozen=True):
     backend: str = "inductor"
     options: dict[str, bool | int | float] = {}
     omitted: tuple[str, ...] = ()  # the names of options that a file may not hold
-    rewritten: bool = False  # whether the stored graph has other nodes than the backend was given
+    rewritten: bool = False  # whether the backend was given other nodes or settings than are stored
 
 
 class Call(Record, frozen=True):

@@ -10,6 +10,7 @@ class Role(Enum):
     AUTOCAST = auto()
     EXIT = auto()  # It leaves the mode that another node entered.
     IDLE = auto()  # It changes no value.
+    KERNELS = auto()  # It chooses among kernels that differ only in their rounding.
     NUMBER = auto()  # It reads a tensor's only value.
     RENAMED = auto()  # It does to its first argument what an op does.
     BODY = auto()  # It calls a graph once.
@@ -35,6 +36,8 @@ _NAMES = {
         is_same_size.default _has_same_storage_numel.default
         sym_constrain_range.default sym_constrain_range_for_size.default
         _record_function_enter_new _record_function_enter_new.default _record_function_exit._RecordFunction
+        """,
+    Role.KERNELS: """
         _sdpa_kernel _backend_from_string _set_sdp_use_flash _set_sdp_use_math _set_sdp_use_mem_efficient
         _set_sdp_use_cudnn
         """,

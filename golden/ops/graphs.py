@@ -75,7 +75,9 @@ OPTIONS = frozenset(
     """.split()
 )
 # Those that change nothing that is computed
-IDLE_OPTION = re.compile(r"trace\..*|.*(cache|debug|verbose|profile|_names|_asserts).*|compile_threads|guard_filter_fn")
+IDLE_OPTION = re.compile(
+    r"trace\..*|.*(cache|debug|verbose|profile|_names|_asserts).*|compile_threads|worker_.*|cpp.vec_isa_ok|guard_filter_fn"
+)
 
 
 def keeps_bits(call: Call) -> bool:
@@ -107,6 +109,11 @@ def without_nodes_dropout(node: Node) -> Node:
     if (sampling := spec_of(call).sampling) and sampling.neutral == 1:
         return with_call(node, with_argument(call, "p", 0.0))
     return with_call(node, without_dropout(call) or call)
+
+
+def allocates(graph: Graph) -> bool:
+    """Whether it asks for memory that it may leave unwritten."""
+    return any(spec_of(as_call(node)).uninitialised for node in all_nodes(graph))
 
 
 def drawn_outputs(graph: Graph) -> list[int]:

@@ -12,7 +12,7 @@ from torch import fx
 from golden.errors import Unsupported
 from golden.model.graphs import all_nodes, key_of
 from golden.model.records import Compiler
-from golden.ops.graphs import BACKENDS, IDLE_OPTION, INDUCTOR, OPTIONS, as_op_call
+from golden.ops.graphs import BACKENDS, IDLE_OPTION, INDUCTOR, OPTIONS, allocates, as_op_call
 from golden.ops.lookup import written_tensors
 from golden.store.graph_validation import Invalid, check_graph
 from golden.support.privacy import scrub
@@ -45,6 +45,7 @@ class CompiledGraph:
         self.graph, self._sources, self._numbers = found.graph, found.sources, found.numbers
         self.key = key_of(self.graph, self.compiler)
         self._reruns: dict[tuple[Any, ...], Function] = {}
+        self.allocates = allocates(self.graph)
         self.may_write = any(written_tensors(as_op_call(node)) for node in all_nodes(self.graph))
 
     def arguments(self, given: Sequence[Any]) -> tuple[Any, ...]:
@@ -87,12 +88,11 @@ def _run_again(compiled: Function, given: Sequence[Any], places: dict[int, int],
 def _compiler_of(output: Any, *, is_rewritten: bool) -> Compiler:
     backend, given = compat_compiler.backend_of(output)
     name = _name_of(backend)
-    options = {}
-    if name == INDUCTOR:
-        settings = compat_compiler.changed_inductor_settings() | given
-        options = {key: value for key, value in settings.items() if key in OPTIONS and isinstance(value, int | float)}
-    omitted = (_plain(key) for key in given if key not in options and not IDLE_OPTION.fullmatch(key))
-    return Compiler(name, options, tuple(sorted(omitted)), is_rewritten)
+    settings = (compat_compiler.changed_inductor_settings() if name == INDUCTOR else {}) | given
+    options = {key: value for key, value in settings.items() if key in OPTIONS and isinstance(value, int | float)}
+    others = [key for key in settings if key not in options and not IDLE_OPTION.fullmatch(key)]
+    omitted = (_plain(key) for key in others if key in given or callable(settings[key]))
+    return Compiler(name, options, tuple(sorted(omitted)), is_rewritten or bool(others))
 
 
 def _name_of(backend: Any) -> str:

@@ -182,6 +182,8 @@ class _Writer:
     def _write_special(self, role: Role, node: fx.Node, values: Values) -> Value:
         if role in (Role.GRAD, Role.INFERENCE, Role.AUTOCAST, Role.EXIT):
             self._before[node], self._state = self._state, self._switched(role, node)
+        elif role is Role.KERNELS:
+            self.is_rewritten = True
         elif role is Role.RENAMED:
             return self.add(dynamo_nodes.op_for(_name(node)), [_encoded(node.args[0], values)])
         elif role is Role.BODY:

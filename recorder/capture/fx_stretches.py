@@ -47,7 +47,8 @@ def trace(stretch: Sequence[fx.Node]) -> tuple[fx.GraphModule, list[fx.Node], li
     interpreter = fx.Interpreter(stretch[0].graph.owning_module, graph=alone)  # type: ignore[arg-type]
 
     def run(*args: Any) -> Any:
-        results = interpreter.run(*args)
+        with _GradModes():
+            results = interpreter.run(*args)
         if any(isinstance(node, torch.autograd.function.BackwardCFunction) for node in _backward_nodes(results)):
             raise Unsupported("it holds a custom function whose backward pass dynamo does not show")
         return results
@@ -60,6 +61,20 @@ def trace(stretch: Sequence[fx.Node]) -> tuple[fx.GraphModule, list[fx.Node], li
     except Exception as error:
         name = getattr(stretch[0].target, "__name__", stretch[0].target)
         raise Unsupported(f"its calls from {name} on could not be traced ({type(error).__name__})") from None
+
+
+class _GradModes(compat.DispatchMode):
+    """Puts each change of the gradient mode into the trace, which would else hold none."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._is_enabled = torch.is_grad_enabled()
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if self._is_enabled != torch.is_grad_enabled():
+            self._is_enabled = not self._is_enabled
+            compat_compiler.trace_grad_mode(self._is_enabled)
+        return func(*args, **(kwargs or {}))
 
 
 def _fresh(example: Any) -> Any:

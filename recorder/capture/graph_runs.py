@@ -16,7 +16,7 @@ from golden_recorder.capture.mode_stack import without_capture
 from golden_recorder.capture.sites import Sites
 from golden_recorder.capture.transforms import is_transforming
 from golden_replay import compat
-from golden_replay.bridge.allocations import zeroed_allocations
+from golden_replay.bridge.allocations import junk_allocations, zeroed_allocations
 from golden_replay.bridge.functions import Function
 
 
@@ -34,23 +34,19 @@ def recorded(output: Any, module: fx.GraphModule, compile_it: Callable[[], Funct
             return compiled(*given)
         with without_capture():
             capture = current_capture()
-            return (
-                _record(capture, graph, partial(_run, compiled, given), compiled, given)
-                if capture
-                else compiled(*given)
-            )
+            return _record(capture, graph, compiled, given) if capture else compiled(*given)
 
     return run_graph
 
 
-def _run(compiled: Function, given: tuple[Any, ...], *_: Any, **__: Any) -> tuple[Any, ...]:
-    with zeroed_allocations():
-        return tuple(compiled(*given))
+def _record(capture: Capture, graph: CompiledGraph | str, compiled: Function, given: tuple[Any, ...]) -> Any:
+    # A check must see a buffer that the compiler leaves unwritten. A recording leaves that to its replay.
+    shows_unwritten = capture.filters.for_check and not (isinstance(graph, str) or graph.allocates)
 
+    def run(*_: Any, **__: Any) -> tuple[Any, ...]:
+        with junk_allocations() if shows_unwritten else zeroed_allocations():
+            return tuple(compiled(*given))
 
-def _record(
-    capture: Capture, graph: CompiledGraph | str, run: Function, compiled: Function, given: tuple[Any, ...]
-) -> Any:
     frame = sys._getframe()
     if isinstance(graph, str) and capture.filters.light:  # which stores no graph
         return capture.record(COMPILE_OP, run, given, {}, frame)

@@ -37,14 +37,14 @@ class GraphExaminer:
         call, found = given.call, given.outcome
         if call.random:
             found = found if is_captured else self._random.run(given, None)
-            expected = self._eager_random.run(given, None)
+            expected = replace(self._eager_random.run(given, None), backend="")
             return replace(given, outcome=found), iter([_against_eager(call, expected, found, store)])
         if not is_captured:
             found = Runner(store, store, self._target).run(call, seed=seed_of(given.id)).outcome
         return replace(given, outcome=found), self._trials(call, found, store)
 
     def _trials(self, call: Call, found: Outcome, store: MemoryStore) -> Iterator[Trial]:
-        eager = replace(Runner(store, store, self._eager).run(call).outcome, stray_writes=(), spoiled=None)
+        eager = replace(Runner(store, store, self._eager).run(call).outcome, stray_writes=(), spoiled=None, backend="")
         if not (eager.tensors and found.tensors):
             yield _against_eager(call, eager, found, store)
             return

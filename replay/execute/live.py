@@ -1,7 +1,7 @@
 """A stored call with real tensors."""
 
-from collections.abc import Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ import torch
 
 from golden.model.labels import Label
 from golden.model.records import Backward, Call
+from golden.ops.graphs import allocates
 from golden_replay.bridge.allocations import junk_allocations, zeroed_allocations
 from golden_replay.bridge.functions import Function
 from golden_replay.bridge.graphs import each_its_own
@@ -35,6 +36,13 @@ class Inner(torch.autograd.Function):
         return None, gradient
 
 
+def _allocations_for(call: Call) -> Callable[[], AbstractContextManager[None]]:
+    """Zeros would hide a buffer that a compiler or a user's op leaves unwritten, unless the graph asks for one."""
+    if call.graph:
+        return zeroed_allocations if allocates(call.graph) else junk_allocations
+    return nullcontext if call.is_torch_op else junk_allocations
+
+
 class LiveCall:
     """A stored call with real tensors, ready to be made."""
 
@@ -42,7 +50,7 @@ class LiveCall:
         self.function = function
         self.tensors = tensors
         self._call = call
-        self._allocations = zeroed_allocations if call.graph else nullcontext if call.is_torch_op else junk_allocations
+        self._allocations = _allocations_for(call)
         self.leaves: dict[int, torch.Tensor] = {}
         for index, record in enumerate(call.tensors):
             if record.grad == "leaf":

@@ -76,7 +76,8 @@ class Step:
         self._spec = spec_of(self._call)
         self._operands: list[_Operand] = []  # of the floating tensors among its arguments, and then among its results
         self._results: list[_Result] = []
-        self._keeps_dtypes = self._picks = self._keeps_short = False
+        self._keeps_dtypes = self._picks = False
+        self._spared: torch.dtype | None = None  # inputs that this dtype holds get no noise
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if self._pass.is_real:
@@ -130,7 +131,9 @@ class Step:
             )
         # Such an op sees an input like 3.0 as it is, so what it does at a corner there is not a matter of rounding.
         is_pointwise = spec.rounding is Rounding.ELEMENTWISE or spec.rows is Rows.ELEMENTS or spec.rounds_then_chooses
-        self._keeps_short = is_pointwise and not rounds_numbers
+        if is_pointwise and not rounds_numbers and not any(tensor.is_complex() for tensor in given):
+            only_chooses = spec.rounds_then_chooses and not spec.unordered  # so any value that no node has rounded
+            self._spared = made[0].dtype if only_chooses and made else torch.bfloat16
         count = terms(call, FIRST_OUTPUT, made[0].numel()) if made else 0
         for number, (operand, tensor) in enumerate(zip(self._operands, given, strict=True)):
             operand.step = _step(eps, count) if rounds_inputs else 0
@@ -147,7 +150,7 @@ class Step:
         if move := self._pass.move:
             if operand.step:
                 moved = move(tensor, operand.dtype, operand.step)
-                tensor = torch.where(_is_short(tensor), tensor, moved) if self._keeps_short else moved
+                tensor = torch.where(_fits(tensor.detach(), self._spared), tensor, moved) if self._spared else moved
                 if self._picks:  # so that zeros are no ties either
                     tiny = torch.full_like(tensor, DTYPES["float32"].tiny)
                     tensor = tensor + (move(tiny, torch.float64, 1) - tiny)
@@ -199,11 +202,6 @@ def _fits(values: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
     """Which of the values need no rounding. For float64, those that are short enough for float32."""
     narrow = {torch.float64: torch.float32, torch.complex128: torch.complex64}.get(dtype, dtype)
     return values.to(narrow).to(widest(dtype)) == values
-
-
-def _is_short(values: torch.Tensor) -> torch.Tensor:
-    """Which have as few bits as a number that a person writes."""
-    return _fits(values.detach().abs(), torch.bfloat16)
 
 
 def _floats(tree: Any) -> list[torch.Tensor]:

@@ -165,7 +165,9 @@ def _spreads(graph: _WideGraph, exact: Results, strengths: tuple[int, ...]) -> R
 def _distance(one: torch.Tensor, other: torch.Tensor) -> torch.Tensor:
     if one.is_complex():
         return (one - other).abs().float()
-    return (one - other).float().abs_() if one.is_floating_point() else (one != other).float()
+    if one.is_floating_point():
+        return (one - other).float().abs_()
+    return torch.maximum((one.double() - other.double()).abs(), one != other).float()
 
 
 def _rounding(values: torch.Tensor, dtype: torch.dtype, step: float) -> torch.Tensor:
@@ -182,12 +184,14 @@ def _overflows(graph: _WideGraph, exact: Results, results: Mapping[Label, Tensor
 def _reference(
     exact: torch.Tensor, spread: torch.Tensor, overflows: torch.Tensor | None, result: Tensor, sink: Sink
 ) -> Reference:
-    """A whole number that the noise changes rests on a rounding, and may be any."""
+    """A whole number that the noise changes rests on a rounding, and may be any of about the sizes seen."""
     if eps := DTYPES[result.dtype].eps:
         sensitivity = _pooled(spread, exact.abs().float()).div_(eps)
         slack = None if overflows is None or not overflows.any() else torch.where(overflows, torch.nan, 0.0)
     else:
-        sensitivity, slack = torch.zeros_like(spread), torch.where(spread > 0, torch.inf, 0.0) if spread.any() else None
+        sensitivity, slack = torch.zeros_like(spread), None
+        if spread.any():
+            slack = (spread > 0) * max(2 * max(_STRENGTHS) * float(spread.max()), float(exact.double().abs().max()))
 
     def stored(values: torch.Tensor) -> Tensor:
         if result.sample:

@@ -167,7 +167,7 @@ def _integers(start: int, recorded: np.ndarray, replayed: np.ndarray, slack: np.
     # float64 cannot tell large integers apart, so any change is at least one.
     distance = np.where(recorded == replayed, 0, np.abs(replayed.astype(np.float64) - recorded).clip(min=1))
     zeros = np.zeros(len(distance))
-    allowed = zeros if slack is None else np.where(np.isinf(slack), 2 * distance, 0)
+    allowed = zeros if slack is None else _finite(slack.astype(np.float64))
     return Block(start, recorded, replayed, None, None, distance, allowed, zeros, zeros, float(distance.max()))
 
 

@@ -52,7 +52,12 @@ def switches(x, count):
 
 
 def transforms(x):
-    return torch.vmap(torch.func.grad(lambda row: row.tanh().sum()))(x)
+    def loss(row):
+        with torch.no_grad():
+            scale = row.sum()
+        return (row.tanh() * scale).sum()
+
+    return torch.vmap(torch.func.grad(loss))(x) + torch.vmap(loss)(x)[:, None]
 
 
 def draws(x):

@@ -98,7 +98,7 @@ def test_an_index_must_be_right_unless_a_rounding_chooses_it():
     x = torch.tensor([[1.0, 1.0 + 2**-23, 0.0], [0.0, 1.0, 0.5]])
 
     assert not any(checked(nodes, [x], lambda x, at=at: torch.tensor([at, 1])).failed for at in (0, 1))
-    assert checked(nodes, [x], lambda x: torch.tensor([1, 2])).failed
+    assert all(checked(nodes, [x], lambda x, wrong=wrong: torch.tensor(wrong)).failed for wrong in ([1, 2], [100, 1]))
 
 
 def test_a_compiler_may_avoid_an_overflow_or_share_it_but_make_none():
@@ -159,3 +159,15 @@ def test_the_gradient_at_an_exact_corner_or_tie_is_judged(node, right, wrong):
     cotangent = torch.ones_like(right(x))
 
     assert [checked([node], [x], each, cotangent=cotangent).failed for each in (right, wrong)] == [False, True]
+
+
+def test_a_buffer_that_is_left_unwritten_fails():
+    nodes = [Node("torch.zeros_like", (Ref(0),)), Node("operator.add", (Ref(0), Ref(1)))]
+
+    assert checked(nodes, [drawn(8)], lambda x: x + torch.empty_like(x)).failed
+
+
+def test_another_rule_for_halves_fails():
+    x = torch.arange(1000.5, 1064)
+
+    assert checked([Node("torch.round", (Ref(0),))], [x], lambda x: (x + 0.5).floor()).failed
