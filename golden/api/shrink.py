@@ -100,6 +100,7 @@ def workers_for(recording: Recording, setup: Setup) -> Iterator[Workers]:
             worker(Job(Action.CHECK, setup, recorded_on, check=check)),
             worker(Job(Action.RECORD, replace(plain, backend=EAGER), recorded_on)),
             is_plain=plain == setup,
+            backend=setup.backend,
         )
 
 

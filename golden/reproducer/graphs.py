@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from golden.errors import GoldenError
-from golden.model.graphs import as_call, is_symbolic, numbered
+from golden.model.graphs import all_nodes, as_call, is_symbolic, numbered
 from golden.model.records import Call, Graph, Node, Ref
 from golden.ops import allowlist
 from golden.ops.graphs import BACKENDS, CONDITION, HELPERS, INDUCTOR, outputs_of_custom_function
@@ -12,6 +12,7 @@ from golden.reproducer.literals import Literals, constant, indented
 
 NAME = "graph"
 _METHOD = "torch.Tensor."
+_MIXED_NAMESPACES = ("torch", "torch.Tensor", "torch._VF", "torch._C._nn")  # they hold more than ops
 _SIGNS = "add + sub - mul * truediv / floordiv // mod % matmul @ eq == ne != lt < le <= gt > ge >= and_ & or_ | xor ^"
 _INFIX = {f"operator.{name}": sign for name, sign in re.findall(r"(\S+) (\S+)", _SIGNS)}
 
@@ -34,7 +35,7 @@ def definitions(graph: Graph, literals: Literals, name: str = NAME) -> list[list
 
 def _expression(node: Node, literals: Literals) -> str:
     op, call = node.op, as_call(node)
-    if op not in HELPERS and not allowlist.may_be_source(op):
+    if op not in HELPERS and (not allowlist.may_be_source(op) or allowlist.BOOKKEEPING.fullmatch(call.name)):
         raise GoldenError(
             f"The graph calls {op!r:.100}, which no script may name. Use the recording with golden replay."
         )
@@ -101,12 +102,23 @@ def marked_sizes(call: Call) -> Iterator[str]:
                 yield f"torch._dynamo.{mark}(x{value.index:d}, {dim})"
 
 
+def _aten_names(graph: Graph) -> list[str]:
+    """The names that must be ops of ATen, which only the script's own torch can tell.
+
+    A graph calls methods on its own values. So one name that gave any other object would open all of its methods.
+    """
+    calls = (as_call(node) for node in all_nodes(graph) if not node.graphs and node.op not in HELPERS)
+    names = {call.name for call in calls if call.op.rpartition(".")[0] in _MIXED_NAMESPACES}
+    return sorted(names - {*allowlist.PYTHON_ONLY, *allowlist.PROPERTIES})
+
+
 def graph_context(call: Call, literals: Literals, other_backend: str = "") -> dict[str, object]:
     """What the template needs. Whoever runs the script must name a backend that is not among torch's plain ones."""
     assert call.graph
     backend = other_backend or call.compiler.backend
     return {
         "source": "\n\n\n".join("\n".join(lines) for lines in definitions(call.graph, literals)),
+        "aten_names": _aten_names(call.graph),
         "backend": backend,
         "is_backend_known": backend in BACKENDS,
         "options": call.compiler.options if call.compiler.backend == INDUCTOR else {},

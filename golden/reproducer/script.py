@@ -51,12 +51,14 @@ def write_repro(recording: Recording, case_id: str, folder: Path, against: Recor
         )
     writer = Writer(holder.source, main, stray_pattern(before, after))
     template, context = _body(writer, holder, before, after, finding)
+    # That of the first side only made the expected results.
+    other_backend = after.outcome.backend if after else ""
     sources = array_sources(writer.arrays, writer.bfloat16)
     text = _template(template).render(
         **context,
         arrays=sources,
         case=case_id,
-        graph=holder.call.graph and graph_context(holder.call, writer.literals, latest.outcome.backend),
+        graph=holder.call.graph and graph_context(holder.call, writer.literals, other_backend),
         op=None if holder.call.graph or is_named_by_script(holder.call.op) else holder.call.op,
         recorded_on=_environment(before),
         seen_on=after and _environment(after),

@@ -278,7 +278,11 @@ def graph_edits(draft: Draft) -> Iterator[Edit]:
     for field, text in (("grad", "a change of grad mode inside it"), ("autocast", "autocast inside it")):
         if (plain := with_each_node(graph, partial(replace, **{field: None}))) != graph:
             yield Edit(draft.changed(graph=plain), text, text)
-    if call.compiler.backend == INDUCTOR:
+
+
+def backend_edits(draft: Draft) -> Iterator[Edit]:
+    """Only for workers that take the backend from the call."""
+    if draft.outline.compiler.backend == INDUCTOR:
         yield Edit(
             draft.changed(compiler=Compiler(_TRACING_ONLY)), f"{INDUCTOR}, since {_TRACING_ONLY} passes", INDUCTOR
         )

@@ -26,6 +26,7 @@ class Workers:
     checking: Worker  # checks there
     trusted: Worker  # records on the CPU, with no import and no compiler
     is_plain: bool  # whether the stack under test has the trusted one's kernels
+    backend: str | None  # that the first two use, whatever a call names
 
     def start_for(self, case: Case) -> None:
         """Have those that it is sure to need import torch at once."""
@@ -59,12 +60,12 @@ def shrink_case(
     oracle, first = _oracle_for(recording, case, workers)
     found = Shrinking(oracle, first, Search(oracle, first, seconds, on_trial))
     with suppress(OutOfTime):
-        _reduce(found.search, found.needs)
+        _reduce(found.search, found.needs, workers.backend)
         found.is_finished = True
     return found
 
 
-def _reduce(search: Search, needs: list[str]) -> None:
+def _reduce(search: Search, needs: list[str], chosen_backend: str | None) -> None:
     is_graph = search.draft.outline.graph is not None
     edits.lighten(search)
     if is_graph:
@@ -75,6 +76,8 @@ def _reduce(search: Search, needs: list[str]) -> None:
     while search.best is not before:
         before = search.best
         needs[:] = edits.simplify(search, graphs.graph_edits) if is_graph else []
+        if is_graph and not chosen_backend:
+            needs += edits.simplify(search, graphs.backend_edits)
         sizes.cut_sizes(search)
         needs += edits.simplify(search, edits.call_edits)
         values.replace_values(search)

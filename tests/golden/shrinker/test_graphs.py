@@ -2,11 +2,13 @@ import runpy
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import golden
 from golden.api.shrink import workers_for, write_result
 from golden.model.graphs import all_nodes
+from golden.model.records import Call, Compiler, Graph, Input, Node, Ref
 from golden.options import Setup
 from golden.shrinker.shrink import shrink_case
 
@@ -63,11 +65,29 @@ def test_a_script_holds_a_graph_as_a_function_and_tells_the_wrong_backend_from_a
     scripts += [golden.repro(folder / f"{name}.h5", "compile/shrunk", folder=folder) for name in FUNCTIONS]
     runpy.run_path(*WRONG.imports)
 
-    def status(script, backend):
-        monkeypatch.setattr(sys, "argv", [str(script), "--backend", backend])
+    def status(script, *options):
+        monkeypatch.setattr(sys, "argv", [str(script), *options])
         with pytest.raises(SystemExit) as ending:
             runpy.run_path(str(script), run_name="__main__")
         return ending.value.code
 
-    assert [[status(script, backend) for backend in ("aot_eager", "wrong")] for script in scripts] == [[0, 1]] * 6
+    assert [[status(script, "--backend", backend) for backend in ("aot_eager", "wrong")] for script in scripts] == [
+        [0, 1]
+    ] * 6
     assert "def graph(x0):\n    x1 = x0.exp()\n    return (x1,)\n" in scripts[4].read_text()
+    assert status(scripts[4]) == 2  # its answer was made eagerly, and it must be told the backend that failed
+    monkeypatch.setenv("TORCHDYNAMO_DISABLE", "1")
+    assert status(scripts[4], "--backend", "wrong") == 2
+
+
+def test_a_script_runs_no_graph_that_calls_anything_but_ops(forge, monkeypatch, capsys):
+    nodes = Node("torch.Tensor.numpy", (Ref(0),)), Node("torch.Tensor.dump", (Ref(1), "written.txt"))
+    call = Call("torch.compile", (Ref(0),), graph=Graph((Input(),), nodes, (Ref(0),)), compiler=Compiler("eager"))
+    x = np.ones(2, np.float32)
+    script = golden.repro(forge("old.h5", {"a": (call, x, x)}), "a")
+    monkeypatch.setattr(sys, "argv", [str(script)])
+
+    with pytest.raises(SystemExit, match="2"):
+        runpy.run_path(str(script), run_name="__main__")
+
+    assert "which is no op" in capsys.readouterr().err and not Path("written.txt").exists()
