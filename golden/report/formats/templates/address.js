@@ -13,7 +13,8 @@ function decoded(text) {
 function viewAt(hash) {
   const [id, ...rest] = hash.slice(1).split("?"), given = new URLSearchParams(rest.join("?"));
   const settings = Object.entries(USUAL).map(([name, usual]) => [name, given.get(name) ?? usual]);
-  return { id: decoded(id), ...Object.fromEntries(settings) };
+  const view = { id: decoded(id), ...Object.fromEntries(settings) };
+  return /^\d+$/.test(view.group) ? view : { ...view, group: null };
 }
 
 const settingsOf = (view) =>

@@ -47,9 +47,10 @@ function stepChart(steps, width) {
   const series = STEP_SERIES.filter((name) => name === "results" || steps.some((row) => row[name] > 0));
   const right = width - 8, [x, nearest, step] = places(steps.length, right);
   const [y, parts] = errorHeights(steps.flatMap((row) => series.map((name) => row[name])), right);
-  for (const name of series) {
-    const points = steps.map((row, at) => [x(at), y(row[name])]);
-    parts.push(curve(points, name), step > 5 && points.map((point) => dot(point, 2.5, name)));
+  for (const [at, name] of series.entries()) {
+    const radius = 2.5 + 1.5 * (series.length - 1 - at); // so that a later series leaves a rim where two coincide
+    const points = steps.map((row, place) => [x(place), y(row[name])]);
+    parts.push(curve(points, name), step > 5 && points.map((point) => dot(point, radius, name)));
   }
   parts.push(ticks(evenTicks(0, steps.length - 1, width / 60, 1).map((at) => [x(at), whole(steps[at].first)]), width));
   parts.push(label((LEFT + right) / 2, HEIGHT - 5, "step"));

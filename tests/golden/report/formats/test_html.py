@@ -239,6 +239,11 @@ def test_an_unknown_id_is_named_and_shows_no_other_case(mixed, opened):
         expect(page.locator("#detail h3, #detail b, #cases [aria-current]")).to_have_count(0)
 
 
+def test_a_group_that_is_no_number_hides_no_case(mixed, opened):
+    with opened("#?show=all&filter=exp/&group=abc") as page:
+        expect(listed(page)).to_have_count(3)
+
+
 @pytest.mark.parametrize("viewport", [LAPTOP, PHONE], ids=["laptop", "phone"])
 def test_a_link_brings_its_case_into_view_even_past_the_first_rows(diff, opened, viewport):
     cases = {f"exp/{n}": ("torch.exp", X, X, -X) for n in range(250)}
