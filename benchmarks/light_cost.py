@@ -6,20 +6,21 @@ usage: python benchmarks/light_cost.py step [--rounds N] [--without-msprobe]
 `step` times a training step of a random Llama with 4 layers of width 256, on 256 tokens and one thread. Each tool has a
 process of its own, and the figure is the least CPU time of the rounds. It needs transformers and mindstudio-probe.
 
-`long` records and diffs 1,000 and 10,000 steps of a small model, and gives the peak memory of each command. Then it
-kills a run after 10,000 steps, and recovers it.
+`long` records 1,000 and 10,000 steps of a small model, once in float32 and once in float64. It kills the second run at
+its end, recovers it and diffs the two, and gives the peak memory and CPU time of each command.
 """
 
 import argparse
 import json
 import multiprocessing
 import os
+import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 
-from measure import GOLDEN, WORKLOADS, heading, megabytes, row, run
+from measure import GOLDEN, ONE_THREAD, WORKLOADS, heading, megabytes, row
 
 import golden
 
@@ -81,20 +82,36 @@ def step(rounds: int, tools: list[str]) -> None:
         row(tool, f"{seconds * 1e3:.0f}", f"{(seconds - plain) * 1e3:.0f}", f"{size * 1e3:.0f}")
 
 
+def usage_of(*arguments: object, status: int = 0) -> str:
+    """The peak memory of a command's largest process, and the CPU time of all."""
+    process = subprocess.Popen([GOLDEN, *map(str, arguments)], env=os.environ | ONE_THREAD, stdout=subprocess.DEVNULL)
+    _, ended, usage = os.wait4(process.pid, 0)
+    if os.waitstatus_to_exitcode(ended) != status:
+        sys.exit(f"{arguments} ended with {os.waitstatus_to_exitcode(ended)}")
+    return f"{usage.ru_maxrss / 1e3:.0f} MB, {usage.ru_utime + usage.ru_stime:.0f} s"
+
+
 def long() -> None:
     program = WORKLOADS / "small_training.py"
-    heading("Steps", "Recording, MB of memory", "File, MB", "Diff, MB of memory", "Diff, seconds")
-    with tempfile.TemporaryDirectory() as scratch:
-        first, second, killed = (Path(scratch, f"{name}.h5") for name in ("first", "second", "killed"))
-        for steps in (1_000, 10_000):
-            recording = run(GOLDEN, "record", "--light", "--force", "-o", first, program, steps, memory=True)
-            run(GOLDEN, "record", "--light", "--force", "-o", second, program, steps, "float64")
-            diff = run(GOLDEN, "diff", "--tolerant", first, second, memory=True)
-            figures = recording.megabytes, megabytes(first), diff.megabytes, diff.seconds
-            row(f"{steps:,}", *(f"{figure:.0f}" for figure in figures))
-        run(GOLDEN, "record", "--light", "-o", killed, program, 10_000, "float32", "kill", statuses=[-9])
-        report = golden.diff(first, golden.recover(killed))
-        print(f"\nAfter a kill, {report.drift.steps[-1].last + 1:,} steps were recovered: {report.counts}")
+    heading("Steps", "File", "Recording", "Recovering", "Diff", "Steps compared", "Failures")
+    for steps in (1_000, 10_000):
+        with tempfile.TemporaryDirectory() as scratch:
+            whole, killed, report = (Path(scratch, name) for name in ("whole.h5", "killed.h5", "report.json"))
+            recording = usage_of("record", "--light", "-o", whole, program, steps)
+            usage_of("record", "--light", "-o", killed, program, steps, "float64", "kill", status=-9)
+            recovering = usage_of("recover", killed)
+            diff = usage_of("diff", "--tolerant", "--json", report, whole, killed, status=1)  # it is incomplete
+            found = json.loads(report.read_text())
+            compared = found["drift"]["steps"][-1]["last"] + 1
+            row(
+                f"{steps:,}",
+                f"{megabytes(whole):.0f} MB",
+                recording,
+                recovering,
+                diff,
+                f"{compared:,}",
+                found["failed"],
+            )
 
 
 if __name__ == "__main__":
