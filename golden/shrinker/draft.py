@@ -119,7 +119,8 @@ class Draft:
 
         owners: dict[Path, Call | Node] = {(): self.outline, **self._nodes()}
         for start, owner in owners.items():
-            for place, value in (*enumerate(owner.args), *owner.kwargs.items()):
+            arguments: list[tuple[int | str, Value]] = [*enumerate(owner.args), *owner.kwargs.items()]
+            for place, value in arguments:
                 yield from inside((*start, place), value)
 
     def _nodes(self) -> dict[Path, Node]:
