@@ -88,10 +88,13 @@ def _remarks(found: Shrinking, *, is_confirmed: bool) -> Iterator[str]:
     search = found.search
     if not found.has_answer:
         yield "It holds no right answer, since no oracle has one. Judge it with `golden check`, and not with a replay."
+    elif isinstance(found.oracle, Recorded):
+        yield f"Its expected result comes from {found.oracle.words}."
+        yield "So its values stay, and only layouts, gradients, and rows that the op treats one by one could go."
+        if found.is_disputed:
+            yield "An oracle passes this stack, so the recording may be the wrong side. Check before you keep the file."
     else:
         yield f"Its right answer comes from {found.oracle.words}."
-    if isinstance(found.oracle, Recorded):
-        yield "So its values stay, and only layouts, gradients, and rows that the op treats one by one could go."
     if not found.is_finished:
         yield "The time ran out, so it may shrink further and need more than is listed. --time-limit gives more."
     elif search.best is found.first:

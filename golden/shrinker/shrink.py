@@ -41,6 +41,7 @@ class Shrinking:
     oracle: Oracle
     first: Trial
     search: Search
+    is_disputed: bool  # whether an oracle passed the stack under test, and so sides against the recording
     needs: list[str] = dataclasses.field(default_factory=list)
     is_finished: bool = False  # False where its time ran out
 
@@ -57,8 +58,8 @@ def _is_answer(side: Side) -> bool:
 def shrink_case(
     recording: Recording, case: Case, workers: Workers, seconds: float, on_trial: Callable[[], None] = lambda: None
 ) -> Shrinking:
-    oracle, first = _oracle_for(recording, case, workers)
-    found = Shrinking(oracle, first, Search(oracle, first, seconds, on_trial))
+    oracle, first, is_disputed = _oracle_for(recording, case, workers)
+    found = Shrinking(oracle, first, Search(oracle, first, seconds, on_trial), is_disputed)
     with suppress(OutOfTime):
         _reduce(found.search, found.needs, workers.backend)
         found.is_finished = True
@@ -89,8 +90,8 @@ def _reduce(search: Search, needs: list[str], chosen_backend: str | None) -> Non
     needs += sizes.needed_sizes(search)
 
 
-def _oracle_for(recording: Recording, case: Case, workers: Workers) -> tuple[Oracle, Trial]:
-    """The first that shows the failure and agrees with the recording, and its trial of the whole call."""
+def _oracle_for(recording: Recording, case: Case, workers: Workers) -> tuple[Oracle, Trial, bool]:
+    """The first that shows the failure and agrees with the recording, its trial, and whether another passed it."""
     recorded = side_of(recording, case)
     if case.outcome.skipped:
         raise GoldenError(f"{case.id} was skipped ({case.outcome.skipped}), so there is no call to shrink.")
@@ -102,14 +103,16 @@ def _oracle_for(recording: Recording, case: Case, workers: Workers) -> tuple[Ora
     fails, draft = Policy.DEFAULT.fails(finding, recorded, replayed, recording.header), Draft.of(case.call, recording)
     lacks_answer = not _is_answer(recorded)
     if fails or lacks_answer:
+        is_disputed = False
         for oracle in _oracles(recorded, workers):
             trial = oracle.trial(draft)
             if trial and _shows(trial, finding) and (lacks_answer or _agrees(recorded, trial, finding)):
-                return oracle, trial
+                return oracle, trial, is_disputed
+            is_disputed |= trial is not None and trial.finding.verdict not in WRONG
     else:  # the recording may hold the fault itself
         oracle = Checks(recorded, workers.tested, workers.checking)
         if (trial := oracle.trial(draft)) and trial.finding.verdict in WRONG:
-            return oracle, trial
+            return oracle, trial, False
     raise GoldenError(
         f"{case.id} does not fail here, so there is nothing to shrink. "
         "Give the --device and --import that it failed with."

@@ -57,6 +57,8 @@ def _shrink_command(report: Report, path: str, result: Result) -> str:
     options += [f"--import {_path(module)}" for module in setup.imports]
     if setup.backend:
         options.append(f"--backend {quoted(setup.backend)}")
+    if setup.draws:
+        options.append(f"--draws {setup.draws}")
     if setup.timeout != DEFAULT_TIMEOUT:
         options.append(f"--timeout {setup.timeout:g}")
     return _on_case(f"shrink {_path(path)}", result.id, options)

@@ -134,6 +134,8 @@ def test_where_no_oracle_agrees_with_the_recording_its_own_answer_is_cut(forge, 
         values = input_and_answer(found)
 
     assert isinstance(found.oracle, Recorded) and [each.item() for each in values] == [x[13, 17], 99]
+    text = str(summary(found, Path("s.h5"), write_result(found, Path("s.h5"), FAULTY, "cpu"), is_confirmed=True))
+    assert "the recording may be the wrong side" in text and "right answer" not in text
 
 
 def test_a_failure_that_a_check_kept_shrinks_with_the_command_that_it_printed(project, golden_cli):
