@@ -1,6 +1,5 @@
 """The private names of torch's compiler that golden uses. Importing it takes seconds, so each is looked up late."""
 
-import re
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -70,10 +69,11 @@ def inductor_settings() -> dict[str, Any]:
 
 def changed_inductor_settings() -> dict[str, Any]:
     """Those that the program has moved off their defaults."""
-    names = re.findall(r"^torch\._inductor\.config\.([\w.]+) = ", module("_inductor.config").codegen_config(), re.M)
-    settings = inductor_settings()
-    passes = [name for name, value in settings.items() if "custom" in name and callable(value)]  # which it leaves out
-    return {name: settings[name] for name in (*names, *passes) if name in settings}
+    config = module("_inductor.config")
+    defaults = vars(config).get("_default") or {  # that is where torch 2.5 has them
+        name: entry.default for name, entry in config._config.items() if not getattr(entry, "alias", None)
+    }
+    return {name: value for name, value in inductor_settings().items() if value != defaults.get(name, value)}
 
 
 def without_caches(options: dict[str, Any]) -> dict[str, Any]:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain, count
 from typing import Any
 
 import torch
@@ -96,7 +97,7 @@ def _compiler_of(output: Any, *, is_rewritten: bool) -> Compiler:
 
 
 def _name_of(backend: Any) -> str:
-    """The name under which it is registered. Any other function goes by its own, which is then none of torch's."""
+    """The name under which it is registered. Any other function goes by its own, numbered if that is taken."""
     if isinstance(backend, str):
         return backend
     registered = compat_compiler.registered_backends()
@@ -104,9 +105,9 @@ def _name_of(backend: Any) -> str:
         return _plain(name)
     function = getattr(backend, "func", backend)
     name = _plain(getattr(function, "__name__", type(function).__name__))
-    name = f"own_{name}" if name in BACKENDS else name
-    PROGRAMS_BACKENDS[name] = backend
-    return name
+    names = chain([name], (f"{name}_{number}" for number in count(2)))
+    free = (each for each in names if each not in BACKENDS and each not in registered)
+    return next(each for each in free if PROGRAMS_BACKENDS.setdefault(each, backend) == backend)
 
 
 def _plain(name: str) -> str:

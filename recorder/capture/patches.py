@@ -36,7 +36,7 @@ Function = Callable[..., Any]
 Replacer = Callable[[Capture, Any], Any]  # from the capture and the original, what takes its place
 
 UNRECORDED_CHILD = "a block does not record child processes, though the `golden record` command does"
-_UNSEEN_GRAPHS = "graphs were compiled without torch.compile, so import torch._dynamo before capture begins"
+_UNSEEN_GRAPHS = "graphs that torch._dynamo compiles before any call of torch.compile are not recorded"
 _IMMUTABLE_TYPE = 1 << 8  # CPython's flag
 _TRANSFORMER_FILES = (torch.nn.modules.transformer.__file__, torch.nn.modules.activation.__file__)
 
@@ -290,14 +290,17 @@ def _patches(capture: Capture, extent: Extent, run_worker: Function, stack: Exit
     unaskable_hooks = None if compat.top_saved_tensors_hooks else compat.optional("_C._autograd")
     iterators = stack.enter_context(closing(loaders.Loaders(capture)))
 
+    earlier_graphs = compat_compiler.count_graphs()
+
     @functools.cache
     def patch_dynamo() -> None:  # it takes seconds to import, so only for a program that has it
+        note_unseen_graphs()
         compat_compiler.prepare_for_exit()
         for patch in _compiler_patches():
             _apply(patch, capture, stack)
 
     def note_unseen_graphs() -> None:
-        if not patch_dynamo.cache_info().currsize and compat_compiler.count_graphs():
+        if not patch_dynamo.cache_info().currsize and compat_compiler.count_graphs() > earlier_graphs:
             capture.skip(COMPILE_OP, None, _UNSEEN_GRAPHS)
 
     stack.callback(note_unseen_graphs)

@@ -261,3 +261,16 @@ def test_a_light_diff_names_the_graph_that_wrote_other_values(tmp_path):
     report = golden.diff(record("a.h5", 1), record("b.h5", 1.1))
 
     assert [(result.id.partition("/")[0], result.verdict) for result in report.results] == [("compile", "different")]
+
+
+def test_backends_of_one_name_are_told_apart(cases):
+    def make():
+        def twin(graph, inputs):
+            return graph.forward
+
+        return twin
+
+    functions = [torch.compile(lambda x: x.sin(), backend=make()), torch.compile(lambda x: x.cos(), backend=make())]
+    x = torch.ones(2)
+
+    assert [case.call.compiler.backend for case in cases(lambda: [each(x) for each in functions])] == ["twin", "twin_2"]
