@@ -85,12 +85,12 @@ MOVING = [
     exact(
         """
         cat|concat|concatenate stack column_stack dstack hstack vstack|row_stack block_diag
-        combinations constant_pad_nd diag diag_embed diagflat flip fliplr flipud roll rot90 repeat tile
+        constant_pad_nd diag diag_embed diagflat flip fliplr flipud roll rot90 repeat tile
         tril triu where masked_fill masked_scatter masked_select pixel_shuffle pixel_unshuffle channel_shuffle
         diagonal_scatter select_scatter slice_scatter functional.unfold eye full ones zeros
         """
     ),
-    exact("gather index_select take take_along_dim repeat_interleave", unordered=GRADIENTS),
+    exact("gather index_select take take_along_dim repeat_interleave combinations", unordered=GRADIENTS),
     exact("embedding", unordered=GRADIENTS, defines_gradient=True),
     exact(
         "functional.embedding",
@@ -379,10 +379,12 @@ LOSSES = [
         saves_results=True,
         widens_last_step=True,
     ),
+    OpSpec("linear_cross_entropy", product=Product.MATMUL, saves_results=True),
     OpSpec("*_cross_entropy", saves_results=True),
     OpSpec("nll_loss*", when=_OVER_AN_IMAGE),
     OpSpec("ctc_loss", saves_results=True, unordered=GRADIENTS, defines_gradient=True),
     OpSpec("_ctc_loss", saves_results=True, unordered=GRADIENTS, defines_gradient=True, ambiguity=Ambiguity((1,))),
+    OpSpec("gaussian_nll_loss", defines_gradient=True),  # as if it had not clamped the variance
     OpSpec("multi_margin_loss multilabel_margin_loss", repeats_terms=True),
     OpSpec("*_loss", compares_targets=True),
 ]

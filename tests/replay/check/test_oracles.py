@@ -69,6 +69,7 @@ HEALTHY = {
     "a pseudoinverse of another rank": call(torch.pinverse, values(np.full((3, 2), 0.75), "float32", grad=True)),
     "bins in 16 bits": call(torch.histc, uniform(3000, "bfloat16", -10, 0), 100, -10, 0),
     "a steep function near overflow": call(torch.special.erfcx, uniform(200, low=-9.35, high=-9.2)),
+    "a variance below its bound": call(F.gaussian_nll_loss, bell(9), bell(9), uniform(9, low=0.1, grad=True), eps=2.0),
     "equal bounds": call(torch.clamp, *(values([1, 2], "float32", grad=True) for _ in range(3))),
     "complex numbers": call(torch.sin, bell(9, "complex64", grad=True)),
 }
