@@ -148,6 +148,12 @@ def _overruns_segments(args: Arguments, kwargs: Keywords) -> bool:
     return not fits or _is_unsorted(ends) or bool((ends < 0).any())
 
 
+def _reads_past_a_repeat(args: Arguments, kwargs: Keywords) -> bool:
+    """The CPU takes a stride of 0 along `dim` for 1. What lies past the end seldom wins, so a trial may not show it."""
+    dim = kwargs.get("dim", args[1] if len(args) > 1 else None)
+    return dim is not None and args[0].ndim > 0 and args[0].stride(dim) == 0
+
+
 def _lacks_layers(args: Arguments, kwargs: Keywords) -> bool:
     """torch.nn checks that a recurrent op's states and weights fit its options, and the op itself does not."""
     steps, states, weights, has_biases, layers, _, _, is_bidirectional, batch_first = args
@@ -206,6 +212,7 @@ _RULES: dict[str, Callable[[Arguments, Keywords], bool]] = {
     "index_put": _assigns_twice,
     "setitem": _assigns_twice,
     **{f"max_unpool{rank}d": partial(_unpools_twice, rank) for rank in (1, 2, 3)},
+    **dict.fromkeys(("median", "nanmedian"), _reads_past_a_repeat),
     "searchsorted": _searches_unsorted,
     "bucketize": lambda args, kwargs: _is_unsorted(args[1]),
     "segment_reduce": _overruns_segments,

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -112,10 +113,14 @@ def test_boundaries_stay_sorted_whatever_the_values_and_sizes():
             sample("torch.grid_sampler_2d", data(1, 1, 4, 4), filled(0.5, 1, 2, 2, 2), 0, 2, True),
             sample("torch.grid_sampler_2d", data(1, 1, 4, 4), filled(1e7, 1, 2, 2, 2), 0, 2, True),
         ),
+        (
+            sample("torch.nanmedian", replace(filled(-1, 2, 3), layout="expanded"), 1),
+            sample("torch.nanmedian", replace(filled(-1, 2, 3), layout="expanded"), 0),
+        ),
     ],
     ids=[
         *("unwritten", "past the end", "one place twice", "two names", "out of range", "unsorted", "no variance"),
-        *("NaN times padding", "an infinite weight", "pivots among NaN", "a rounded position"),
+        *("NaN times padding", "an infinite weight", "pivots among NaN", "a rounded position", "a repeated row"),
     ],
 )
 def test_what_torch_takes_and_leaves_undefined_is_left_out(defined, undefined):
