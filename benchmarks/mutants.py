@@ -127,6 +127,8 @@ def unwritten(name, least, start):
     def triggers(kernel, args):
         if "backward" in kernel.name():  # it would not check sizes that no longer fit
             return ()
+        if "multilabel" in kernel.name():  # its time grows with the square of a row
+            return ()
         return (longer for longer in repeated(args, least + 5) if has_long_argument(kernel, longer))
 
     def has_long_argument(kernel, args):

@@ -173,7 +173,7 @@ def _suits(name: str, sample: Sample, tensor: Input) -> bool:
         or (name in _INFINITE and DTYPES[tensor.dtype].is_complex)  # complex kernels follow no one rule for inf
         or (name in ("near-overflow", "small", "last-nonzero") and row.interpolates)  # its least weights are inexact
         or (name == "near-overflow" and row.eliminates)  # that makes a matrix singular, to within rounding
-        or (name == "subnormal" and row.product)  # matrix units take them as zeros
+        or (name == "subnormal" and row.product and tensor.dtype == "bfloat16")  # its dot products take them as zeros
     )
 
 
