@@ -19,6 +19,9 @@ _PIECE = WIDTH * 2048  # it stays in the cache, rounds little, and is too small 
 _HUGE = 1e15  # squares of smaller numbers add up in float32
 _LOWEST_HALF = -64000.0  # a float16 mask, after a score has been added to it
 _MOST_RECENT = 1024
+_LOWEST = -5e8  # masks of -1e9 are common
+# So are masks of -1e4. Activations reach that too, but not many of them with all others small.
+MILD_MASK, MILD_SHARE, BESIDE_A_MASK = -8192.0, 64, 512.0
 
 Count = Annotated[int, Meta(ge=0)]
 
@@ -34,6 +37,7 @@ class Sketch(Struct, frozen=True, array_like=True, gc=False):
     wild: Count = 0
     nans: Count = 0
     infs: Count = 0
+    lows: Count = 0  # the wild elements below zero
 
     @property
     def is_discrete(self) -> bool:
@@ -65,7 +69,9 @@ def is_kept_whole(dtype: str, size: int) -> bool:
 
 def tame_range(dtype: str) -> tuple[float, float]:
     """Elements outside it are wild."""
-    return _LOWEST_HALF if dtype == "float16" else -_HUGE, _HUGE
+    if not DTYPES[dtype].eps:
+        return -_HUGE, _HUGE
+    return _LOWEST_HALF if dtype == "float16" else _LOWEST, _HUGE
 
 
 def row_signs(count: int) -> np.ndarray:
@@ -103,27 +109,42 @@ def _new_sketch(raw: np.ndarray, digest: bytes, dtype: str) -> Sketch:
     size = len(raw) // width
     if is_kept_whole(dtype, size):
         return Sketch(dtype, size, digest, raw.tobytes())
-    if size <= _PIECE:
-        projections, squares, *counts = _reduced(raw, dtype)
-        return Sketch(dtype, size, digest, projections.tobytes(), math.sqrt(squares), *counts)
-    step = _PIECE * width
-    parts, squares, *counts = zip(
-        *(_reduced(raw[at : at + step], dtype) for at in range(0, len(raw), step)), strict=True
-    )
+    pieces = [raw[at : at + _PIECE * width] for at in range(0, len(raw), _PIECE * width)]
+    sketch = Sketch(dtype, size, digest, *_joined(pieces, dtype, tame_range(dtype)[0]))
+    if kind.eps and sketch.norm >= -MILD_MASK and _has_mild_mask(pieces, dtype, size):
+        return Sketch(dtype, size, digest, *_joined(pieces, dtype, MILD_MASK))
+    return sketch
+
+
+def _has_mild_mask(pieces: list[np.ndarray], dtype: str, size: int) -> bool:
+    hidden = 0
+    for values in (_as_float32(piece, dtype) for piece in pieces):
+        is_low = values <= MILD_MASK
+        if not (is_low | (np.abs(values) < BESIDE_A_MASK)).all():
+            return False
+        hidden += int(np.count_nonzero(is_low))
+    return hidden * MILD_SHARE >= size
+
+
+def _joined(pieces: list[np.ndarray], dtype: str, low: float) -> tuple:
+    """The projections, the norm and the counts. Elements from `low` down are wild."""
+    if len(pieces) == 1:
+        projections, squares, *counts = _reduced(pieces[0], dtype, low)
+        return projections.tobytes(), math.sqrt(squares), *counts
+    parts, squares, *counts = zip(*(_reduced(piece, dtype, low) for piece in pieces), strict=True)
     total = np.zeros(WIDTH)
     for number, part in enumerate(parts):
         total[: len(part)] += _PIECE_SIGNS[number % len(_PIECE_SIGNS)] * part
-    return Sketch(dtype, size, digest, total.astype(np.float32).tobytes(), math.sqrt(sum(squares)), *map(sum, counts))
+    return total.astype(np.float32).tobytes(), math.sqrt(sum(squares)), *map(sum, counts)
 
 
-def _reduced(raw: np.ndarray, dtype: str) -> tuple:
-    """One piece's projections and sum of squares, and its counts of wild elements, NaNs and infinities."""
+def _reduced(raw: np.ndarray, dtype: str, low: float) -> tuple:
+    """One piece's projections and sum of squares, and its counts."""
     values = raw.view(np.float32) if dtype == "float32" else _as_float32(raw, dtype)
-    low, high = tame_range(dtype)
-    squares, counts = float(np.vdot(values, values)), [0, 0, 0]
+    squares, counts = float(np.vdot(values, values)), [0, 0, 0, 0]
     if not squares < low * low:
-        is_wild = ~((values > low) & (values < high))
-        counts = [int(np.count_nonzero(mask)) for mask in (is_wild, np.isnan(values), np.isinf(values))]
+        is_wild = ~((values > low) & (values < _HUGE))
+        counts = [int(np.count_nonzero(mask)) for mask in (is_wild, np.isnan(values), np.isinf(values), values <= low)]
         values = np.where(is_wild, np.float32(1), values)
         squares = float(np.vdot(values, values))
     rows, rest = divmod(len(values), WIDTH)

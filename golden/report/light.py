@@ -35,6 +35,10 @@ def compare_light(ours: Mapping[str, Recording], theirs: Mapping[str, Recording]
     if not any(report.results or not report.ok for report, _ in compared.values()):
         hint = f"-k {judging.selection} matches no case" if judging.selection else "drift hides every call"
         raise GoldenError(f"No case was compared: {hint}. `golden show` lists the cases.")
+    if all(report.ok and not walk.tally.calls for report, walk in compared.values()) and any(
+        not row.is_same for _, walk in compared.values() for row in walk.tally.rows.values()
+    ):
+        raise GoldenError("The runs differ, and no call could be judged. Record whole calls of their modules.")
     report = combine({member: part for member, (part, _) in compared.items()})
     if report.members:
         # The others receive the fault of one process through collectives, and so later.

@@ -119,7 +119,11 @@ class OpCall:
             for tensor in self._written.values():
                 log.sketcher.forget(tensor)
             results = {}
+        lasting = {id(each) for each in self._written.values() if log.sketcher.is_older(each, self._since)}
         log.read_anew(results, event)
+        for label in event.outputs if lasting and not handling.is_foreign else ():
+            if id(results[label]) in lasting and results[label].dim() > 1:  # batch norm's statistics are buffers
+                event.outputs[label].role = Role.KEPT
         if not event.outputs and not handling.receives:
             return
         if handling.chooses:
@@ -137,17 +141,12 @@ class OpCall:
         indices = next((tensor for tensor in results.values() if tensor.dtype is torch.int64), None)
         if scores is None or indices is None or not scores.is_floating_point() or not scores.dim():
             return
-        if len(results) > 1:
-            picked = results["0"].detach()
-            picked = picked.sort().values if argument(call, "sorted") is False else picked
-        else:
-            dim = argument(call, "dim")
-            if not isinstance(dim, int):
-                scores, indices = (
-                    (scores.reshape(-1), indices.reshape(1)) if indices.numel() == 1 else (scores, indices)
-                )
-                dim = -1
-            indices = indices.unsqueeze(dim) if indices.dim() < scores.dim() else indices
-            picked = scores.detach().gather(dim, indices.clamp(0, scores.shape[dim] - 1))
+        dim = argument(call, "dim")
+        if not isinstance(dim, int):
+            scores, indices = (scores.reshape(-1), indices.reshape(1)) if indices.numel() == 1 else (scores, indices)
+            dim = -1
+        indices = indices.unsqueeze(dim) if indices.dim() < scores.dim() else indices
+        picked = scores.detach().gather(dim, indices.clamp(0, scores.shape[dim] - 1))
+        picked = picked.sort(dim).values if argument(call, "sorted") is False else picked
         if slot := self._log.slot(self._log.sketcher.read, picked, self._event):
             slot.role, self._event.outputs[PICKED] = Role.MADE, slot

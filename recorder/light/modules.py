@@ -92,7 +92,7 @@ class Modules:
     def _enter(self, module: Module, args: Args, kwargs: Kwargs, stack: Any) -> Frame | None:
         frames, log, filters = self._stack.frames, self._log, self._capture.filter
         caller = frames[-1]
-        if is_traced() or (caller.module is not None and compat.is_compiled(caller.module)):
+        if is_traced() or is_transforming() or (caller.module is not None and compat.is_compiled(caller.module)):
             return None
         caller.has_called = True
         if compat.backward_pass_id() != -1:
@@ -105,13 +105,16 @@ class Modules:
         if caller.module is None:
             frame.outer_call = self._outer_calls[path]
             self._outer_calls[path] += 1
-        if not frame.is_admitted or is_transforming():
+        if not frame.is_admitted:
             return frame
         line = self._capture.sites.nearest_line(stack) or NO_LINE
         call = path, log.next_number("module", path), caller.path, frame.outer_call, line.source, line.code
         event = frame.event = Event(Kind.ENTER, type(compat.uncompiled(module)).__name__, *call, {}, {})
         event.is_opaque = compat.is_compiled(module)
         given, weights = tensors_among(args, kwargs), _weights(module, is_deep=event.is_opaque)
+        if caller.module is None:  # the program may have refilled them through NumPy or a kernel of its own
+            for tensor in given.values():
+                log.sketcher.forget(tensor)
         log.read(given, event, caller.began)
         self._read_weights(weights, event)
         frame.buffers = {label: event.inputs[label].sketch for label in _buffers(module) if label in event.inputs}
@@ -192,7 +195,8 @@ def _weights(module: Module, *, is_deep: bool) -> Labelled:
 
 
 def _buffers(module: Module) -> Labelled:
-    named = compat.own_buffers(compat.uncompiled(module)).items()
+    is_deep = compat.is_compiled(module)
+    named = compat.uncompiled(module).named_buffers() if is_deep else compat.own_buffers(module).items()
     return {f".{name}": tensor for name, tensor in named if tensor is not None and not is_lazy(tensor)}
 
 

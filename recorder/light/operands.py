@@ -1,6 +1,7 @@
 """Finds the tensors among a call's arguments or results, each under a label that says where it lies."""
 
 import dataclasses
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -27,6 +28,8 @@ def tensors_of(result: Any) -> Labelled:
         return {"0": result}
     found: Labelled = {}
     _gather(result, "", found, _DEEPEST)
+    if not found and hasattr(result, "__dict__") and not isinstance(result, torch.nn.Module):
+        _gather(vars(result), "", found, _DEEPEST)
     return found
 
 
@@ -37,6 +40,8 @@ def _gather(value: Any, label: str, found: Labelled, depth: int) -> None:
         items = () if is_data else enumerate(value)
     elif isinstance(value, dict):
         items = ((key, item) for key, item in value.items() if isinstance(key, str | int))
+    elif isinstance(value, torch.distributions.Distribution | SimpleNamespace):
+        items = vars(value).items()
     elif dataclasses.is_dataclass(value):
         items = ((field.name, getattr(value, field.name, None)) for field in dataclasses.fields(value))
     else:

@@ -7,7 +7,17 @@ import numpy as np
 import torch
 import xxhash
 
-from golden.model.sketches import WIDTH, Sketch, is_kept_whole, signs_for, sketch_of, tame_range
+from golden.model.sketches import (
+    BESIDE_A_MASK,
+    MILD_MASK,
+    MILD_SHARE,
+    WIDTH,
+    Sketch,
+    is_kept_whole,
+    signs_for,
+    sketch_of,
+    tame_range,
+)
 from golden_replay.bridge.snapshot import DTYPE_NAMES, raw_elements
 from golden_replay.devices import Device
 
@@ -26,14 +36,14 @@ class Pending:
         self.sketch: Sketch | None = None
 
     def settle(self, floats: np.ndarray, integers: np.ndarray) -> None:
-        """Each piece has its projections and its norm, and then three counts and the sums of its bits."""
+        """Each piece has its projections and its norm, and then four counts and the sums of its bits."""
         self.floats = self.integers = []
         if not len(floats):
             native = "uint8" if self.dtype == "bool" else self.dtype
             self.sketch = sketch_of(integers.astype(native).view(np.uint8), self.dtype)
             return
         pieces = floats.reshape(-1, WIDTH + 1).astype(np.float64)
-        counts = integers.reshape(len(pieces), -1)[:, :3].sum(0).tolist()
+        counts = integers.reshape(len(pieces), -1)[:, :4].sum(0).tolist()
         projections = pieces[:, : min(self.size, WIDTH)].sum(0).astype(np.float32)
         digest = xxhash.xxh3_64_digest(integers.tobytes())[:7]
         self.sketch = Sketch(self.dtype, self.size, digest, projections.tobytes(), math.hypot(*pieces[:, -1]), *counts)
@@ -70,8 +80,13 @@ class Reducer:
         if piece.element_size() == 8:  # float32 lacks its low bits
             sums.append(piece.contiguous().view(torch.int32).sum(0, keepdim=True))
         low, high = tame_range(into.dtype)
-        is_wild = values.clamp(low, high) != values
-        into.integers += [mask.sum().view(1) for mask in (is_wild, values.isnan(), values.isinf())] + sums
+        is_low = values <= low
+        if piece.is_floating_point():
+            is_mild = values <= MILD_MASK
+            is_mask = (is_mild.sum() * MILD_SHARE >= len(piece)) & (is_mild | (values.abs() < BESIDE_A_MASK)).all()
+            is_low = is_low | (is_mild & is_mask)
+        is_wild = is_low | ~(values < high)
+        into.integers += [mask.sum().view(1) for mask in (is_wild, values.isnan(), values.isinf(), is_low)] + sums
         values.masked_fill_(is_wild, 1).mul_(self._signs_from(row)[:rows])
         into.floats += [values.sum(0), torch.linalg.vector_norm(values).view(1)]
 
@@ -123,7 +138,7 @@ def _agree(sample: torch.Tensor, found: Sketch | None, again: Sketch | None, fli
     right = sketch_of(raw_elements(sample).flatten().view(np.uint8), found.dtype)
     return (
         found.digest == again.digest != flipped.digest
-        and (found.wild, found.nans, found.infs) == (right.wild, right.nans, right.infs)
+        and (found.wild, found.nans, found.infs, found.lows) == (right.wild, right.nans, right.infs, right.lows)
         and math.isclose(found.norm, right.norm, rel_tol=1e-4)
         and float(np.linalg.norm(found.numbers - right.numbers)) <= 2e-6 * right.norm
     )

@@ -28,6 +28,7 @@ class _Known(Struct, gc=False):
     """What is known of one storage."""
 
     sketches: dict[Hashable, Sketch | Pending] = {}
+    made: int = -1  # when a recorded call made it
     used: int = -1  # when it was last read or written
 
 
@@ -55,7 +56,8 @@ class Sketcher:
         version = 0 if plain.is_inference() else compat.version_of(plain)
         layout = plain.numel() if plain.is_contiguous() else (plain.shape, plain.stride())
         key = plain.data_ptr(), layout, plain.dtype, version
-        if (sketch := known.sketches.get(key)) is None:
+        is_lent = plain.is_cpu and not storage.resizable() and not is_parameter(tensor)  # NumPy may write it unseen
+        if is_lent or (sketch := known.sketches.get(key)) is None:
             if len(known.sketches) == _MOST_VIEWS:
                 del known.sketches[next(iter(known.sketches))]
             sketch = known.sketches[key] = self._sketch(plain, storage)
@@ -65,14 +67,24 @@ class Sketcher:
         """Its slot as a result. A kernel may have written it out of sight, so nothing is taken from memory."""
         self.forget(tensor)
         if slot := self.read(tensor):
+            if slot.role is Role.UNSEEN and (known := self._known_of(tensor)):
+                known.made = self.clock
             slot.role = Role.MADE
         return slot
 
     def forget(self, tensor: torch.Tensor) -> None:
         """For a tensor that has been written. Its version counter would miss `.data` and fused optimizers."""
-        tensor = tensor if type(tensor) in _PLAIN else compat.local_part(tensor)
-        if compat.has_storage(tensor) and (known := self._known.get(tensor.untyped_storage())):
+        if known := self._known_of(tensor):
             known.sketches.clear()
+
+    def is_older(self, tensor: torch.Tensor, since: int) -> bool:
+        """Whether it was there before a module that began then, for all that is known."""
+        known = self._known_of(tensor)
+        return known is None or known.made < since
+
+    def _known_of(self, tensor: torch.Tensor) -> _Known | None:
+        tensor = tensor if type(tensor) in _PLAIN else compat.local_part(tensor)
+        return self._known.get(tensor.untyped_storage()) if compat.has_storage(tensor) else None
 
     def _sketch(self, tensor: torch.Tensor, storage: torch.UntypedStorage) -> Sketch | Pending:
         size = tensor.nbytes

@@ -2,12 +2,12 @@ from pathlib import Path
 
 import golden
 
-PROGRAM = Path(__file__).with_name("programs") / "train.py"
+PROGRAM = Path(__file__).with_name("programs") / "light.py"
 
 
 def test_a_light_recording_on_an_npu_agrees_with_one_on_the_cpu(npu, cpu):
-    for machine, name, first in ((cpu, "cpu.h5", "nothing"), (npu, "npu.h5", "torch_npu")):
-        machine.golden("record", "--light", "-o", name, PROGRAM, first)
+    for machine, device in ((cpu, "cpu"), (npu, "npu")):
+        machine.golden("record", "--light", "-o", f"{device}.h5", PROGRAM, device)
 
     report = golden.diff(cpu.folder / "cpu.h5", npu.folder / "npu.h5", policy="tolerant")
 

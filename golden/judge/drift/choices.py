@@ -6,7 +6,7 @@ import numpy as np
 
 from golden.judge.drift import limits
 from golden.judge.drift.findings import Choice
-from golden.judge.drift.measure import Change, Changes
+from golden.judge.drift.measure import UNRELATED, Change, Changes
 from golden.judge.drift.setups import Setups
 from golden.judge.drift.tally import Reading, Tally
 from golden.model.events import PICKED, Sketched
@@ -14,6 +14,7 @@ from golden.model.sketches import WIDTH
 from golden.ops.drift import Trait, traits_of
 
 _MOST_EXPERTS = 1024
+_CHANCE_DRAWS = 3  # that may fall between the two runs' scores, however near those are
 
 
 class Choices:
@@ -28,6 +29,20 @@ class Choices:
         hidden = {"choice"} if "token" in self._found else set()
         hidden |= set() if self._setups.found else {"draw"}
         return [choice for kind, choice in self._found.items() if kind not in hidden]
+
+    def judge(self, ours: Sketched, theirs: Sketched, given: Changes, made: Changes, chosen: Change) -> None:
+        """An op has chosen otherwise. It is at fault unless the difference between its scores explains that."""
+        scores = given.paired[0]
+        if ours.draw:
+            most = 0 if scores.is_same else _CHANCE_DRAWS + chosen.size * limits.limit(scores.error, Trait.AMPLIFIES)
+            is_right = share_changed(ours, theirs, chosen) * chosen.size <= most
+        else:
+            picks = _picks_reading(given, made)
+            is_right = not (picks and picks.is_beyond)
+        if not is_right:
+            reason = "it made another choice, which the difference between its scores does not explain"
+            self._tally.blame(ours, Reading(UNRELATED, scores.error + scores.eps, limits.limit(0)), reason=reason)
+        self.picked(ours, theirs, chosen.label, scores)
 
     def picked(self, ours: Sketched, theirs: Sketched, label: str, scores: Change | None) -> None:
         """Note a result of rounding, or of an earlier fault."""
@@ -45,6 +60,8 @@ class Choices:
             why = "The runs have other seeds. Give both the same, as --seed does."
             if kind != "draw":
                 self._setups.add("seed", ours.id, self._tally.step, 1.0)
+        elif kind == "mask":  # it hides nearly all that follows, so such a run must not pass
+            self._setups.add("draws", ours.id, self._tally.step, 1.0)
         self._add(kind, ours, (label and _difference(ours, theirs, label)) or "other draws", "draws", why)
 
     def fed_back(self, ours: Sketched, theirs: Sketched, label: str) -> None:
@@ -77,7 +94,16 @@ def _kind(event: Sketched) -> str:
     return "token" if Trait.PICKS_ONE in traits else "choice"
 
 
-def picks_reading(given: Changes, made: Changes) -> Reading | None:
+def share_changed(ours: Sketched, theirs: Sketched, change: Change) -> float:
+    """Of a discrete result's elements. For one that is not kept whole it is an estimate, which suits a mask."""
+    first, second = ours.outputs[change.label].sketch, theirs.outputs[change.label].sketch
+    if first.is_whole:
+        return float((first.numbers != second.numbers).mean())
+    distance = float(np.linalg.norm(first.numbers - second.numbers))
+    return distance**2 / max(change.size, first.norm**2)
+
+
+def _picks_reading(given: Changes, made: Changes) -> Reading | None:
     """Right choices from nearly equal scores pick nearly equal scores, whichever of them each takes."""
     picked = next((change for change in made.paired if change.label == PICKED), None)
     if picked is None or not given.paired:

@@ -44,7 +44,7 @@ class Choice(Struct, frozen=True):
 class SetupChange(Struct, frozen=True):
     """Something that the two runs were given, and that differs."""
 
-    kind: Literal["weights", "data", "seed"]
+    kind: Literal["weights", "data", "seed", "draws"]
     name: str  # the first that differs
     step: int
     error: float
@@ -52,7 +52,7 @@ class SetupChange(Struct, frozen=True):
 
     @property
     def noun(self) -> str:
-        return "seeds" if self.kind == "seed" else self.kind
+        return {"seed": "seeds", "draws": "dropout masks"}.get(self.kind, self.kind)
 
 
 class Drift(Struct, frozen=True):

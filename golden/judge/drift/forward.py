@@ -7,7 +7,7 @@ may cancel or amplify to no effect, so ops only say what to allow for, and which
 import math
 
 from golden.judge.drift import limits
-from golden.judge.drift.choices import Choices, picks_reading
+from golden.judge.drift.choices import Choices, share_changed
 from golden.judge.drift.measure import Change, Changes, changes, pooled
 from golden.judge.drift.scopes import Scope, worst
 from golden.judge.drift.setups import Setups
@@ -60,7 +60,7 @@ class Forward:
             self._hand_over(caller, arguments, ours.place)
         for change in arguments:
             scope.take(change)
-        self._take_weights(scope, given)
+        self._take_weights(scope, (ours, theirs), given)
         if given.has_unpaired or given.reshaped or not arguments:
             around = caller or self.outside
             scope.level, scope.eps = max(scope.level, around.level), max(scope.eps, around.eps)
@@ -88,18 +88,17 @@ class Forward:
             scope.take(change)
         scope.suspect = None
 
-    def _take_weights(self, scope: Scope, given: Changes) -> None:
+    def _take_weights(self, scope: Scope, events: tuple[Sketched, Sketched], given: Changes) -> None:
         assert scope.event
         weights = [change for change in given.paired if change.role is Role.WEIGHT]
-        for change in weights:
-            self._setups.see_weight(scope.event.place + change.label, change, self._tally.step)
+        self._setups.see_weights(scope.event.place, events, weights, self._tally.step)
         scope.level, scope.has_weights = max(scope.level, pooled(weights)), scope.has_weights or bool(weights)
 
     def leave(self, ours: Sketched, theirs: Sketched, given: Changes, made: Changes, *, keeps_shapes: bool) -> None:
         if (scope := self._return_to(ours.place)) is None:
             self._tally.not_judged += 1
             return
-        self._take_weights(scope, given)
+        self._take_weights(scope, (ours, theirs), given)
         self._see_lone_draws(scope, ours, theirs)
         buffers = [change for change in made.paired if change.role is Role.WEIGHT]
         made = made._replace(
@@ -108,6 +107,7 @@ class Forward:
         )
         readings = [scope.reading(change) for change in made.paired]
         if buffers:
+            self._setups.see_buffers((ours, theirs), buffers)
             readings.append(Reading(pooled(buffers), scope.drift, limits.limit(scope.drift, Trait.AMPLIFIES), "buffer"))
         reading = worst(readings)
         if made.reshaped and not scope.is_tainted and (keeps_shapes or not ours.caller):
@@ -191,6 +191,9 @@ class Forward:
             self._choose(scope, ours, theirs, given, made, discrete)
         elif is_beyond and all(change.error <= scope.allowed(change) for change in given.paired):
             scope.suspect = ours
+        # What it writes into an argument or a cache leaves the module, as a result does.
+        if written := [change._replace(role=Role.MADE) for change in made.paired if change.role is Role.KEPT]:
+            self._hand_over(scope, written, "")
 
     def _choose(
         self, scope: Scope, ours: Sketched, theirs: Sketched, given: Changes, made: Changes, discrete: Change
@@ -199,21 +202,9 @@ class Forward:
         floats = [change for change in given.paired if not change.is_discrete]
         if Trait.CHOOSES in traits_of(ours.op):
             self._hand_over(scope, floats, ours.id)
-            if not ours.draw and (picks := picks_reading(given, made)) and picks.is_beyond:
-                self._tally.blame(ours, picks)
-            else:
-                self._choices.picked(ours, theirs, discrete.label, floats[0])
+            self._choices.judge(ours, theirs, given, made, discrete)
             scope.taint()
-        elif share_changed(ours, theirs, discrete) > limits.crossings(scope.drift, discrete.size):
+        elif math.sqrt(share_changed(ours, theirs, discrete)) > limits.crossings(scope.drift, discrete.size):
             scope.suspect = ours
         else:  # its trait allows for the elements that crossed
             self._choices.picked(ours, theirs, discrete.label, floats[0])
-
-
-def share_changed(ours: Sketched, theirs: Sketched, change: Change) -> float:
-    """The root of the share of a mask's elements that differ, which is about the error that it causes."""
-    first, second = ours.outputs[change.label].sketch, theirs.outputs[change.label].sketch
-    if first.is_whole:
-        return math.sqrt((first.numbers != second.numbers).mean())
-    difference = first.numbers - second.numbers
-    return math.sqrt(float(difference.dot(difference)) / change.size)

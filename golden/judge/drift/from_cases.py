@@ -108,9 +108,9 @@ class _Reader:
             self._running[-1].weights |= {f" ({call.name}, tensor {label})": slot for label, slot in weights}
 
     def _picked(self, call: Call, results: dict[Label, Tensor]) -> Slot[Sketch] | None:
-        scores, first = call.tensors[0], results[FIRST_OUTPUT]
-        if DTYPES[first.dtype].eps or not (_has_values(scores) and _has_values(first) and scores.shape):
-            return self._slot(first) if DTYPES[first.dtype].eps and argument(call, "sorted") is not False else None
+        scores, first = call.tensors[0], next((each for each in results.values() if each.dtype == "int64"), None)
+        if not (first and _has_values(first) and _has_values(scores) and scores.shape):
+            return None
         values, indices, dim = self._recording.widest(scores), self._recording.array(first), argument(call, "dim")
         if not isinstance(dim, int):
             values, indices, dim = (
@@ -119,9 +119,10 @@ class _Reader:
         try:
             indices = np.expand_dims(indices, dim) if indices.ndim < values.ndim else indices
             picked = np.take_along_axis(values, indices.clip(0, values.shape[dim] - 1), dim).astype(np.float32)
+            picked = np.sort(picked, dim) if argument(call, "sorted") is False else picked
         except (IndexError, ValueError):  # a file may give the indices any shape
             return None
-        return Slot(sketch_of(picked.reshape(-1).view(np.uint8), "float32"), picked.shape)
+        return Slot(sketch_of(picked.flatten().view(np.uint8), "float32"), picked.shape)
 
     def _drawn(self, case: Case, position: int) -> dict[Label, Tensor]:
         """What a random call returned, as the next call that takes a new tensor has it."""

@@ -102,7 +102,7 @@ def _compared(ours: Sketch, theirs: Sketch) -> tuple[float, float, float, int, f
         distance = max(_length(first - second), abs(ours.norm - theirs.norm))
         norm = norm or min(_length(first), _length(second.astype(np.float64)))  # the squares may have underflowed
     error = min(distance / norm, LARGEST) if norm else UNRELATED if distance else 0.0
-    is_wilder = (ours.wild, ours.nans) != (theirs.wild, theirs.nans)
+    is_wilder = (ours.wild, ours.nans, ours.lows) != (theirs.wild, theirs.nans, theirs.lows)
     eps = max(_rounding(ours), _rounding(theirs), NOISE)
     error = max(error, UNRELATED) if is_wilder else error
     return error, distance, norm, ours.size, eps, is_same, is_wilder, bool(ours.wild or theirs.wild)

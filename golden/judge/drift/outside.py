@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from golden.judge.drift import limits
-from golden.judge.drift.choices import Choices, picks_reading
-from golden.judge.drift.forward import draws_differ, share_changed
+from golden.judge.drift.choices import Choices, share_changed
+from golden.judge.drift.forward import draws_differ
 from golden.judge.drift.measure import NOISE, UNRELATED, Change, Changes, pooled
 from golden.judge.drift.scopes import Scope, worst
 from golden.judge.drift.setups import Setups
@@ -18,6 +18,7 @@ from golden.ops.lookup import row_of
 from golden.ops.spec import Rounding, Sum
 
 _NOISY_GRADIENT = 0.1  # an error from which a gradient is taken for one that is zero but for rounding
+_SHORTEST_STRIDE = 0.7
 _LEAST_UPDATE_ERROR = 0.02  # Adam takes a whole step for any gradient, however small
 
 
@@ -59,7 +60,7 @@ class Outside:
 
     def op(self, ours: Sketched, theirs: Sketched, given: Changes, made: Changes, rounding: float) -> None:
         traits = traits_of(ours.op)
-        self._check_data(ours, given, made)
+        self._check_data(ours, theirs, given, made)
         scope = self.last = self._scope_of(ours, given, made, rounding)
         results = [change for change in made.paired if change.label != PICKED]
         reading = worst([_reading(ours, scope, given, change) for change in results])
@@ -93,7 +94,7 @@ class Outside:
         if earlier is None or scope.drift * scope.cancellation > earlier.drift * earlier.cancellation:
             self.finished[key_of(event)] = scope
 
-    def _check_data(self, event: Sketched, given: Changes, made: Changes) -> None:
+    def _check_data(self, event: Sketched, theirs: Sketched, given: Changes, made: Changes) -> None:
         step, is_literal = self._tally.step, Trait.LITERAL in traits_of(event.op) and not given.paired
         if self._choices.is_pending or self.has_gradients:
             return
@@ -101,7 +102,7 @@ class Outside:
             is_outside = is_literal or change.role is Role.UNSEEN or (self.has_lone_ops and not self._has_drawn)
             if change.role is Role.WEIGHT:
                 if not self._has_modules:
-                    self._setups.see_weight(f"argument {change.label} of {event.id}", change, step)
+                    self._setups.see_weights(f"{event.id}, argument ", (event, theirs), [change], step)
             elif (is_outside or (change.is_discrete and self._has_modules)) and self._is_other_data(change):
                 name = event.id if is_literal else f"argument {change.label} of {event.id}"
                 self._setups.add("data", name, step, change.error)
@@ -122,21 +123,14 @@ class Outside:
         return scope
 
     def _is_choice(self, ours: Sketched, theirs: Sketched, given: Changes, made: Changes, discrete: Change) -> bool:
-        """Whether drift or a tie explains a discrete result that differs."""
+        """Whether a discrete result that differs is a choice, and has been judged as one."""
         scores = given.paired[0]
         if Trait.CHOOSES in traits_of(ours.op):
-            picks = picks_reading(given, made)
-            is_right = not scores.is_same if ours.draw else not (picks and picks.is_beyond)
-        else:
-            most = limits.crossings(given.error + given.eps, discrete.size)
-            is_right = not given.is_same and share_changed(ours, theirs, discrete) <= most
-        if is_right:
-            self._choices.picked(ours, theirs, discrete.label, scores)
-        elif Trait.CHOOSES in traits_of(ours.op):
-            reason = "it made another choice, which the difference between its scores does not explain"
-            self._tally.blame(ours, Reading(UNRELATED, scores.error + scores.eps, limits.limit(0)), reason=reason)
-            self._choices.picked(ours, theirs, discrete.label, scores)
+            self._choices.judge(ours, theirs, given, made, discrete)
             return True
+        most = limits.crossings(given.error + given.eps, discrete.size)
+        if is_right := not given.is_same and math.sqrt(share_changed(ours, theirs, discrete)) <= most:
+            self._choices.picked(ours, theirs, discrete.label, scores)
         return is_right
 
     def update(self, ours: Sketched, theirs: Sketched, given: Changes, made: Changes) -> None:
@@ -145,22 +139,34 @@ class Outside:
         gradients = {change.label: before[key] for change in made.paired if (key := f"grad.{change.label}") in before}
         self._gradient_drift = max(self._gradient_drift, pooled(gradients.values()))
         self._tally.note_step(weights=pooled(made.paired))
+        self._setups.see_update(ours, theirs, made)
         labels = [label for label, change in gradients.items() if change.error < _NOISY_GRADIENT and label in before]
         if not labels:
             self._tally.not_judged += bool(gradients)
             return
-        first, second = (np.concatenate([_move(event, label) for label in labels]) for event in (ours, theirs))
+        moves = [[_move(event, label) for label in labels] for event in (ours, theirs)]
+        first, second = map(np.concatenate, moves)
         size = max(float(np.linalg.norm(first)), float(np.linalg.norm(second)))
         weights = [before[label] for label in labels]
         rounding = math.hypot(*(change.eps * change.norm for change in weights)) / size if size else 0.0
         drift = self._gradient_drift + pooled(weights)
         allowed = limits.crossings(drift + NOISE, 2**62) + rounding + (_LEAST_UPDATE_ERROR if drift else 0)
         reading = Reading(float(np.linalg.norm(first - second)) / size if size else 0.0, drift + NOISE, allowed, "step")
+        if not reading.is_beyond:
+            alone = (_stride_reading(*each, reading.drift) for each in zip(weights, *moves, strict=True))
+            reading = next((each for each in alone if each.is_beyond), reading)
         if any(change.is_wilder for change in made.paired) and not any(change.is_wilder for change in given.paired):
             reading = reading._replace(error=UNRELATED, allowed=limits.limit(0), symptom=Symptom.NONFINITE)
         if reading.is_beyond:
             self._tally.blame(ours, reading)
         self._tally.count(ours, reading)
+
+
+def _stride_reading(weight: Change, first: np.ndarray, second: np.ndarray, drift: float) -> Reading:
+    """One weight may move in another direction where its gradient is near zero, but it moves about as far."""
+    shorter, longer = sorted(float(np.linalg.norm(move)) for move in (first, second))
+    error, rounding = (1 - shorter / longer, weight.eps * weight.norm / longer) if longer else (0.0, 0.0)
+    return Reading(error, drift, _SHORTEST_STRIDE + rounding + limits.limit(drift), f"step for weight {weight.label}")
 
 
 def _move(update: Sketched, label: str) -> np.ndarray:

@@ -62,6 +62,7 @@ class Row:
     excess: float = 0.0  # the largest share of its limit that a call used
     only_in: int | None = None  # the side, where some call is in only one and nothing explains that
     lone: Sketched | None = None  # the first such call
+    is_on_gradients: bool = False  # that call came between a backward pass and the end of its step
 
 
 @dataclass

@@ -35,7 +35,7 @@ class Verdicts:
     def __post_init__(self) -> None:
         self.covered: set[Rule] = set()
         self.needed: set[Rule] = set()
-        self.faults = list(_independent(self.walk.tally.faults))
+        self.faults = list(_independent(sorted(self.walk.tally.faults, key=lambda fault: fault.moment)))
 
     def results(self) -> list[Result]:
         """In the order of running."""
@@ -55,7 +55,7 @@ class Verdicts:
             finding = Finding(Verdict.DIFFERENT, f"it has {first.text}; {_TOLERANT}", symptom=Symptom.DTYPE)
             yield self._failing(first.event, finding, first.step), first.event
         for row in list(self.walk.tally.rows.values()):
-            if row.lone and row.only_in is not None and self._must_be_in_both(row.lone):
+            if row.lone and row.only_in is not None and self._must_be_in_both(row, row.lone):
                 reason = f"it is only in {self.names[row.only_in]}" + (f"; {_TOLERANT}" if row.lone.caller else "")
                 yield (
                     self._failing(row.lone, Finding(Verdict.NEW if row.only_in else Verdict.MISSING, reason)),
@@ -80,11 +80,13 @@ class Verdicts:
     def _is_compiled(self, event: Sketched) -> bool:
         return any(not path or f"{event.caller}.".startswith(f"{path}.") for path in self.walk.opaque)
 
-    def _must_be_in_both(self, event: Sketched) -> bool:
+    def _must_be_in_both(self, row: Row, event: Sketched) -> bool:
         if self._is_compiled(event) or (event.kind is Kind.OP and not self.has_all_ops):
             return False
         if self.policy is not Policy.TOLERANT:
             return True
+        if row.is_on_gradients and any(name == "optimizer" for name, _ in self.walk.tally.rows):
+            return False  # such as clipping, in another form. The optimizer's gradients have been judged.
         only_moves = event.kind is Kind.OP and row_of(event.op).rounding is Rounding.EXACT
         return not event.caller and not only_moves
 

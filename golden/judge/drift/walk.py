@@ -7,6 +7,7 @@ from golden.judge.drift import limits
 from golden.judge.drift.backward import Backward
 from golden.judge.drift.choices import Choices
 from golden.judge.drift.forward import Forward
+from golden.judge.drift.lost import LostGradients
 from golden.judge.drift.measure import Changes, changes
 from golden.judge.drift.nonfinite import Nonfinite
 from golden.judge.drift.outside import Outside
@@ -49,19 +50,28 @@ class Walk:
         self._forward = Forward(*parts, is_one_generator=alike)
         self._outside = Outside(self._forward.outside, *parts, is_one_generator=alike)
         self._backward = Backward(self.tally, self._forward)
+        self._lost = LostGradients(self.tally)
 
     def through(self, first: Iterable[Batch], second: Iterable[Batch]) -> None:
         for pair in paired(first, second, self._see_batch):
             if pair.step != self.tally.step:
+                self._end_step()
+                self.setups.begins_late |= not self.tally.moment
                 self.tally.step = pair.step
                 for part in (self._forward, self._outside, self._backward):
                     part.begin_step()
             self.tally.moment += 1
             self.nonfinite.see(*pair)
+            self._lost.see(pair.ours, pair.theirs)
             self._see(pair)
             for event in pair[1:]:
                 if event and event.kind is Kind.OP:
                     self._note_op(event, is_paired=bool(pair.ours and pair.theirs))
+        self._end_step()
+
+    def _end_step(self) -> None:
+        is_tainted = any(scope.is_tainted for scope in self._forward.finished.values())
+        self._lost.settle(is_explained=self.has_parted or is_tainted)
 
     def _note_op(self, event: Sketched, *, is_paired: bool) -> None:
         self.tally.last_op = event
@@ -130,6 +140,7 @@ class Walk:
         self.tally.not_judged += follows or not event.caller
         if not follows and not (row := self.tally.row(event)).lone:
             row.only_in, row.lone = side, event
+            row.is_on_gradients = self._outside.has_gradients and event.kind is Kind.OP and not event.is_backward
 
     def _see_both(self, ours: Sketched, theirs: Sketched) -> None:
         self.has_pairs = True
@@ -137,7 +148,7 @@ class Walk:
         if given.paired or made.paired:
             self._note_changes(ours, theirs, given, made)
         if ours.is_backward:
-            self.setups.have_trained = self._outside.has_gradients = True
+            self.setups.has_gradients = self._outside.has_gradients = True
             self._see_backward(ours, given, made)
         elif ours.kind is Kind.ENTER:
             self._see_entry(ours, theirs, given)
@@ -152,6 +163,8 @@ class Walk:
             self._outside.op(ours, theirs, given, made, rounding)
         elif self._forward.running:
             self._forward.op(ours, theirs, given, made)
+        else:  # the recording began inside its module
+            self.tally.not_judged += not made.is_same
 
     def _see_entry(self, ours: Sketched, theirs: Sketched, given: Changes) -> None:
         if ours.caller:

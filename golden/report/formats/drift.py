@@ -26,8 +26,10 @@ def _setup_text(change: SetupChange) -> str:
     others = f", and so do {change.count - 1:,} more" if change.count > 1 else ""
     if change.kind == "seed":
         return f"Other seeds: {change.name} drew from them in step {change.step}."
+    if change.kind == "draws":
+        return f"Other dropout masks: {change.name} drew other numbers in step {change.step}. Turn dropout off."
     if change.kind == "weights":
-        return f"Other weights: {change.name} differs by {change.error:.2g}{others}."
+        return f"Other weights: {change.name} differs by {change.error:.2g} in step {change.step}{others}."
     return f"Other data: {change.name} differs in step {change.step}{others}."
 
 

@@ -1,5 +1,6 @@
 """What a diff says of a run as a whole: its set-up, its choices, its steps and its first NaN."""
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -58,36 +59,34 @@ def test_a_token_that_a_fault_changed_names_the_module(net, compare, options):
     ]
 
 
-def test_an_argmax_that_misses_the_best_score_is_no_near_tie(net, compare):
-    def pick(sign):
-        def wrong(scores):
-            with torch._C.DisableTorchFunction():
-                return torch.argmax(scores * sign, -1, keepdim=True)
-
-        return lambda scores: _AsArgmax.run(wrong, scores)
-
-    report = compare(generating(net(), pick(1)), generating(net(is_fused=True), pick(-1)))
-
-    assert report.first_divergence.id.startswith("argmax/")
+WRONG_CHOICES = {
+    "argmax": (lambda x: x.argmax(-1), lambda x, dim, keepdim=False: x.argmin(dim, keepdim)),
+    "max.dim": (lambda x: x.max(-1), lambda x, dim, keepdim=False: (x.amax(dim, keepdim), x.argmin(dim, keepdim))),
+    "multinomial": (lambda x: x.exp().multinomial(1), lambda x, *_: (torch.rand(1), x.argmin(-1, True))[1]),
+}
 
 
-class _AsArgmax(torch.overrides.TorchFunctionMode):
-    """Stands for a kernel of argmax, by lying under capture."""
+@pytest.mark.filterwarnings("ignore:.*Overriding a previously registered kernel", "ignore:Warning only once")
+@pytest.mark.parametrize("is_inside", [False, True])
+@pytest.mark.parametrize(
+    ("name", "light"), [("argmax", True), ("max.dim", True), ("max.dim", False), ("multinomial", True)]
+)
+def test_a_kernel_that_misses_the_best_scores_is_no_near_tie(compare, name, light, is_inside):
+    choose, kernel = WRONG_CHOICES[name]
+    scores, module = torch.arange(64 * 50.0).view(64, 50).sin(), nn.Identity()
+    module.forward = choose
 
-    def __init__(self, kernel):
-        self.kernel = kernel
+    def run(factor):
+        torch.manual_seed(0)
+        (module if is_inside else choose)(scores * factor)
 
-    def __torch_function__(self, func, types, args=(), kwargs=None):
-        return self.kernel(args[0]) if func is torch.argmax else func(*args, **kwargs or {})
+    def faulty():
+        with torch.library._scoped_library("aten", "IMPL") as library:
+            library.impl(name, kernel, "CPU")
+            run(1 + 2e-7)
 
-    @classmethod
-    def run(cls, kernel, scores):
-        capture = torch.overrides._pop_mode()
-        try:
-            with cls(kernel), capture:
-                return torch.argmax(scores, -1, keepdim=True)
-        finally:
-            torch.overrides._push_mode(capture)
+    assert compare(lambda: run(1), lambda: run(1 + 2e-7), light=light).ok
+    assert compare(lambda: run(1), faulty, light=light).first_divergence.id.startswith(name.partition(".")[0] + "/")
 
 
 def test_sampling_with_other_seeds_is_another_set_up(net, compare):
@@ -134,7 +133,7 @@ def test_an_expert_that_rounding_changed_is_named_and_a_later_fault_still_shows(
 
 
 @DETAILS
-def test_other_dropout_masks_are_named_and_nothing_is_blamed(net, compare, options):
+def test_other_dropout_masks_fail_as_a_set_up_and_nothing_is_blamed(net, compare, options):
     def run(draws_before):
         model = net()
         model.blocks[1].mlp[2].p = 0.1
@@ -142,7 +141,7 @@ def test_other_dropout_masks_are_named_and_nothing_is_blamed(net, compare, optio
 
     report = compare(run(1), run(2), **options)
 
-    assert report.ok
+    assert (report.failures, report.problems) == ([], ["The runs have other dropout masks."])
     assert [(each.kind, each.module, each.cause) for each in report.drift.choices] == [
         ("mask", "Net.blocks.1.mlp.2", "draws")
     ]
@@ -255,3 +254,70 @@ def test_gradients_that_change_on_their_way_to_the_optimizer_are_a_fault(net, co
 
     assert [result.id for result in report.failures] == ["optimizer/AdamW/0"]
     assert "its sum of gradients is off" in report.failures[0].reason
+
+
+def test_a_weight_that_gets_a_gradient_in_only_one_run_is_a_fault(net, compare):
+    faulty = net()
+    layer = faulty.blocks[0].mlp[0]
+    layer.forward = lambda x: nn.functional.linear(x, layer.weight.detach(), layer.bias)
+
+    first = compare(net().train_for, faulty.train_for).first_divergence
+
+    assert first.reason == "the weight blocks.0.mlp.0.weight gets a gradient only in the first run"
+
+
+def test_a_weight_that_one_run_writes_between_steps_is_named(net, compare):
+    def run(model, factor):
+        step = training(model, 1)
+        return lambda: (step(), model.head.weight.data[:8].mul_(factor), step())
+
+    report = compare(run(net(), 1), run(net(is_fused=True), 0))
+
+    assert [(change.name, change.step) for change in report.drift.setup] == [("Net.head.weight", 1)]
+
+
+def test_other_weights_of_a_model_that_first_runs_after_training_are_named(net, compare):
+    def run(factor):
+        step, teacher = training(net(), 1), net(seed=1)
+        teacher.head.weight.data.mul_(factor)
+        return lambda: (step(), teacher(torch.arange(9)[None]))
+
+    assert compare(run(1), run(1.05)).problems == ["The runs have other weights."]
+
+
+def test_an_input_that_is_refilled_through_numpy_is_read_again(compare):
+    def run(last):
+        module, values = nn.Tanh(), np.ones(100, np.float32)
+        x = torch.from_numpy(values)
+        return lambda: (module(x), values.fill(last), module(x))
+
+    report = compare(run(2), run(3))
+
+    assert (report.failures, report.problems) == ([], ["The runs have other data."])
+
+
+def test_an_optimizer_that_leaves_one_small_weight_out_is_at_fault(net, compare):
+    def run(model, rate):
+        rest = [weight for weight in model.parameters() if weight is not model.small]
+        optimizer = torch.optim.SGD([{"params": rest}, {"params": [model.small], "lr": rate}], lr=0.1)
+        return lambda: model.train_for(optimizer=optimizer)
+
+    models = net(), net(is_fused=True)
+    for model in models:
+        model.small = nn.Parameter(torch.zeros(1))
+        model.head.register_forward_pre_hook(lambda _, args, model=model: args[0] + model.small / 100)
+
+    assert "its step for weight" in compare(run(models[0], 0.1), run(models[1], 0)).first_divergence.reason
+
+
+def test_gradients_may_be_clipped_in_another_form(net, compare):
+    def run(foreach):
+        model = net()
+        optimizer = torch.optim.SGD(model.parameters(), 0.1)
+        return lambda: (
+            model.train_for(),
+            nn.utils.clip_grad_norm_(model.parameters(), 0.1, foreach=foreach),
+            optimizer.step(),
+        )
+
+    assert compare(run(False), run(True)).ok

@@ -1,5 +1,6 @@
 """A light diff passes right pairs, and names the module that is at fault."""
 
+import argparse
 import json
 
 import pytest
@@ -203,3 +204,53 @@ def test_a_buffer_that_a_module_updates_wrongly_is_a_fault(compare, options):
 
     assert compare(run(0.1, torch.float32), run(0.1, torch.bfloat16), **options).ok
     assert blamed(compare(run(0.1, torch.float32), run(0.11, torch.float32), **options)) == ["Sequential.0"]
+
+
+def module_of(function):
+    module = nn.Identity()
+    module.forward = function
+    return module
+
+
+SCORES, HIDDEN = torch.arange(512.0).view(16, 32).sin(), torch.arange(32) > 29
+
+
+@pytest.mark.parametrize("light", [True, False])
+@pytest.mark.parametrize("mask", [-1e4, -1e9, -torch.inf])
+def test_a_mask_does_not_drown_the_scores_beside_it(compare, mask, light):
+    def run(factor):
+        return lambda: module_of(lambda x: (x * factor).masked_fill(HIDDEN, mask))(SCORES)
+
+    assert compare(run(1), run(1 + 2e-7), light=light).ok
+    assert not compare(run(1), run(1.01), light=light).ok
+
+
+def test_masks_of_any_size_agree_but_not_with_the_other_infinity(compare):
+    def run(dtype, mask):
+        return lambda: module_of(lambda x: x.masked_fill(HIDDEN, mask))(SCORES.to(dtype))
+
+    assert compare(run(torch.float32, -1e9), run(torch.float16, -1e4)).ok
+    assert not compare(run(torch.float32, -torch.inf), run(torch.float32, torch.inf)).ok
+
+
+def test_a_wrong_write_into_a_cache_is_a_fault(compare):
+    def run(factor):
+        cache = torch.zeros(16, 32)
+        return lambda: module_of(lambda x: (cache.copy_(x * factor), x + 1)[1])(SCORES)
+
+    assert blamed(compare(run(1), run(1.3))) == ["Identity"]
+
+
+@pytest.mark.parametrize("wrap", [lambda x: torch.distributions.Normal(x, 1), lambda x: argparse.Namespace(y=x)])
+def test_the_tensors_in_an_object_that_a_module_returns_are_its_results(compare, wrap):
+    def run(factor):
+        return lambda: module_of(lambda x: wrap(x * factor))(SCORES)
+
+    assert blamed(compare(run(1), run(1.5))) == ["Identity"]
+
+
+def test_the_kernels_of_a_module_under_vmap_are_judged(compare):
+    def run(factor):
+        return lambda: torch.vmap(module_of(lambda x: x * factor))(SCORES)
+
+    assert compare(run(1), run(3)).first_divergence.id.startswith("mul/")
