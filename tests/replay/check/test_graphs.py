@@ -150,7 +150,7 @@ def test_a_programs_literals_are_judged_and_its_allocations_are_no_cases(write):
 @pytest.mark.parametrize(
     ("node", "right", "wrong"),
     [
-        (Node("torch.nn.functional.hardtanh", (Ref(0),)), F.hardtanh, lambda x: x.clamp(-1, 1)),
+        (Node("torch.nn.functional.hardtanh", (Ref(0),)), F.hardtanh, lambda x: x.where(x <= 1, 1)),
         (Node("torch.max", (Ref(0),)), torch.max, lambda x: x.max(0).values),
     ],
 )
