@@ -108,7 +108,8 @@ class Forward:
         readings = [scope.reading(change) for change in made.paired]
         if buffers:
             self._setups.see_buffers((ours, theirs), buffers)
-            readings.append(Reading(pooled(buffers), scope.drift, limits.limit(scope.drift, Trait.AMPLIFIES), "buffer"))
+            error = pooled(buffers, scope.rms * math.sqrt(max(change.size for change in buffers)))  # a mean cancels
+            readings.append(Reading(error, scope.drift, limits.limit(scope.drift, Trait.AMPLIFIES), "buffer"))
         reading = worst(readings)
         if made.reshaped and not scope.is_tainted and (keeps_shapes or not ours.caller):
             shapes = [list(event.outputs[made.reshaped[0]].shape) for event in (ours, theirs)]

@@ -153,7 +153,7 @@ class Outside:
         allowed = limits.crossings(drift + NOISE, 2**62) + rounding + (_LEAST_UPDATE_ERROR if drift else 0)
         reading = Reading(float(np.linalg.norm(first - second)) / size if size else 0.0, drift + NOISE, allowed, "step")
         if not reading.is_beyond:
-            alone = (_stride_reading(*each, reading.drift) for each in zip(weights, *moves, strict=True))
+            alone = (_stride_reading(weight, a, b, reading.drift) for weight, a, b in zip(weights, *moves, strict=True))
             reading = next((each for each in alone if each.is_beyond), reading)
         if any(change.is_wilder for change in made.paired) and not any(change.is_wilder for change in given.paired):
             reading = reading._replace(error=UNRELATED, allowed=limits.limit(0), symptom=Symptom.NONFINITE)

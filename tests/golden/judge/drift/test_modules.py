@@ -147,7 +147,7 @@ def test_a_compiled_module_is_judged_at_its_boundary_and_compiles_once(net, comp
         return model
 
     right = compiled(net())
-    right.train_for()
+    assert compare(right.train_for, right.train_for, policy="exact").ok
     report = compare(net().train_for, right.train_for, policy="default")
     assert report.ok and len(graphs) == 1
     assert "module/Net.blocks.1/0" in {result.id for result in report.results}
