@@ -172,8 +172,8 @@ class OneCaseEngine(Engine):
         self._has_fired = self._has_fired or not torch.equal(right, wrong)
         return wrong
 
-    def _furthest(self, *arguments: Any) -> Any:
-        return super()._furthest(*arguments) if self._has_fired else {}
+    def _survey(self, *arguments: Any) -> Any:
+        return super()._survey(*arguments) if self._has_fired else ({}, {})
 
     def _referenced(self, call: Any, outcome: Any, *others: Any) -> Any:
         if not self._has_fired:

@@ -23,7 +23,7 @@ from golden_replay.execute.runner import Execution, Runner, runnable
 from golden_replay.execute.signs import deciding_output, signed_outputs
 from golden_replay.execute.target import Target
 from golden_replay.reference.float64 import references
-from golden_replay.reference.whole import furthest_errors
+from golden_replay.reference.whole import Survey, own_sketches, stands_for_float64, survey
 from golden_replay.sampling.cases import RandomCalls
 
 _FURTHER_DRAWS = 1 << 18  # for a call that differs from an earlier one only in the values of its parameters
@@ -135,7 +135,7 @@ class Engine:
         run = self._runner.run(case.call, vectors=vectors)
         call, outcome = run.call, run.outcome
         newly_varies = run.varies and golden.outcome.stable is not False
-        furthest = self._furthest(run, _beyond_samples(call, golden.outcome, outcome))
+        furthest, sketches = self._survey(run, _beyond_samples(call, golden.outcome, outcome))
         del run  # its tensors may be most of the memory
         if golden.outcome.raised and outcome.tensors and runnable(call) is not call:
             return Case(case.id, call, Outcome(skipped="it raised with named dimensions, which this torch lacks"))
@@ -145,15 +145,15 @@ class Engine:
         elif golden.outcome.stable is False:
             outcome = replace(outcome, stable=False)
         # The result stands alone: it can become a golden, or be compared with another result.
-        for label, error in golden.outcome.furthest.items():
-            if outcome.tensors.get(label) == golden.outcome.tensors.get(label):
-                furthest[label] = error
+        same = {label for label, tensor in golden.outcome.tensors.items() if tensor == outcome.tensors.get(label)}
+        furthest |= {label: error for label, error in golden.outcome.furthest.items() if label in same}
+        sketches |= {label: sketch for label, sketch in golden.outcome.sketches.items() if label in same}
         known = golden.outcome.references | outcome.references
-        return Case(case.id, call, replace(outcome, references=known, furthest=furthest))
+        return Case(case.id, call, replace(outcome, references=known, furthest=furthest, sketches=sketches))
 
-    def _furthest(self, run: Execution, labels: list[Label]) -> dict[Label, float]:
+    def _survey(self, run: Execution, labels: list[Label]) -> Survey:
         live = {label: run.results[label] for label in labels}
-        return furthest_errors(self._runner, run.call, run.outcome, live, self._recorded_on) if live else {}
+        return survey(self._runner, run.call, run.outcome, live, self._recorded_on) if live else Survey({}, {})
 
     def _vectors(self, golden: Case) -> np.ndarray | None:
         """A factorisation's recorded vectors, where a gradient depends on their signs."""
@@ -210,10 +210,9 @@ class Engine:
             call = whole
         elif _may_be_sampled(call, outcome):
             call = run.call
-            sampled = (label for label, tensor in outcome.tensors.items() if tensor.sample)
-            # A graph's own error would cost many runs in float64, and its bound allows for every node anyway.
-            rounded = [label for label in sampled if not (is_exact(call, label) or call.graph)]
-            outcome = replace(outcome, furthest=self._furthest(run, rounded))
+            sampled = {label: run.results[label] for label, tensor in outcome.tensors.items() if tensor.sample}
+            furthest, sketches = self._survey(run, [label for label in sampled if not stands_for_float64(call, label)])
+            outcome = replace(outcome, furthest=furthest, sketches=sketches | own_sketches(call, sampled))
         else:
             call, outcome = whole, self._runner.run(whole).outcome
         return Case(captured.id, call, replace(outcome, environment=seen.environment))

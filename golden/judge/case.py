@@ -78,7 +78,8 @@ def judge_results(recorded: Side, replayed: Side, *, alpha: float = 0, drifted: 
     """As `judge`, for what the call returns, raises and leaves in its arguments."""
     finding = _judge_once(recorded, replayed, alpha, drifted)
     for rerun in replayed.outcome.reruns:
-        rerun = replace(rerun, references=replayed.outcome.references, furthest=replayed.outcome.furthest)
+        first = replayed.outcome
+        rerun = replace(rerun, references=first.references, furthest=first.furthest, sketches=first.sketches)
         again = dataclasses.replace(replayed, outcome=rerun)
         finding = min(finding, _judge_once(recorded, again, alpha, drifted), key=badness)
     if replayed.outcome.reruns and recorded.outcome.stable and finding.verdict is Verdict.EQUIVALENT:

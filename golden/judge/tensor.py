@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from golden.judge.finding import IDENTICAL, Bias, Finding
-from golden.judge.numerics import wording
+from golden.judge.numerics import sketched, wording
 from golden.judge.numerics.blocks import StoredTensor, TensorPair
 from golden.judge.numerics.graphs import graph_tolerance
 from golden.judge.numerics.tolerance import Tolerance
@@ -197,10 +197,25 @@ def _off_outside_sample(recorded: Side, replayed: Side, pair: TensorPair, what: 
         reason = f"{what} has other bits, and float64 cannot judge the elements outside {sample}"
         return Finding(Verdict.SKIPPED, reason, label=label)
     if error <= (limit := max(pair.tolerance.gross, _OWN_ERRORS * own)):
-        return None
+        return _off_its_sketch(recorded, replayed, pair, what, label)
     reason = f"{what} is far from float64 in some element outside {sample}"
     details = f"off by {error:.3g} of its magnitude; rounding allows {limit:.3g}", _SEE_ALL
     return Finding(Verdict.DIFFERENT, reason, details, error / limit, Symptom.VALUES, label)
+
+
+def _off_its_sketch(recorded: Side, replayed: Side, pair: TensorPair, what: str, label: Label) -> Finding | None:
+    """Being close to float64 shows nothing where float64 has changed in the same way."""
+    before, after = recorded.outcome.sketches.get(label), replayed.outcome.sketches.get(label)
+    if before is None or after is None:
+        return None
+    distance, limit = sketched.distance(before, after, pair), sketched.allowed_distance(recorded.call, pair)
+    if distance <= limit:
+        return None
+    reason = f"{what} has changed outside {wording.sample(pair)}, and so has its float64 result"
+    detail = f"its sketch moved by {distance:.3g} of its norm; rounding allows {limit:.3g}"
+    if distance == math.inf:
+        detail = f"it had {before.wild} NaN, infinite or huge elements, and now has {after.wild}"
+    return Finding(Verdict.DIFFERENT, reason, (detail,), distance / limit, Symptom.VALUES, label)
 
 
 def _judge_outside_sample(recorded: Side, replayed: Side, pair: TensorPair, what: str, label: Label) -> Finding:

@@ -10,6 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from golden.model.labels import Label
+from golden.model.sketches import Sketch
 
 FORMAT_VERSION = 2
 _TORCH_LIBRARIES = ("aten", "prims", "npu")
@@ -276,6 +277,7 @@ class Outcome(Record, frozen=True):
     reruns: "tuple[Outcome, ...]" = ()  # further runs that gave other bits
     references: dict[Label, Reference] = {}
     furthest: dict[Label, float] = {}  # see `golden_replay.reference.whole`
+    sketches: dict[Label, Sketch] = {}  # of a seeded call's sampled results, see the same module
     expected: dict[Label, Tensor] = {}  # what a user's reference function gives, rounded to each result's dtype
     fingerprint: str | None = None  # the digest of a blob
     broken: tuple[str, ...] = ()  # exact rules that this run of a random call broke

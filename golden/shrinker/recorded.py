@@ -113,6 +113,7 @@ def _outcome(recorded: Side, draft: Draft, store: MemoryStore) -> Outcome:
         reruns=(),
         expected={},
         furthest={},
+        sketches={},
     )
 
 

@@ -109,8 +109,10 @@ def _check_outcome(outcome: Outcome, call: Call) -> None:
     for label, other in outcome.overlaps.items():
         if label not in outcome.tensors or Label.output(other) not in outcome.tensors:
             raise Invalid("has an overlap of outputs that it lacks")
-    for label in (*outcome.furthest, *(outcome.spoiled or ())):
+    for label in (*outcome.furthest, *outcome.sketches, *(outcome.spoiled or ())):
         _check_label(label, len(call.tensors))
+    if not all(sketch.is_sound for sketch in outcome.sketches.values()):
+        raise Invalid("has a malformed sketch")
     for rerun in outcome.reruns:
         if rerun.reruns:
             raise Invalid("has reruns of a rerun")

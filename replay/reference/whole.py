@@ -1,7 +1,12 @@
-"""Holds all of a sampled result against float64, since its sample cannot show why its digest changed."""
+"""Holds all of a sampled result against float64, since its sample cannot show why its digest changed.
+
+The stack under test makes that float64 result, and may have the same fault in it. So a seeded call also keeps a
+sketch of it, which the judge holds against the recorded side's.
+"""
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -10,7 +15,8 @@ from golden.errors import Unsupported
 from golden.model.dtypes import DTYPES, FLOAT32_EPS, DType
 from golden.model.labels import Label
 from golden.model.records import Call, Outcome, Tensor
-from golden.ops.arithmetic import unmasked
+from golden.model.sketches import Sketch, sketch_of
+from golden.ops.arithmetic import is_exact, unmasked
 from golden.store.memory import MemoryStore
 from golden.store.source import Source
 from golden.support import free_memory
@@ -27,19 +33,51 @@ _FURTHEST = 1e30  # stands for a NaN or an inf, which JSON lacks
 _WIDE_STEPS, _NARROW_STEPS = 16, 2  # an error of so many is within the judge's bound, whatever the sensitivity
 
 
-def furthest_errors(
+class Survey(NamedTuple):
+    """What is known of whole results, as the fields of an `Outcome`."""
+
+    furthest: dict[Label, float]
+    sketches: dict[Label, Sketch]
+
+
+def stands_for_float64(call: Call, label: Label) -> bool:
+    """Whether a result is itself sketched, so that recording it takes no run in float64.
+
+    An exact one has no error. A graph's would cost many runs, and its bound allows for every node anyway.
+    """
+    return is_exact(call, label) or call.graph is not None
+
+
+def own_sketches(call: Call, live: Mapping[Label, torch.Tensor]) -> dict[Label, Sketch]:
+    """Of those among these results that stand for their float64 values."""
+    sketches = {}
+    for label, result in live.items():
+        if call.seeded and stands_for_float64(call, label) and (result.is_floating_point() or result.is_complex()):
+            store = MemoryStore()
+            sketches[label] = _sketch(store.operands(describe_gradient(result, store)))
+    return sketches
+
+
+@np.errstate(all="ignore")
+def _sketch(values: np.ndarray) -> Sketch:
+    dtype = "complex64" if np.iscomplexobj(values) else "float32"
+    return sketch_of(np.ascontiguousarray(values, dtype).reshape(-1).view(np.uint8), dtype)
+
+
+def survey(
     runner: Runner, call: Call, outcome: Outcome, live: Mapping[Label, torch.Tensor], recorded_on: str
-) -> dict[Label, float]:
-    """The largest error in each of these results, as a share of the magnitudes that rounding acts on there.
+) -> Survey:
+    """Finds the largest error in each of these results, as a share of the magnitudes that rounding acts on there.
 
     Sensitivities take many more runs, so they are among those magnitudes only where an error is not small without.
     """
     store = MemoryStore(runner.source)
     records = {label: outcome.tensors[label] for label in live if DTYPES[outcome.tensors[label].dtype].eps}
     if not records or (not call.seeded and any(tensor.size > _MOST_ELEMENTS for tensor in call.tensors)):
-        return {}
+        return Survey({}, {})
     records = {label: describe_gradient(live[label], store) for label in records}
     errors: dict[Label, float] = {}
+    sketches = own_sketches(call, live)
     step = step_of(call, outcome, records)
     small = step * (_NARROW_STEPS if step > FLOAT32_EPS else _WIDE_STEPS)
     for compute in _references(call, step, recorded_on):
@@ -48,6 +86,8 @@ def furthest_errors(
         except Unsupported:
             break
         for label, exact in values.items():
+            if call.seeded and label not in sketches:
+                sketches[label] = _sketch(exact)
             scale = _scale(exact, DTYPES[records[label].dtype])
             scale = unmasked(scale, np.abs(exact.flat[:: exact.size // _PIECE | 1])) if call.seeded else scale
             found, swing = store.operands(records[label]), swings.get(label, np.broadcast_to(0.0, exact.shape))
@@ -56,7 +96,7 @@ def furthest_errors(
         if not (records := {label: records[label] for label in values if errors[label] > small}):
             break
         del values
-    return errors
+    return Survey(errors, sketches)
 
 
 def _references(call: Call, step: float, recorded_on: str) -> list[Callable[..., tuple[Arrays, Arrays]]]:

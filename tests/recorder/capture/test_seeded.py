@@ -359,6 +359,37 @@ def test_one_wrong_element_outside_the_sample_is_found_among_others_that_round_o
     assert verdict_with(recorded, coarse, faulty) is Verdict.EQUIVALENT
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float64])
+@pytest.mark.parametrize("wrong", [0.0, math.nan])
+def test_a_fault_outside_the_sample_is_found_where_float64_shares_it(tmp_path, dtype, wrong):
+    x = torch.randn(8192, 16).to(dtype)
+    row = min(set(range(8192)) - set(sample_positions(x.numel(), 1024) // 16))
+
+    def faulty(x):
+        result = torch.sin(x, out=torch.empty_like(x))
+        result[row] = wrong
+        return result
+
+    with record(tmp_path / "r.h5", x.sin) as recording, torch.library._scoped_library("aten", "IMPL") as library:
+        library.impl("sin", faulty, "CPU")
+        assert verdict_with(recording, recording.case(0), lambda flat: None) is Verdict.DIFFERENT
+
+
+def test_float64_results_that_are_noise_or_tiny_pass_on_scalar_kernels(tmp_path, monkeypatch):
+    def program():
+        for dtype in (torch.float64, torch.float32, torch.bfloat16):
+            x = torch.randn(64, 100, dtype=dtype, requires_grad=True)
+            x.softmax(-1).sum().backward()
+            F.layer_norm(x, (100,)).sum().backward()
+            (x.detach() * 1e-30).T.sinh(), (x.detach() * 30).exp()
+        model_of_many_parts()
+
+    record(tmp_path / "r.h5", program, skip_ops=["rand*", "uniform_"]).close()
+    monkeypatch.setenv("ATEN_CPU_CAPABILITY", "default")
+
+    assert not golden.replay(tmp_path / "r.h5", policy="tolerant", keep=False).failures
+
+
 @golden.op
 def float32_only(x):
     assert x.dtype == torch.float32
