@@ -44,7 +44,8 @@ _INDEXES = {
     "take": _Indexes("input index", dim=None),
     "put": _Indexes("input index", dim=None, writes=True),
 }
-_ONE_POSITION = {"select": "input dim index", "narrow": "input dim start"}  # the last parameter is the position
+# As torch's schemas name them: an integer that is a position or the start of a range, and the one that ends that range.
+POSITIONS = {"index": None, "storage_offset": None, "start": "end", "from": "to", "low": "high"}
 
 
 def takes_data(call: Call) -> bool:
@@ -56,12 +57,6 @@ def takes_data(call: Call) -> bool:
 def counts(call: Call) -> bool:
     """Whether its numbers set the length of its result."""
     return call.is_torch_op and call.name in _COUNT
-
-
-def position_parameter(call: Call) -> tuple[int, str] | None:
-    """The place and the name of an integer argument that is a position in a tensor, and for which 0 is valid."""
-    names = _ONE_POSITION.get(call.name.removesuffix("_copy"), "").split() if call.is_torch_op else []
-    return (len(names) - 1, names[-1]) if names else None
 
 
 def has_key(call: Call) -> bool:

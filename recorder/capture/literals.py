@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Iterator
 from enum import Enum, auto
 from functools import cache
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -43,6 +44,7 @@ def without_data(call: Call) -> Call:
         return replace(call, args=tuple(map(_as_data, call.args)), kwargs=kwargs)
     if indexing.counts(call):
         return call
+    call = _without_positions(call)
     args = [_disguised(call, place, value) for place, value in enumerate(call.args)]
     if (parts := indexing.key_parts(call)) is not None:
         moved, key = tuple(itertools.starmap(_in_key, parts)), call.args[1]
@@ -87,9 +89,43 @@ def _in_nodes_key(part: Value) -> Value:
     return part if isinstance(part, Group) and part.kind == "slice" else _in_key(part, 1)
 
 
+def _without_positions(call: Call) -> Call:
+    """A position moves down to a power of two, and the end of a range that starts there moves with it."""
+    given: dict[int | str, Value] = {**dict(enumerate(call.args)), **call.kwargs}  # type: ignore[dict-item]
+    moved: dict[int | str, Value] = {}
+    for schema in _schemas(call.op) if call.is_torch_op else ():
+        places = {each.name: n if n < len(call.args) else each.name for n, each in enumerate(schema.arguments)}
+        values = {name: given.get(place) for name, place in places.items()}
+        for argument in schema.arguments:
+            if argument.name in indexing.POSITIONS and _takes_integers(argument):
+                moved |= {places[name]: value for name, value in _moved(call, argument.name, values).items()}
+    args = tuple(moved.get(place, value) for place, value in enumerate(call.args))
+    return replace(call, args=args, kwargs={key: moved.get(key, value) for key, value in call.kwargs.items()})
+
+
+def _moved(call: Call, name: str, values: dict[str, Value]) -> dict[str, int]:
+    """New values for the position of this name, and for its range's end."""
+    start, end_name = values[name], indexing.POSITIONS[name]
+    if type(start) is not int:
+        return {}
+    if end_name is None or end_name not in values:
+        return {name: _coarse(max(start, 0))}
+    end = values[end_name]
+    if type(end) is not int or not 0 <= start <= end <= _furthest_end(call, values):
+        return {}  # it counts from the end or runs to it, so its start sets a size
+    return {name: _coarse(start), end_name: _coarse(start) + end - start}
+
+
+def _furthest_end(call: Call, values: dict[str, Value]) -> float:
+    """That of the dimension which a range lies in, if it lies in one. A node's shapes are unknown."""
+    if "dim" not in values:
+        return math.inf
+    this, dim = values.get("self"), values["dim"] or 0
+    shape = call.tensors[this.index].shape if isinstance(this, Ref) and call.tensors else ()
+    return shape[dim] if type(dim) is int and -len(shape) <= dim < len(shape) else 0
+
+
 def _disguised(call: Call, place: int | str, value: Value) -> Value:
-    if type(value) is int and place in (indexing.position_parameter(call) or ()):
-        return 0
     role = _role(call, place)
     if role is not _Role.OPTION and sum(map(_is_number, _leaves(value))) > _MOST_OPTIONS:
         return _as_data(value)
@@ -131,21 +167,29 @@ def _role(call: Call, place: int | str) -> _Role:
 @cache
 def _roles(op: str) -> dict[int | str, _Role]:
     """By position and by keyword, from the op's schemas. An overload that takes an option there decides."""
-    parts = op.split(".")
-    if parts[0] != "torch":
-        return {}
-    prefix = f"{parts[1]}_" if parts[1] in _PREFIXED else ""
-    name = "::".join(parts[2:4]) if parts[1] == "ops" else f"aten::{prefix}{parts[-1]}"
     roles: dict[int | str, _Role] = {}
-    for schema in compat.schemas_of(name):
-        if f"{name}.{schema.overload_name}".rstrip(".") not in _dispatched():  # TorchScript's ops on plain numbers
-            continue
+    for schema in _schemas(op):
         for position, argument in enumerate(schema.arguments):
             role = _Role.OPTION if re.search("int|str", str(argument.type)) else _Role.OPERAND
             for place in (argument.name,) if argument.kwarg_only else (argument.name, position):
                 if roles.get(place) is not _Role.OPTION:
                     roles[place] = _Role.MESSAGE if argument.name.endswith("msg") else role
     return roles
+
+
+@cache
+def _schemas(op: str) -> list[Any]:
+    """Without those of TorchScript's ops on plain numbers."""
+    parts = op.split(".")
+    if parts[0] != "torch":
+        return []
+    prefix = f"{parts[1]}_" if parts[1] in _PREFIXED else ""
+    name = "::".join(parts[2:4]) if parts[1] == "ops" else f"aten::{prefix}{parts[-1]}"
+    return [each for each in compat.schemas_of(name) if f"{name}.{each.overload_name}".rstrip(".") in _dispatched()]
+
+
+def _takes_integers(argument: Any) -> bool:
+    return "int" in str(argument.type)
 
 
 @cache

@@ -76,6 +76,16 @@ LEAKS = {
     "keywords": lambda s: (s.tokens.masked_fill(s.mask, value=s.token), F.pad(s.tokens, (0, 1), value=s.token)),
     "keys": lambda s: (s.weight[s.token], s.weight[s.ids], s.weight[s.token : s.token + 2, 1], s.weight[s.tokens]),
     "other positions": lambda s: (s.weight.select(0, s.token), s.weight.narrow(0, s.token, 1)),
+    "positions that a schema names": lambda s: (
+        torch.select_scatter(s.weight, s.weight[0], 0, index=s.token),
+        torch.ops.aten.slice.Tensor(s.weight, 0, s.token, s.token + 2),
+        s.weight.slice_scatter(s.weight[:2], start=s.token, end=s.token + 2),
+        s.weight.as_strided((2,), (1,), s.token),
+    ),
+    "bounds of draws": lambda s: (
+        s.tokens.clone().random_(s.token, s.token + 2),
+        torch.randint(s.token, s.token + 2, (9,)),
+    ),
     "other modules": lambda s: (
         torch.nn.init.constant_(torch.empty(3), s.token),
         torch.special.xlogy(s.token, s.chances),
