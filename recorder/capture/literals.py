@@ -20,6 +20,7 @@ from golden_replay import compat
 _KEPT = 4  # whole numbers up to this size are exponents, signs and switches
 _MOST_OPTIONS = 8  # more numbers than this in one argument are data, unless the op takes sizes there
 _TWO_DIGITS = decimal.Context(prec=2, rounding=decimal.ROUND_DOWN)
+_THREE_DIGITS = decimal.Context(prec=3, rounding=decimal.ROUND_DOWN)
 _WORD = re.compile(r"[A-Za-z_]\w{0,31}(:\d{1,3})?")  # or a device
 _PREFIXED = ("linalg", "special", "fft")  # the modules whose names start those of their ops in aten
 _MOST_RESULTS = 64  # of one node
@@ -127,26 +128,53 @@ def _furthest_end(call: Call, values: dict[str, Value]) -> float:
 
 def _disguised(call: Call, place: int | str, value: Value) -> Value:
     role = _role(call, place)
-    if role is not _Role.OPTION and sum(map(_is_number, _leaves(value))) > _MOST_OPTIONS:
+    if _is_data(role, value):
         return _as_data(value)
 
     def disguise(leaf: Value) -> Value:
         if isinstance(leaf, str):
             return leaf if role is not _Role.MESSAGE and (call.is_torch_op or _WORD.fullmatch(leaf)) else ""
-        if type(leaf) is int and not (role is _Role.OPTION or (role is _Role.UNKNOWN and _divides_a_size(leaf, call))):
-            return _coarse(leaf)
-        return _coarse_float(leaf) if type(leaf) is float and leaf else leaf
+        if isinstance(leaf, int | float) and _is_hidden(call, role, leaf):
+            return type(leaf)(_coarse_among(leaf, _hidden_numbers(call)))
+        return leaf
 
     return _mapped(disguise, value)
+
+
+def _is_data(role: _Role, value: Value) -> bool:
+    return role is not _Role.OPTION and sum(map(_is_number, _leaves(value))) > _MOST_OPTIONS
+
+
+def _is_hidden(call: Call, role: _Role, number: float) -> bool:
+    if type(number) is int:
+        return not (role is _Role.OPTION or (role is _Role.UNKNOWN and _divides_a_size(number, call)))
+    return type(number) is float and number != 0
+
+
+def _hidden_numbers(call: Call) -> Iterator[float]:
+    """Those of its arguments that become coarse. Of a list that is an option, a few are enough."""
+    for place, value in (*enumerate(call.args), *call.kwargs.items()):
+        role = _role(call, place)
+        if not (_is_data(role, value) or (place == 1 and indexing.has_key(call))):
+            leaves = itertools.islice(_leaves(value), _MOST_OPTIONS)
+            yield from (leaf for leaf in leaves if isinstance(leaf, int | float) and _is_hidden(call, role, leaf))
+
+
+def _coarse_among(number: float, others: Iterator[float]) -> float:
+    """It stays further from zero than the smaller numbers of its call, since a range that closed up would check nothing."""
+    last: float = 0
+    for size in sorted({abs(each) for each in (number, *others) if each * number > 0 and abs(each) <= abs(number)}):
+        if size % 1:
+            following = float(_THREE_DIGITS.create_decimal(repr(last)).next_plus(_THREE_DIGITS))
+            last = max(float(_TWO_DIGITS.create_decimal(repr(size))), following)
+        else:
+            last = max(_coarse(int(size)), int(last) + 1)
+    return last if number > 0 else -last
 
 
 def _coarse(number: int) -> int:
     """Rounded toward zero to a power of two, so that it still fits its dtype."""
     return number if abs(number) <= _KEPT else int(math.copysign(1, number)) << number.bit_length() - 1
-
-
-def _coarse_float(number: float) -> float:
-    return float(_coarse(int(number)) if number.is_integer() else _TWO_DIGITS.create_decimal(repr(number)))
 
 
 def _divides_a_size(number: int, call: Call) -> bool:

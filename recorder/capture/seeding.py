@@ -1,5 +1,6 @@
 """Makes the seeded call that stands for one of a program's. Its real values never reach a journal."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,6 +18,7 @@ from golden.ops.arithmetic import is_exact
 from golden.ops.effects import converted_tensors, reaches_outside
 from golden.ops.lookup import overwritten_tensors, spec_of
 from golden.ops.retarget import host_indices
+from golden.ops.sought import sought_values
 from golden.store.likeness import recipe_like, with_true_count
 from golden.store.memory import MemoryStore
 from golden.store.source import Sink, Source
@@ -27,17 +29,19 @@ from golden_replay.bridge.values import Encoder
 
 _UNFINISHED = "the recording ended before this call ran on its seeded inputs"
 _IGNORED = 5  # one target in so many is ignored, where any real one was
+_SOUGHT = 3  # and one element in so many is a value that the op looks for
 
 
 def seeded_call(call: Call, tensors: Sequence[torch.Tensor], sink: Sink, *, geometry_only: bool) -> Call:
     """`call` has its arguments encoded, and `tensors` are those that they refer to."""
     real = MemoryStore()
     call = replace(call, tensors=describe_arguments(tensors, real, geometry_only))
-    records = _seeded_tensors(call, real, sink)
+    cleaned = without_data(call)
+    records = _seeded_tensors(call, sought_values(cleaned), real, sink)
     if reaches_outside(call) and records:  # the last tensor is all of the first one's storage, and gives it its values
         records[0] = replace(call.tensors[0], digest=None, fill=None)
         records[-1] = replace(records[-1], storage=call.tensors[-1].storage, offset=call.tensors[-1].offset)
-    return replace(without_data(call), tensors=tuple(records), seeded=True)
+    return replace(cleaned, tensors=tuple(records), seeded=True)
 
 
 def seeded_cotangent(cotangent: torch.Tensor, label: str) -> Tensor:
@@ -60,7 +64,7 @@ def unfinished(error: Exception | None = None) -> Outcome:
     return Outcome(skipped=_UNFINISHED, raised=None if error is None else Raised(type(error).__name__, ""))
 
 
-def _seeded_tensors(call: Call, real: Source, sink: Sink) -> list[Tensor]:
+def _seeded_tensors(call: Call, sought: tuple[float, ...], real: Source, sink: Sink) -> list[Tensor]:
     indices, lengths = indexing.indices(call), set(host_indices(call))
     unread = overwritten_tensors(call, call.tensors[0].shape) if call.tensors else set()
     copies, records = set(converted_tensors(*call.values())), []
@@ -74,7 +78,8 @@ def _seeded_tensors(call: Call, real: Source, sink: Sink) -> list[Tensor]:
         elif place in unread:
             record = with_recipe(_unfolded(record), Recipe("uniform", seed, 0, 2))
         else:
-            record = with_recipe(_unfolded(record), _recipe(call, place, indices.get(place), real, seed))
+            recipe = _recipe(call, place, indices.get(place), real, seed)
+            record = with_recipe(_unfolded(record), _with_sought(recipe, record, sought))
         # The tensor that holds an array's values is a copy, which lies wherever the heap put it.
         records.append(_apart(replace(record, offset=0, lead=0) if place in copies else record))
     return records
@@ -89,6 +94,19 @@ def _recipe(call: Call, place: int, index: indexing.Index | None, real: Source, 
     if DTYPES[record.dtype].eps:
         return _for_op(call, record, recipe)
     return _ending_at_a_size(call, record, recipe, real)
+
+
+def _with_sought(recipe: Recipe, record: Tensor, sought: tuple[float, ...]) -> Recipe:
+    """With those of these values that its dtype holds, in the place of its other special ones."""
+    dtype = DTYPES[record.dtype]
+    if dtype.eps:
+        specials = [repr(float(value)) for value in sought if not dtype.largest < abs(value) < math.inf]
+    elif record.dtype == "bool":
+        specials = []
+    else:
+        limits = np.iinfo(dtype.numpy)
+        specials = [str(int(value)) for value in sought if limits.min <= value <= limits.max]
+    return replace(recipe, specials=tuple(specials), every=_SOUGHT, place="spread", matrix=()) if specials else recipe
 
 
 def _index_recipe(record: Tensor, index: indexing.Index, real: Source, seed: int) -> Recipe:

@@ -3,6 +3,7 @@
 Signatures are read from live arguments, since most calls are repeats and must cost little.
 """
 
+import math
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
@@ -20,6 +21,7 @@ from golden_replay.bridge.values import decode
 
 _PLAIN_TENSORS = (torch.Tensor, torch.nn.Parameter)
 _OPTIONS = (str, torch.dtype, torch.device, torch.memory_format, torch.layout, type)
+_EXPONENTS = frozenset([-math.inf, *(halves / 2 for halves in range(-8, 9)), math.inf])
 
 
 class _Layout(NamedTuple):
@@ -41,7 +43,7 @@ class Signature(NamedTuple):
     kwargs: dict[str, Any]
 
     def exact(self) -> Hashable:
-        """Its op, its modes, its tensors' layouts and its other arguments, but for the values of floats."""
+        """Its op, its modes, its tensors' layouts and its other arguments, but for the values of most floats."""
         return self._key(_exactly)
 
     def rough(self) -> Hashable:
@@ -90,7 +92,7 @@ def _has_strides(tensor: torch.Tensor) -> bool:
 
 
 def _exactly(value: Any) -> Hashable:
-    """Of a float, only whether it is zero counts, since a learning rate changes at every step."""
+    """A learning rate changes at every step, so a float counts only where it may choose a kernel, as exponents do."""
     if isinstance(value, torch.Tensor):
         return _layout_of(value)
     if value is None or isinstance(value, _Layout | int):
@@ -98,7 +100,7 @@ def _exactly(value: Any) -> Hashable:
     if isinstance(value, tuple | list):
         return tuple(map(_exactly, value))
     if isinstance(value, float):
-        return float, value != 0
+        return float, value if value in _EXPONENTS else None
     if isinstance(value, slice | range):
         return type(value).__name__, _exactly((value.start, value.stop, value.step))
     if isinstance(value, dict):

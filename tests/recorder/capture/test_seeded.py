@@ -253,6 +253,45 @@ def test_results_with_several_right_answers_are_kept_whole(recorded):
     assert all(tensor.kept and tensor.size > 1024 for tensor in results)
 
 
+def test_an_op_that_looks_for_a_value_finds_it_in_some_places(tmp_path):
+    ids, x = torch.randint(40_000, 50_000, (4, 64)), torch.randn(4, 64)
+    others, small = ids.flip(0), ids.to(torch.uint8)
+
+    def program():
+        ids == 50256, ids.ne(others), ids <= 50256, ids == ids[0, 0], small.ge(255), x.gt(other=1e4), x != x  # noqa: B015
+        x.isnan(), x.isinf(), x.isfinite(), torch.isin(ids, 7), x.nan_to_num(), x.nansum(0)
+
+    with record(tmp_path / "r.h5", program) as recording:
+        results = [recording.array(case.outcome.tensors["out.0"]) for case in recording]
+        masks = [result for result in results if result.dtype == bool]
+
+        assert len(masks) == 11 and all(mask.any() and not mask.all() for mask in masks)
+        assert np.isnan(inputs(recording, "nan_to_num")[0]).any() and np.isnan(inputs(recording, "nansum")[0]).any()
+    assert golden.diff(tmp_path / "r.h5", tmp_path / "r.h5").ok
+
+
+@pytest.mark.parametrize(
+    ("real", "kept"),
+    [
+        ((5, 7), (4, 5)),
+        ((5.5, 7.0), (5.5, 6.0)),
+        ((-7, -5), (-5, -4)),
+        ((0.99, 0.999), (0.99, 0.991)),
+        ((0, 6), (0, 4)),
+    ],
+)
+def test_the_bounds_of_a_range_stay_apart_and_in_order(tmp_path, real, kept):
+    x = torch.randn(9)
+    with record(tmp_path / "r.h5", lambda: x.clamp(*real)) as recording:
+        assert recording.case(0).call.args[1:] == kept
+
+
+def test_each_exponent_is_a_case_and_other_floats_are_repeats(tmp_path):
+    x = torch.rand(9)
+    with record(tmp_path / "r.h5", lambda: [x.pow(power) for power in (2.0, 3.0, -0.5, 0.3, 0.31)]) as recording:
+        assert [case.call.args[1] for case in recording] == [2.0, 3.0, -0.5, 0.3]
+
+
 def test_a_longer_run_adds_no_cases(tmp_path):
     def count(tokens):
         def program():
