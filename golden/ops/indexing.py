@@ -59,6 +59,15 @@ def counts(call: Call) -> bool:
     return call.is_torch_op and call.name in _COUNT
 
 
+def counts_with_total(call: Call) -> int | None:
+    """The tensor whose elements must add up to a size that the call also states."""
+    if not (call.is_torch_op and call.name == "repeat_interleave" and call.kwargs.get("output_size") is not None):
+        return None
+    arguments = Arguments(call, OpSpec(parameters="input repeats"))
+    repeats = arguments.get("repeats", arguments.get("input"))
+    return repeats.index if isinstance(repeats, Ref) else None
+
+
 def has_key(call: Call) -> bool:
     """Whether it is `x[key]` or its like, with the key as its second argument."""
     keyed = Access.READS_BY_KEY, Access.WRITES_BY_KEY, Access.WRITES_BY_INDICES

@@ -12,7 +12,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from golden.model.graphs import numbered, values_used, with_call
-from golden.model.records import Call, Graph, Group, Ref, Symbol, Value
+from golden.model.records import Call, Graph, Group, Ref, Symbol, Value, tensors_in
 from golden.ops import graphs, indexing
 from golden.ops.lookup import spec_of
 from golden_replay import compat
@@ -53,6 +53,29 @@ def without_data(call: Call) -> Call:
         args[1] = Group(key.kind, moved) if isinstance(key, Group) and not is_one_part else moved[0]
     kwargs = {key: _disguised(call, key, value) for key, value in call.kwargs.items()}
     return replace(call, args=tuple(args), kwargs=kwargs)
+
+
+def size_tensors(call: Call) -> Iterator[int]:
+    """Those without dimensions that stand where the op takes only integers, and no position, as in `x.view(n, -1)`."""
+    for place, value in (*enumerate(call.args), *call.kwargs.items()):
+        scalars = [index for index in tensors_in(value) if not call.tensors[index].shape]
+        if scalars and call.is_torch_op and _takes_sizes(call.op, place):
+            yield from scalars
+
+
+@cache
+def _takes_sizes(op: str, place: int | str) -> bool:
+    found = []
+    for schema in _schemas(op):
+        listed = [each for each in schema.arguments if not each.kwarg_only]
+        if isinstance(place, str):
+            found += [each for each in schema.arguments if each.name == place]
+        elif place < len(listed):
+            found.append(listed[place])
+        elif listed and str(listed[-1].type) == "List[int]":  # its items may be given one by one
+            found.append(listed[-1])
+    positions = {*indexing.POSITIONS, *indexing.POSITIONS.values()}
+    return bool(found) and all(_takes_integers(each) and each.name not in positions for each in found)
 
 
 def _graph_without_data(graph: Graph, args: tuple[Value, ...] = ()) -> Graph:

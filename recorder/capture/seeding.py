@@ -22,9 +22,9 @@ from golden.ops.sought import sought_values
 from golden.store.likeness import recipe_like, with_true_count
 from golden.store.memory import MemoryStore
 from golden.store.source import Sink, Source
-from golden_recorder.capture.literals import without_data
+from golden_recorder.capture.literals import size_tensors, without_data
 from golden_replay.bridge.seeded import with_recipe
-from golden_replay.bridge.snapshot import ALIGNMENT, describe_arguments
+from golden_replay.bridge.snapshot import ALIGNMENT, describe, describe_arguments
 from golden_replay.bridge.values import Encoder
 
 _UNFINISHED = "the recording ended before this call ran on its seeded inputs"
@@ -65,7 +65,7 @@ def unfinished(error: Exception | None = None) -> Outcome:
 
 
 def _seeded_tensors(call: Call, sought: tuple[float, ...], real: Source, sink: Sink) -> list[Tensor]:
-    indices, lengths = indexing.indices(call), set(host_indices(call))
+    indices, lengths = indexing.indices(call), {*host_indices(call), *size_tensors(call)}
     unread = overwritten_tensors(call, call.tensors[0].shape) if call.tensors else set()
     copies, records = set(converted_tensors(*call.values())), []
     for place, record in enumerate(call.tensors):
@@ -75,6 +75,8 @@ def _seeded_tensors(call: Call, sought: tuple[float, ...], real: Source, sink: S
         elif place in lengths and not DTYPES[record.dtype].eps:  # they are the shapes of the results
             if record.digest:
                 sink.put(real.read(record.digest), record.digest)
+        elif place == indexing.counts_with_total(call) and not DTYPES[record.dtype].eps:
+            record = _with_same_total(record, real, seed, sink)
         elif place in unread:
             record = with_recipe(_unfolded(record), Recipe("uniform", seed, 0, 2))
         else:
@@ -83,6 +85,16 @@ def _seeded_tensors(call: Call, sought: tuple[float, ...], real: Source, sink: S
         # The tensor that holds an array's values is a copy, which lies wherever the heap put it.
         records.append(_apart(replace(record, offset=0, lead=0) if place in copies else record))
     return records
+
+
+def _with_same_total(record: Tensor, real: Source, seed: int, sink: Sink) -> Tensor:
+    """Other counts, which no recipe can give, so they are stored."""
+    counts = real.array(record)
+    total = max(int(counts.sum()), 0)
+    cuts = np.sort(np.random.default_rng(seed).integers(total + 1, size=record.size - 1))
+    others = np.diff(cuts, prepend=0, append=total).astype(counts.dtype).reshape(record.shape)
+    stored = describe(torch.from_numpy(others), sink)
+    return replace(record, digest=stored.digest, fill=stored.fill, strides=None)
 
 
 def _recipe(call: Call, place: int, index: indexing.Index | None, real: Source, seed: int) -> Recipe:

@@ -86,6 +86,12 @@ LEAKS = {
         s.tokens.clone().random_(s.token, s.token + 2),
         torch.randint(s.token, s.token + 2, (9,)),
     ),
+    "positions in tensors": lambda s: (
+        s.weight.select(0, s.tokens[0]),
+        s.weight.narrow(0, s.tokens[0], 1),
+        s.tokens.max(s.tokens[0]),
+    ),
+    "counts with a stated total": lambda s: s.tokens.repeat_interleave(s.mask.long() * 2, output_size=8),
     "other modules": lambda s: (
         torch.nn.init.constant_(torch.empty(3), s.token),
         torch.special.xlogy(s.token, s.chances),
@@ -290,6 +296,23 @@ def test_each_exponent_is_a_case_and_other_floats_are_repeats(tmp_path):
     x = torch.rand(9)
     with record(tmp_path / "r.h5", lambda: [x.pow(power) for power in (2.0, 3.0, -0.5, 0.3, 0.31)]) as recording:
         assert [case.call.args[1] for case in recording] == [2.0, 3.0, -0.5, 0.3]
+
+
+def test_sizes_that_are_given_as_tensors_still_fit(tmp_path):
+    x, counts = torch.randn(6, 7), torch.tensor([1, 2, 0, 3, 0, 7])
+    three, seven = counts[3], counts[5]
+
+    def program():
+        x.reshape(seven, 6), x.view(2, three, seven), x.split((three, three)), x.topk(k=seven)
+        x.repeat_interleave(counts, 0, output_size=13), torch.repeat_interleave(counts, output_size=13)
+        x.repeat_interleave(three, 0, output_size=18)
+
+    with record(tmp_path / "r.h5", program) as recording:
+        shapes = [case.outcome.skipped or case.outcome.tensors["out.0"].shape for case in recording]
+        assert shapes == [(7, 6), (2, 3, 7), (3, 7), (6, 7), (13, 7), (13,), (18, 7)]
+        assert all(
+            verdict_with(recording, case, lambda flat: None) is Verdict.IDENTICAL for case in list(recording)[:2]
+        )
 
 
 def test_a_longer_run_adds_no_cases(tmp_path):
