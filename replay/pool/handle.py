@@ -10,7 +10,7 @@ from multiprocessing import Pipe
 from golden.errors import GoldenError
 from golden.support.privacy import scrub
 from golden_replay.pool import spawn
-from golden_replay.pool.compiling import beats_of
+from golden_replay.pool.beats import beats_of
 from golden_replay.pool.job import Assignment
 
 _STARTUP_SECONDS = 120  # beyond the timeout: a device's libraries can load slowly from a network disk

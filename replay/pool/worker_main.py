@@ -10,6 +10,7 @@ from contextlib import suppress
 from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
+from types import FrameType
 from typing import Protocol
 
 from msgspec.structs import replace
@@ -29,9 +30,10 @@ from golden_replay.engine import Engine
 from golden_replay.execute.compilers import check_backend
 from golden_replay.execute.runner import Runner
 from golden_replay.execute.target import Target
+from golden_replay.pool.beats import beats_of, start_beating
 from golden_replay.pool.cases import NumberedCases
-from golden_replay.pool.compiling import beats_of, start_beating
 from golden_replay.pool.job import Action, Assignment
+from golden_replay.reference import float64, whole
 from golden_replay.reference.user_function import against_reference
 
 # After a device error, later launches are dropped without a word. After a memory error, the memory may still be held.
@@ -76,7 +78,7 @@ def _serve(connection: Connection, assignment: Assignment) -> None:
     device = open_device(job.setup.device)
     if job.setup.backend:
         check_backend(job.setup.backend)
-    start_beating(beats_of(assignment.journal), is_compiling_in)
+    start_beating(beats_of(assignment.journal), _is_untimed)
     planner: Planner | None = None
     if job.suite:
         planner = pkgutil.resolve_name(job.suite.planner)(job.suite.name, job.suite.selection)
@@ -110,6 +112,11 @@ def _serve(connection: Connection, assignment: Assignment) -> None:
         if case.outcome.error_kind in _SPOILING and not given.outcome.skipped:
             break
     journal.end()
+
+
+def _is_untimed(frame: FrameType) -> bool:
+    """The timeout is for the kernel under test, and a compiler or a float64 reference can take far longer."""
+    return is_compiling_in(frame) or frame.f_globals.get("__name__") in (float64.__name__, whole.__name__)
 
 
 def _with_reference(runner: Runner, run: Callable[[Case], Case], case: Case) -> Case:

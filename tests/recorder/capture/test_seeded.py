@@ -481,3 +481,29 @@ def test_two_recordings_whose_ranges_differ_are_not_compared(tmp_path):
     (failure,) = golden.diff(tmp_path / "a.h5", tmp_path / "b.h5").failures
 
     assert failure.finding.reason == OTHER_RANGES
+
+
+SLOW_IN_FLOAT64 = """
+import time, torch
+
+waits = [4]
+
+def sin(x):
+    if x.dtype == torch.float64 and waits:
+        time.sleep(waits.pop())
+    result = torch.sin(x, out=torch.empty_like(x))
+    return result.nextafter(result * 2)
+
+library = torch.library.Library("aten", "IMPL")
+library.impl("sin", sin, "CPU")
+"""
+
+
+@pytest.mark.slow
+def test_a_slow_float64_reference_is_no_hang(tmp_path, write):
+    record(tmp_path / "r.h5", torch.rand(5000).sin).close()
+    kernels = str(write("slow.py", SLOW_IN_FLOAT64))
+
+    report = golden.replay(tmp_path / "r.h5", imports=[kernels], policy="tolerant", timeout=2, keep=False)
+
+    assert report.ok and report.counts["equivalent"] == 1
