@@ -184,7 +184,7 @@ def _hidden_numbers(call: Call) -> Iterator[float]:
 
 
 def _coarse_among(number: float, others: Iterator[float]) -> float:
-    """It stays further from zero than the smaller numbers of its call, since a range that closed up would check nothing."""
+    """It stays beyond the smaller numbers of its call, since a range that closed up would check nothing."""
     last: float = 0
     for size in sorted({abs(each) for each in (number, *others) if each * number > 0 and abs(each) <= abs(number)}):
         if size % 1:

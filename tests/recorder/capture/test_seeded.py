@@ -77,9 +77,9 @@ LEAKS = {
     "keys": lambda s: (s.weight[s.token], s.weight[s.ids], s.weight[s.token : s.token + 2, 1], s.weight[s.tokens]),
     "other positions": lambda s: (s.weight.select(0, s.token), s.weight.narrow(0, s.token, 1)),
     "positions that a schema names": lambda s: (
-        torch.select_scatter(s.weight, s.weight[0], 0, index=s.token),
+        torch.select_scatter(s.weight, torch.ones(16), 0, index=s.token),
         torch.ops.aten.slice.Tensor(s.weight, 0, s.token, s.token + 2),
-        s.weight.slice_scatter(s.weight[:2], start=s.token, end=s.token + 2),
+        s.weight.slice_scatter(torch.ones(2, 16), start=s.token, end=s.token + 2),
         s.weight.as_strided((2,), (1,), s.token),
     ),
     "bounds of draws": lambda s: (
@@ -264,7 +264,7 @@ def test_an_op_that_looks_for_a_value_finds_it_in_some_places(tmp_path):
     others, small = ids.flip(0), ids.to(torch.uint8)
 
     def program():
-        ids == 50256, ids.ne(others), ids <= 50256, ids == ids[0, 0], small.ge(255), x.gt(other=1e4), x != x  # noqa: B015
+        ids == 50256, ids.ne(others), ids <= 50256, ids == ids[0, 0], small.ge(255), x.gt(other=1e4), x != x
         x.isnan(), x.isinf(), x.isfinite(), torch.isin(ids, 7), x.nan_to_num(), x.nansum(0)
 
     with record(tmp_path / "r.h5", program) as recording:
@@ -433,6 +433,7 @@ def test_one_wrong_element_outside_the_sample_is_found_among_others_that_round_o
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float64])
 @pytest.mark.parametrize("wrong", [0.0, math.nan])
+@pytest.mark.filterwarnings("ignore:Warning only once")
 def test_a_fault_outside_the_sample_is_found_where_float64_shares_it(tmp_path, dtype, wrong):
     x = torch.randn(8192, 16).to(dtype)
     row = min(set(range(8192)) - set(sample_positions(x.numel(), 1024) // 16))
