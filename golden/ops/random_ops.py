@@ -58,7 +58,7 @@ RANDOM = [
     _dropout("dropout1d", sampling=_mask("dropout1d")),
     _dropout("dropout2d feature_dropout", sampling=_mask("dropout2d")),
     _dropout("dropout3d", sampling=_mask("dropout3d")),
-    _dropout("alpha_dropout", sampling=_mask("alpha_dropout")),
-    _dropout("feature_alpha_dropout", sampling=_mask("feature_alpha_dropout")),
+    _dropout("alpha_dropout", sampling=_mask("alpha_dropout", shifts=True)),
+    _dropout("feature_alpha_dropout", sampling=_mask("feature_alpha_dropout", shifts=True)),
     OpSpec("rrelu", sampling=Sampling("rrelu", neutral=-1, units="-draws")),
 ]

@@ -115,6 +115,7 @@ class Sampling:
     neutral: float | None = None  # the input value that shows every draw, for an op that transforms its input
     # For a reproducer: NumPy source for the values that the sampler counts, or None where that would be long.
     units: str | None = "draws"
+    shifts: bool = False  # whether a dropout moves every value, so that none is zero or merely scaled
 
 
 @dataclass(frozen=True)

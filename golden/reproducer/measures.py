@@ -67,8 +67,9 @@ def _parameter_rules(call: Call, eps: float) -> dict[str, str]:
         rules[keys.PICKS_OF_ZERO_WEIGHT] = f"({picked} == 0) & (({weights} > 0).sum(-1, keepdims=True) >= {least})"
         rules[keys.INDICES_OUT_OF_RANGE] = f"(draws < 0) | (draws >= {weights}.shape[-1])"
         rules[keys.IMPOSSIBLE_EVENTS] = f"(draws != 0) & ({weights} == 0)"
-    # A row lists `p` only where these formulas hold, which they do not for alpha dropout.
-    if "p" in spec_of(call).parameters.split() and (p := _parameter(argument(call, "p"))):
+    spec = spec_of(call)
+    shifts = spec.sampling and spec.sampling.shifts
+    if "p" in spec.parameters.split() and not shifts and (p := _parameter(argument(call, "p"))):
         rules[keys.IMPOSSIBLE_ONES] = f"(draws == 1) & ({p} == 0)"
         rules[keys.IMPOSSIBLE_ZEROS] = f"(draws == 0) & ({p} == 1)"
         rules[keys.WRONGLY_SCALED] = f"(draws != 0) & ~(abs(draws * (1 - {p}) - 1) <= {max(3 * eps, 1e-6)!r})"
