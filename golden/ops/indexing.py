@@ -24,7 +24,7 @@ class Index(NamedTuple):
 
 class _Indexes(NamedTuple):
     parameters: str  # the leading ones by position
-    index: str = "index"
+    indices: str = "index"
     indexed: str = "input"
     dim: int | str | None = "dim"  # a number, the parameter that gives it, or None for all elements
     writes: bool = False  # so that a place named twice has no defined result
@@ -106,7 +106,7 @@ def indices(call: Call) -> dict[int, Index]:
     if not call.is_torch_op or not (row := row or _INDEXES.get(name)):
         return {}
     arguments = Arguments(call, OpSpec(parameters=row.parameters))
-    index, indexed = arguments.get(row.index), arguments.get(row.indexed)
+    index, indexed = arguments.get(row.indices), arguments.get(row.indexed)
     if not (isinstance(index, Ref) and isinstance(indexed, Ref)):
         return {}
     target = call.tensors[indexed.index]

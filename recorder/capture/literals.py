@@ -176,7 +176,8 @@ def _is_hidden(call: Call, role: _Role, number: float) -> bool:
 
 def _hidden_numbers(call: Call) -> Iterator[float]:
     """Those of its arguments that become coarse. Of a list that is an option, a few are enough."""
-    for place, value in (*enumerate(call.args), *call.kwargs.items()):
+    placed: list[tuple[int | str, Value]] = [*enumerate(call.args), *call.kwargs.items()]
+    for place, value in placed:
         role = _role(call, place)
         if not (_is_data(role, value) or (place == 1 and indexing.has_key(call))):
             leaves = itertools.islice(_leaves(value), _MOST_OPTIONS)
