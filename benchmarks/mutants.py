@@ -7,6 +7,7 @@ suite, shows that it changes a result. A suite catches it if a case of the kerne
 """
 
 import math
+import resource
 import sys
 import warnings
 from collections import Counter, defaultdict
@@ -32,6 +33,7 @@ CPU = Target(device_named("cpu"))
 EXAMPLES = 12  # calls of each kernel, from which the triggers are made
 OPS_BY_KERNEL = 2
 PAST_16_BITS = 2**16
+MOST_MEMORY = 4 << 30  # bytes. A long trigger whose result is square then raises, and is left out.
 WIDE = (torch.float64, torch.complex128)  # kernels stay right in these, so that references do
 
 
@@ -351,6 +353,7 @@ def missed(recording, positions, target, mutants):
 
 def main(*paths):
     warnings.simplefilter("ignore")
+    resource.setrlimit(resource.RLIMIT_DATA, (MOST_MEMORY, MOST_MEMORY))
     recordings = [golden.open(path) for path in paths]
     positions = [positions_by_op(recording) for recording in recordings]
     planted, caught, kernels = Counter(), [Counter() for _ in paths], 0
