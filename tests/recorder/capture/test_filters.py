@@ -123,8 +123,8 @@ def test_a_signature_keeps_its_gradients_when_only_its_repeats_get_a_backward_pa
     x = torch.linspace(0, 1, 10_000, requires_grad=True)
 
     def program():
-        unused = [(x + float(step)).tanh().cos() for step in range(1, 20)]
-        (x + 20.0).tanh().sum().backward()
+        unused = [(x + float(step)).tanh().cos() for step in range(11, 30)]
+        (x + 30.0).tanh().sum().backward()
         return unused
 
     found = cases(program, **limit)

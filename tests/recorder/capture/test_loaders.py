@@ -54,7 +54,8 @@ def test_workers_that_run_out_at_different_times_are_recorded(cases):
     assert [case.id for case in found] == [f"erf/test_loaders.genexpr/{count}" for count in range(3)]
 
 
-@pytest.mark.parametrize(("options", "expected"), [({"steps": [1]}, [2, 3]), ({"max_per_signature": 1}, [0, 1])])
+# Each whole float up to 4 is a signature of its own, and all that follow share one.
+@pytest.mark.parametrize(("options", "expected"), [({"steps": [1]}, [2, 3]), ({"max_per_signature": 1}, [*range(6)])])
 def test_filters_apply_when_the_program_takes_the_batch(cases, options, expected):
     def program():
         for _ in DataLoader(Ramps(), 2, num_workers=2):
