@@ -101,6 +101,8 @@ def test_compiled_scripted_and_loader_code_computes_the_same_and_is_reported(wri
     assert recorded.stdout == plain.stdout
     assert {"exp", "erfinv", "compile"} <= set(ops_of("r.h5")) and "sin" not in ops_of("r.h5")
     unjudged = {"script/main.module/0"} if hasattr(torch.jit, "script") else set()
+    if torch.__version__.startswith("2.5."):  # it makes the parameter inside the graph, with a backward that it hides
+        unjudged.add("compile/main.broken_graph/0")
     failures = golden.replay("r.h5", policy="exact", keep=False, draws=2**16).failures
     assert {(result.id, result.verdict) for result in failures} == {(case_id, "skipped") for case_id in unjudged}
 
