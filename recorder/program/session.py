@@ -4,6 +4,7 @@ import functools
 import os
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -27,6 +28,7 @@ from golden_recorder.program.postprocess import complete
 from golden_replay import compat
 
 _EARLIER_THREADS = "Ops on threads that were running before capture began, if any, were not recorded."
+_COLLECTIVES_END = 0.2  # seconds
 _RESULT_QUEUE = 3  # its position among the arguments of a worker's loop
 
 
@@ -56,6 +58,9 @@ def recording(path: Path, filters: Filters, setup: Setup, extent: Extent = Exten
         capture.stopped = INTERRUPTED
         raise
     finally:
+        if "RANK" in os.environ:
+            # A collective's thread needs the GIL to drop its hold on our mode, and aborts if Python has ended by then.
+            time.sleep(_COLLECTIVES_END)
         if not capture.is_abandoned:
             _end(capture, setup, lost)
 
