@@ -14,6 +14,7 @@ from pathlib import Path, PurePosixPath
 ROOT = Path(__file__).parents[1]
 PACKAGES = {"golden": "golden", "recorder": "golden_recorder", "replay": "golden_replay"}
 PROGRAMS = ("__main__", "sitecustomize")  # importing one would run it
+FOR_GPUS = ("fused",)  # it needs Triton, which the CPU's torch lacks
 
 
 def build(scratch: Path) -> Path:
@@ -45,7 +46,7 @@ def main() -> None:
         installed = Path(scratch, "installed")
         wheel.extractall(installed)
         sys.path.insert(0, str(installed))
-        modules = sorted(path for path in wanted if path.suffix == ".py" and path.stem not in PROGRAMS)
+        modules = sorted(path for path in wanted if path.suffix == ".py" and path.stem not in PROGRAMS + FOR_GPUS)
         for path in modules:
             module = importlib.import_module(".".join(path.with_suffix("").parts).removesuffix(".__init__"))
             if Path(str(module.__file__)) != installed / path:

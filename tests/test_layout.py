@@ -29,6 +29,7 @@ TRAITS = ("complex", "cpu", "cuda", "float", "int")  # methods of tensors, but f
 BORDERS = {
     "golden.cli": ["golden"],  # `--help` and a mistyped option answer at once
     "golden.plugin.session": ["golden.plugin"],  # pytest's command line, which loads the plugin in every project
+    "golden_recorder.light.self_test": ["golden_recorder.light.fused"],  # only torch's GPU builds bring Triton
     "golden_replay.emulator": ["golden_replay.emulator"],  # its modules import parts that an older torch lacks
 }
 

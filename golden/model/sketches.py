@@ -15,8 +15,8 @@ from golden.model.dtypes import DTYPES
 
 WIDTH = 61  # a prime, so that one feature of a tensor spreads over all columns
 MOST_WHOLE = 4096  # elements of an integer or boolean tensor that is kept as it is
-_PIECE = WIDTH * 2048  # it stays in the cache, rounds little, and is too small for BLAS to start threads
-_HUGE = 1e15  # squares of smaller numbers add up in float32
+PIECE = WIDTH * 2048  # it stays in the cache, rounds little, and is too small for BLAS to start threads
+HUGE = 1e15  # squares of smaller numbers add up in float32
 _LOWEST_HALF = -64000.0  # a float16 mask, after a score has been added to it
 _MOST_RECENT = 1024
 _LOWEST = -5e8  # masks of -1e9 are common
@@ -70,8 +70,8 @@ def is_kept_whole(dtype: str, size: int) -> bool:
 def tame_range(dtype: str) -> tuple[float, float]:
     """Elements outside it are wild."""
     if not DTYPES[dtype].eps:
-        return -_HUGE, _HUGE
-    return _LOWEST_HALF if dtype == "float16" else _LOWEST, _HUGE
+        return -HUGE, HUGE
+    return _LOWEST_HALF if dtype == "float16" else _LOWEST, HUGE
 
 
 def row_signs(count: int) -> np.ndarray:
@@ -83,14 +83,14 @@ def row_signs(count: int) -> np.ndarray:
     return 1 - 2 * (parity & 1).astype(np.float32)
 
 
-_SIGNS = row_signs(_PIECE // WIDTH)
-_PIECE_SIGNS = row_signs(1 << 10)
+_SIGNS = row_signs(PIECE // WIDTH)
+PIECE_SIGNS = row_signs(1 << 10)
 
 
 def signs_for(start: int, count: int) -> np.ndarray:
     """The signs of so many rows, from row `start` of a tensor."""
     piece, row = np.divmod(np.arange(start, start + count), len(_SIGNS))
-    return _SIGNS[row] * _PIECE_SIGNS[piece % len(_PIECE_SIGNS)]
+    return _SIGNS[row] * PIECE_SIGNS[piece % len(PIECE_SIGNS)]
 
 
 def sketch_of(raw: np.ndarray, dtype: str) -> Sketch:
@@ -109,7 +109,7 @@ def _new_sketch(raw: np.ndarray, digest: bytes, dtype: str) -> Sketch:
     size = len(raw) // width
     if is_kept_whole(dtype, size):
         return Sketch(dtype, size, digest, raw.tobytes())
-    pieces = [raw[at : at + _PIECE * width] for at in range(0, len(raw), _PIECE * width)]
+    pieces = [raw[at : at + PIECE * width] for at in range(0, len(raw), PIECE * width)]
     sketch = Sketch(dtype, size, digest, *_joined(pieces, dtype, tame_range(dtype)[0]))
     if kind.eps and sketch.norm >= -MILD_MASK and _has_mild_mask(pieces, dtype, size):
         return Sketch(dtype, size, digest, *_joined(pieces, dtype, MILD_MASK))
@@ -134,7 +134,7 @@ def _joined(pieces: list[np.ndarray], dtype: str, low: float) -> tuple:
     parts, squares, *counts = zip(*(_reduced(piece, dtype, low) for piece in pieces), strict=True)
     total = np.zeros(WIDTH)
     for number, part in enumerate(parts):
-        total[: len(part)] += _PIECE_SIGNS[number % len(_PIECE_SIGNS)] * part
+        total[: len(part)] += PIECE_SIGNS[number % len(PIECE_SIGNS)] * part
     return total.astype(np.float32).tobytes(), math.sqrt(sum(squares)), *map(sum, counts)
 
 
@@ -143,7 +143,7 @@ def _reduced(raw: np.ndarray, dtype: str, low: float) -> tuple:
     values = raw.view(np.float32) if dtype == "float32" else _as_float32(raw, dtype)
     squares, counts = float(np.vdot(values, values)), [0, 0, 0, 0]
     if not squares < low * low:
-        is_wild = ~((values > low) & (values < _HUGE))
+        is_wild = ~((values > low) & (values < HUGE))
         counts = [int(np.count_nonzero(mask)) for mask in (is_wild, np.isnan(values), np.isinf(values), values <= low)]
         values = np.where(is_wild, np.float32(1), values)
         squares = float(np.vdot(values, values))

@@ -18,12 +18,10 @@ from golden.model.sketches import (
     sketch_of,
     tame_range,
 )
-from golden_replay.bridge.snapshot import DTYPE_NAMES, raw_elements
+from golden_replay.bridge.snapshot import DTYPE_NAMES
 from golden_replay.devices import Device
 
 _ROWS = 1 << 18  # that are reduced at once, which bounds the memory of the copies
-_TEST_SIZES = ((7, 3), (301, 67))
-_TEST_DTYPES = (torch.float32, torch.float16, torch.int64)
 
 
 class Pending:
@@ -109,36 +107,3 @@ class Reducer:
         parts = [part for group in groups for part in group]
         joined = self.device.fetch(torch.cat(parts)).numpy() if parts else np.empty(0)
         return np.split(joined, np.cumsum([sum(map(len, group)) for group in groups])[:-1])
-
-    def passes_self_test(self) -> bool:
-        """Whether known tensors get the sketches here that they get on the host."""
-        samples = [_sample(shape, dtype) for shape in _TEST_SIZES for dtype in _TEST_DTYPES]
-        try:
-            placed = [self.device.place(sample).T for sample in samples]
-            started = [
-                [self.start(each) for each in (tensor, tensor.contiguous(), tensor.flip(0))] for tensor in placed
-            ]
-            self.fetch()
-        except (RuntimeError, TypeError):  # it lacks one of the kernels
-            return False
-        return all(
-            _agree(sample.T, *(each.sketch for each in trio)) for sample, trio in zip(samples, started, strict=True)
-        )
-
-
-def _sample(shape: tuple[int, int], dtype: torch.dtype) -> torch.Tensor:
-    values = 100 * np.sin(np.arange(math.prod(shape)) ** 1.5)
-    if dtype.is_floating_point:
-        values[[2, 5, 11, 17]] = np.nan, np.inf, -np.inf, torch.finfo(dtype).min
-    return torch.from_numpy(values.reshape(shape)).to(dtype)
-
-
-def _agree(sample: torch.Tensor, found: Sketch | None, again: Sketch | None, flipped: Sketch | None) -> bool:
-    assert found and again and flipped
-    right = sketch_of(raw_elements(sample).flatten().view(np.uint8), found.dtype)
-    return (
-        found.digest == again.digest != flipped.digest
-        and (found.wild, found.nans, found.infs, found.lows) == (right.wild, right.nans, right.infs, right.lows)
-        and math.isclose(found.norm, right.norm, rel_tol=1e-4)
-        and float(np.linalg.norm(found.numbers - right.numbers)) <= 2e-6 * right.norm
-    )

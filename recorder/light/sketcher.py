@@ -12,6 +12,7 @@ from golden.errors import Unsupported
 from golden.model.events import Role, Slot
 from golden.model.sketches import Sketch, sketch_of
 from golden_recorder.light.reducer import Pending, Reducer
+from golden_recorder.light.self_test import reducer_for
 from golden_replay import compat
 from golden_replay.bridge.snapshot import DTYPE_NAMES, check_storable, memory, on_cpu
 from golden_replay.devices import device_named
@@ -102,8 +103,7 @@ class Sketcher:
             device = device_named(str(place))
             device.check_readable()
             self._on_device(device.kind)
-            reducer = Reducer(device)
-            self._reducers[place] = reducer if reducer.passes_self_test() else None
+            self._reducers[place] = reducer_for(device)
             if not self._reducers[place]:
                 self._note(_FAILED_TEST.format(place))
         return self._reducers[place]

@@ -15,6 +15,7 @@ from golden.errors import GoldenError
 from golden.model.sketches import sketch_of
 from golden.store.light import batches
 from golden_recorder.light import reducer
+from golden_recorder.light.self_test import reducer_for
 from golden_replay.devices import device_named
 
 PROGRAM = """
@@ -238,11 +239,11 @@ def test_an_accelerators_code_gives_the_sketches_that_the_hosts_does(monkeypatch
 
 
 def test_the_self_test_finds_a_device_that_sums_wrongly(monkeypatch):
-    assert reducer.Reducer(device_named("cpu")).passes_self_test()
+    assert reducer_for(device_named("cpu"))
     right = torch.Tensor.sum
     monkeypatch.setattr(torch.Tensor, "sum", lambda x, *dims, **options: right(x[:-1] if dims else x, *dims, **options))
 
-    assert not reducer.Reducer(device_named("cpu")).passes_self_test()
+    assert not reducer_for(device_named("cpu"))
 
 
 @pytest.fixture(scope="module")
