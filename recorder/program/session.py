@@ -1,5 +1,6 @@
 """One capture, from the start of its journal to the end."""
 
+import atexit
 import functools
 import os
 import sys
@@ -40,6 +41,16 @@ def _stop_in_child() -> None:
 os.register_at_fork(after_in_child=_stop_in_child)
 
 
+@atexit.register
+def _let_collectives_end() -> None:
+    """A collective's thread needs the GIL to drop what it holds, such as our mode, and aborts if Python ends first.
+
+    Torch has no way to wait for that thread.
+    """
+    if "RANK" in os.environ:
+        time.sleep(_COLLECTIVES_END)
+
+
 @contextmanager
 def recording(path: Path, filters: Filters, setup: Setup, extent: Extent = Extent.BLOCK) -> Iterator[Capture]:
     """Capture into the journal at `path`. Its end says whether it is whole."""
@@ -58,9 +69,6 @@ def recording(path: Path, filters: Filters, setup: Setup, extent: Extent = Exten
         capture.stopped = INTERRUPTED
         raise
     finally:
-        if "RANK" in os.environ:
-            # A collective's thread needs the GIL to drop its hold on our mode, and aborts if Python has ended by then.
-            time.sleep(_COLLECTIVES_END)
         if not capture.is_abandoned:
             _end(capture, setup, lost)
 
