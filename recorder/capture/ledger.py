@@ -8,13 +8,13 @@ from collections import Counter, defaultdict
 from msgspec.structs import replace
 
 from golden.model.records import Call, Case, Environment, Outcome
+from golden.ops.unrecorded import THREAD_SCOPE
 from golden.options import Filters
 from golden.store.journal import Journal, Journals
 from golden_recorder.capture import signatures
 from golden_recorder.capture.members import Members
 from golden_recorder.capture.nonfinite import NonfiniteWatch
 from golden_recorder.capture.repeats import Place, RepeatGradients, Repeats
-from golden_recorder.capture.sites import THREAD_SCOPE
 from golden_replay.bridge.functions import Function
 from golden_replay.bridge.modes import flags_of
 from golden_replay.devices import device_named, environment_of

@@ -15,6 +15,7 @@ import torch
 import golden_recorder
 import golden_replay
 from golden.model.records import Call
+from golden.ops.unrecorded import THREAD_SCOPE
 from golden.support.privacy import scrub, scrub_name, source_line
 from golden_recorder.capture.module_paths import ModulePaths
 from golden_replay import compat
@@ -25,7 +26,6 @@ _LIBRARIES = (torch.__path__[0] + os.sep, *OWN_FOLDERS)
 _RESUMED = re.compile(r"(?:torch_dynamo_resume_in_)+(.*?)(?:_at_\d+)+$")  # a function, after a graph break
 _MODULE_CALL = compat.module_call.__code__
 _DISPATCH = torch.overrides.handle_torch_function.__code__
-THREAD_SCOPE = "thread:"
 
 # What a frame means for the calls under it. Nothing above a worker's first frame counts, since a fork copied it.
 _USER, _LIBRARY, _MODULE, _HIDDEN, _WORKER = range(1, 6)

@@ -44,8 +44,9 @@ def is_autograds_sum(case_id: str) -> bool:
     return case_id.rpartition("/")[0].endswith(f"/{AUTOGRAD_PLACE}")
 
 
-def batches_of(recording: IndexedSource) -> Iterator[Batch]:
-    reader = _Reader(recording)
+def batches_of(recording: IndexedSource, sketches: dict[object, Sketch]) -> Iterator[Batch]:
+    """`sketches` gains those that it makes, so that a tensor which two recordings share is read once."""
+    reader = _Reader(recording, sketches)
     for position in range(len(recording)):
         reader.read(position)
     reader.leave_to(0, len(recording) - 1)
@@ -55,12 +56,12 @@ def batches_of(recording: IndexedSource) -> Iterator[Batch]:
 
 
 class _Reader:
-    def __init__(self, recording: IndexedSource) -> None:
+    def __init__(self, recording: IndexedSource, sketches: dict[object, Sketch]) -> None:
         self.events: list[tuple[Moment, Sketched]] = []
         self.steps: list[int] = []  # by position
         self.modes = Modes()
         self._recording = recording
-        self._sketches: dict[object, Sketch] = {}
+        self._sketches = sketches
         self._made: dict[str | None, int] = {}  # by digest, the position of the last op that made or took it
         self._running: list[_ModuleCall] = []
         self._counts: dict[object, int] = {}

@@ -5,11 +5,15 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from itertools import chain, groupby, islice
 from typing import NamedTuple
 
+import numpy as np
+
 from golden.model.events import Kind, Sketched
 from golden.model.records import Call
+from golden.ops.unrecorded import THREAD_SCOPE
 from golden.store.light import Batch
 
 _WINDOW = 8192  # events. Two calls that lie further apart than this stay unpaired.
+_RELATED = 0.5  # the relative distance within which two calls may have been given the same tensors
 
 
 class Pair(NamedTuple):
@@ -30,9 +34,34 @@ def _loose_key(event: Sketched) -> Hashable:
     return event.kind, event.is_backward, event.outer_call, event.module.partition(".")[2], not event.caller, event.name
 
 
+def _given_on_threads(events: list[Sketched]) -> dict[Hashable, dict[int, np.ndarray]]:
+    """By key and position, the numbers that stand for what each op of another thread was given."""
+    groups = defaultdict[Hashable, dict[int, np.ndarray]](dict)
+    for position, event in enumerate(events):
+        if event.place.startswith(THREAD_SCOPE) and (slots := (event.inputs or event.outputs).values()):
+            numbers = np.concatenate([slot.sketch.numbers for slot in slots], dtype=np.float64)
+            groups[_exact_key(event), len(numbers), tuple(slot.shape for slot in slots)][position] = numbers
+    return groups
+
+
+def _nearest_on_threads(ours: list[Sketched], theirs: list[Sketched]) -> Iterator[tuple[int, int]]:
+    """Threads take turns differently in each run, as when they load weights, so their ops pair by their arguments."""
+    others = _given_on_threads(theirs)
+    for key, group in _given_on_threads(ours).items():
+        if key not in others:
+            continue
+        positions, candidates = list(others[key]), np.stack(list(others[key].values()))
+        squares = np.square(candidates).sum(1)
+        for position, numbers in group.items():
+            distances = squares - 2 * (candidates @ numbers) + (own := numbers @ numbers)
+            if distances[nearest := distances.argmin()] <= _RELATED**2 * own:
+                squares[nearest] = np.inf
+                yield position, positions[nearest]
+
+
 def _partners(ours: list[Sketched], theirs: list[Sketched]) -> dict[int, int]:
-    """By position. Events with one key pair in their order."""
-    found: dict[int, int] = {}
+    """By position. Events of the main thread that have one key pair in their order."""
+    found = dict(_nearest_on_threads(ours, theirs))
     for key in (_exact_key, _loose_key):
         taken, waiting = set(found.values()), defaultdict[Hashable, deque[int]](deque)
         if len(taken) in (len(ours), len(theirs)):

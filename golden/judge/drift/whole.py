@@ -16,6 +16,7 @@ from golden.judge.recordings import Judging
 from golden.judge.result import Result
 from golden.judge.symptom import Symptom
 from golden.model.records import Environment, Verdict, Way
+from golden.model.sketches import Sketch
 from golden.ops.drift import handling_of
 from golden.store.source import IndexedSource
 
@@ -55,7 +56,8 @@ def allow_for_drift(
         return results, None
     walk = Walk(environments, is_tolerant=True)
     seen_ops = walk.seen_ops = dict[str, bool]()
-    walk.through(*map(batches_of, sides))
+    sketches: dict[object, Sketch] = {}
+    walk.through(*(batches_of(side, sketches) for side in sides))
     verdicts = Verdicts(walk, (sides[0].name, sides[1].name), environments, judging.policy, judging.rules)
     at_fault = {fault.last_op.id: verdicts.of_fault(fault) for fault in reversed(verdicts.faults) if fault.last_op}
     # Other draws hide nearly everything, and `replay` can judge what they hide. So those cases go on failing.
