@@ -10,6 +10,7 @@ from typing import Annotated
 import numpy as np
 import xxhash
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from golden.model.dtypes import DTYPES
 
@@ -50,6 +51,10 @@ class Sketch(Struct, frozen=True, array_like=True, gc=False):
     @property
     def numbers(self) -> np.ndarray:
         return np.frombuffer(self.values, DTYPES[self.dtype].native if self.is_whole else np.float32)
+
+    def over(self, divisor: float) -> "Sketch":
+        """That of a float tensor which has been divided. It keeps its digest."""
+        return replace(self, values=(self.numbers / np.float32(divisor)).tobytes(), norm=self.norm / divisor)
 
     @property
     def is_sound(self) -> bool:

@@ -91,6 +91,10 @@ class LightCapture(Capture):
         """What to call with the result and the arguments, if anything."""
         frame, tensors = self._modules.frame, tensors_among(args, kwargs)
         is_watched = frame.is_admitted and self.filter.is_open() and compat.backward_pass_id() == -1
+        if frame.module is None and _is_in_scaler(stack):  # its work is judged in the gradients that an optimizer takes
+            if handling.name == "mul" and tensors["0"].requires_grad and self.filter.is_open():
+                return lambda result, *_: self._log.undo_scaling(result, tensors["1"])
+            is_watched = False
         if is_watched and is_traced():
             self.skip(op, stack, "it ran under a tracer or a dispatch mode")
             is_watched = False
@@ -123,3 +127,9 @@ class LightCapture(Capture):
             return None
         place = frame.path or self.sites.place(line, "")
         return Event(Kind.OP, op, place, 0, frame.path, frame.outer_call, line.source, line.code, {}, {})
+
+
+def _is_in_scaler(stack: FrameType) -> bool:
+    """Whether it is torch's `GradScaler`, or one of those that FSDP and torch_npu derive from it."""
+    module = str(stack.f_globals.get("__name__"))
+    return module.endswith("grad_scaler") and module.startswith(("torch.", "torch_npu."))

@@ -27,6 +27,8 @@ class Log:
         self._step = capture.filter.step
         self._device = "cpu"
         self._counts: Counter[tuple[str, str]] = Counter()
+        self._loss_scale: Slot[Any] | None = None  # of the backward pass that is under way
+        self._scaled: list[tuple[Event[Any], Slot[Any]]] = []
         self._lock = threading.RLock()  # an accelerator's backward pass has a thread of its own
 
     def guard(self, work: Callable[..., Any], *args: Any) -> Any:
@@ -61,9 +63,19 @@ class Log:
             if slot := self.slot(self.sketcher.read_anew, tensor, event):
                 event.outputs[label] = slot
 
+    def undo_scaling(self, scaled: torch.Tensor, scale: torch.Tensor) -> None:
+        """Take a loss's scale out of the gradients that follow from it, since another run may have another or none."""
+        if scaled.grad_fn:
+            slot = self.sketcher.read_anew(scale)
+            scaled.grad_fn.register_prehook(lambda _: setattr(self, "_loss_scale", slot))
+
     def add(self, event: Event[Any]) -> None:
         with self._lock:
             self._events.append(event)
+            if not event.is_backward:
+                self._loss_scale = None
+            elif self._loss_scale:
+                self._scaled.append((event, self._loss_scale))
             if len(self._events) >= _MOST_EVENTS:
                 self.flush()
 
@@ -73,6 +85,13 @@ class Log:
             events, step, self._events, self._step = self._events, self._step, [], self._capture.filter.step
             if events:
                 self.sketcher.fetch()
+                while self._scaled:
+                    _unscale(*self._scaled.pop())
                 outcome = packed(events, settled, self._ledger.journal)
                 number = self._ledger.start(Call(BATCH_OP, modes=current_modes(self._device), step=step))
                 self._ledger.finish(number, "batch", outcome, self._device)
+
+
+def _unscale(event: Event[Any], scale: Slot[Any]) -> None:
+    for slot in (*event.inputs.values(), *event.outputs.values()):
+        slot.sketch = settled(slot.sketch).over(settled(scale.sketch).norm or 1)

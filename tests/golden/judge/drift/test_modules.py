@@ -254,3 +254,50 @@ def test_the_kernels_of_a_module_under_vmap_are_judged(compare):
         return lambda: torch.vmap(module_of(lambda x: x * factor))(SCORES)
 
     assert compare(run(1), run(3)).first_divergence.id.startswith("mul/")
+
+
+def mixed_training(model, scale=None):
+    """Under float16 autocast, with a scale that doubles at each step, if one is given."""
+    scaler = torch.amp.GradScaler("cpu", init_scale=scale or 1, growth_interval=1, enabled=bool(scale))
+    optimizer, ids = torch.optim.AdamW(model.parameters()), torch.arange(48).view(2, 24) * 7 % 50
+
+    def train():
+        for _ in range(3):
+            with torch.autocast("cpu", torch.float16, enabled=bool(scale)):
+                scores = model(ids)
+            scaler.scale(functional.cross_entropy(scores.flatten(0, 1).float(), ids.flatten())).backward()
+            scaler.unscale_(optimizer)
+            nn.utils.clip_grad_norm_(model.parameters(), 1)
+            scaler.step(optimizer)
+            scaler.update()
+            optimizer.zero_grad()
+
+    return train
+
+
+@pytest.mark.parametrize("modules_only", [False, True])
+@pytest.mark.parametrize("scale", [None, 64])
+def test_the_runs_may_scale_their_losses_differently(net, compare, scale, modules_only):
+    report = compare(mixed_training(net(), scale), mixed_training(net(), 1024), modules_only=modules_only)
+
+    assert report.ok and 0 < report.drift.steps[-1].gradients < 0.01, str(report)
+
+
+def test_a_wrong_gradient_shows_under_a_scaled_loss(net, compare):
+    faulty = net().plant("blocks.1.mlp.0", gradient=lambda g: g * 1.25)
+
+    report = compare(mixed_training(net()), mixed_training(faulty, 1024))
+
+    assert report.first_divergence.module == "Net.blocks.1.mlp.0"
+
+
+def test_a_scale_that_is_wrongly_taken_out_fails(net, compare, monkeypatch):
+    right = torch._amp_foreach_non_finite_check_and_unscale_
+
+    def wrong(gradients, found, inverse):
+        with torch._C.DisableTorchFunction():
+            right(gradients, found, inverse / 64)
+
+    monkeypatch.setattr(torch, "_amp_foreach_non_finite_check_and_unscale_", wrong)
+
+    assert not compare(mixed_training(net()), mixed_training(net(), 1024)).ok
