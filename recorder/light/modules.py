@@ -123,7 +123,8 @@ class Modules:
         if event.is_opaque:
             frame.generator = Generator(given, {})
         if torch.is_grad_enabled():
-            frame.sources = Sources(given | weights)
+            # The outermost module has the gradients of all weights, since another run may have compiled any part of it.
+            frame.sources = Sources(given | weights | (_inner_weights(module) if caller.module is None else {}))
         else:
             self._without_graph[id(module)] = event
         return frame
@@ -144,7 +145,7 @@ class Modules:
         assert frame.event and frame.module is not None
         event, results = frame.event.sequel(), tensors_of(result)
         # A module that calls no other may use their weights itself, as torch's attention does.
-        borrowed = {} if frame.has_called or frame.event.is_opaque else _borrowed(frame.module)
+        borrowed = {} if frame.has_called or frame.event.is_opaque else _inner_weights(frame.module)
         if frame.path:
             self._read_weights(borrowed, event)
             self._log.read_anew(results, event)
@@ -200,10 +201,11 @@ def _buffers(module: Module) -> Labelled:
     return {f".{name}": tensor for name, tensor in named if tensor is not None and not is_lazy(tensor)}
 
 
-def _borrowed(module: Module) -> Labelled:
+def _inner_weights(module: Module) -> Labelled:
     if not compat.has_children(module):
         return {}
-    return {f".{name}": each for name, each in module.named_parameters() if "." in name and not is_lazy(each)}
+    named = compat.uncompiled(module).named_parameters()
+    return {f".{name}": each for name, each in named if "." in name and not is_lazy(each)}
 
 
 def _trained(optimizer: torch.optim.Optimizer) -> Labelled:

@@ -1,5 +1,6 @@
 """Judges backward passes. There the cotangents are what a call is given, beside the drift of its forward pass."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -16,8 +17,9 @@ _WIDEST_ROW = 1024  # of a weight that is taken for a table, whose rows each sum
 
 
 class Backward:
-    def __init__(self, tally: Tally, forward: Forward) -> None:
-        self._tally, self._forward = tally, forward
+    def __init__(self, tally: Tally, forward: Forward, opaque: set[str]) -> None:
+        """`opaque` gains the paths of the modules in which some run has compiled code."""
+        self._tally, self._forward, self._opaque = tally, forward, opaque
         self._level = 0.0  # the largest error of a gradient in this step
         self._summed: float | None = None  # the same for those of weights, since an optimizer last took them
         self._suspects: dict[str, Sketched] = {}  # by module
@@ -38,9 +40,39 @@ class Backward:
             not scope.has_called and not scope.has_weights
         ):  # an activation's slope follows the absolute error of its input
             scope.traits |= Trait.AMPLIFIES
+        made = self._judge_compiled(event, scope, made)
         self._judge(event, scope, level, given, made, suspect or event)
         if suspect and all(change.role is Role.WEIGHT for change in made.paired):  # so it can only show further on
             self._suspects[event.caller] = suspect
+
+    def _judge_compiled(self, event: Sketched, scope: Scope, made: Changes) -> Changes:
+        """Judge the weights of each compiled module as one. Returns the gradients that are this module's own."""
+        own, compiled = [], defaultdict[str, list[Change]](list)
+        for change in made.paired:
+            holder = (event.place + change.label).rpartition(".")[0] if change.label.startswith(".") else None
+            if holder and (path := self._compiled_round(holder)):
+                compiled[path].append(change)
+            elif holder in (None, event.place) or not scope.has_called:
+                own.append(change)
+        for path, weights in compiled.items():
+            inner = self._forward.finished[path]
+            assert inner.event
+            reading, at = _compiled_reading(inner, self._level, weights), inner.event.sequel(is_backward=True)
+            self._note_weights(reading, weights, self._level)
+            if reading.is_beyond:
+                self._tally.blame(at, reading, is_backward=True)
+            self._tally.count(at, reading)
+        return made._replace(paired=own)
+
+    def _compiled_round(self, path: str) -> str | None:
+        """The nearest module round this one that both runs have called, if either has compiled it."""
+        while path and path not in self._forward.finished:
+            path = path.rpartition(".")[0]
+        return path if path in self._opaque else None
+
+    def _note_weights(self, reading: Reading, weights: list[Change], level: float) -> None:
+        self._tally.note_step(gradients=reading.error)
+        self._summed = max(self._summed or 0.0, pooled(weights), level)
 
     def hand_over(self, update: Sketched, given: Changes) -> None:
         """Judge the gradients that an optimizer takes, which autograd has added up since their backward passes."""
@@ -112,8 +144,7 @@ class Backward:
         readings = [_reading(scope, level, change, change.error) for change in others]
         if weights:
             readings.append(_weights_reading(scope, level, weights, [*given.paired, *others]))
-            self._tally.note_step(gradients=readings[-1].error)
-            self._summed = max(self._summed or 0.0, pooled(weights), level)
+            self._note_weights(readings[-1], weights, level)
         if reading := worst(readings):
             if reading.is_beyond:
                 self._tally.blame(culprit, reading, is_backward=True)
@@ -141,3 +172,11 @@ def _weights_reading(scope: Scope, level: float, weights: list[Change], flowing:
         return reading
     terms = max(sizes) / min(min(change.size for change in weights), _WIDEST_ROW)
     return reading._replace(allowed=reading.allowed + limits.narrow_sum(max(scope.eps, coarsest.eps), terms))
+
+
+def _compiled_reading(scope: Scope, level: float, weights: list[Change]) -> Reading:
+    """The drift inside compiled code shows only in its results, and its largest weight stands for its hidden tensors."""
+    inside = replace(scope, level=max(scope.level, scope.error), traits=scope.traits | Trait.AMPLIFIES)
+    coarsest = max(weights, key=lambda change: (change.is_wilder, change.eps))
+    largest = coarsest._replace(size=max(change.size for change in weights))
+    return _reading(inside, level, largest, pooled(weights), "weights' gradient")

@@ -131,11 +131,13 @@ class Forward:
             caller.taint()
         if not self.running:
             self._tally.note_step(results=made.error)
+        scope.error = made.error
         self._finish(ours.place, scope)
 
     def _finish(self, path: str, scope: Scope) -> None:
         if earlier := self.finished.get(path):
             scope.level, scope.eps = max(scope.level, earlier.level), max(scope.eps, earlier.eps)
+            scope.error = max(scope.error, earlier.error)
             scope.cancellation = max(scope.cancellation, earlier.cancellation)
             scope.traits, scope.unseen = scope.traits | earlier.traits, scope.unseen | earlier.unseen
         self.finished[path] = scope

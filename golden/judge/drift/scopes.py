@@ -19,6 +19,7 @@ class Scope:
     event: Sketched | None = None
     level: float = 0.0  # the largest error at its boundary, or at those of the modules that it has called
     eps: float = 0.0  # the coarsest rounding there
+    error: float = 0.0  # that of its results
     rms: float = 0.0  # the largest typical size there
     size: int = 0  # the most elements there
     cancellation: float = 1.0  # by how much its result was smaller than that, where it has few elements

@@ -49,7 +49,7 @@ class Walk:
         parts, alike = (self.tally, self.setups, self.choices), environments[0].hardware == environments[1].hardware
         self._forward = Forward(*parts, is_one_generator=alike)
         self._outside = Outside(self._forward.outside, *parts, is_one_generator=alike)
-        self._backward = Backward(self.tally, self._forward)
+        self._backward = Backward(self.tally, self._forward, self.opaque)
         self._lost = LostGradients(self.tally)
 
     def through(self, first: Iterable[Batch], second: Iterable[Batch]) -> None:
@@ -127,6 +127,8 @@ class Walk:
         running = self._forward.running
         if event.is_backward:
             scope = self._forward.finished.get(event.caller)
+            if event.kind is Kind.LEAVE and event.place in self.opaque:  # the outermost module has its gradients too
+                return
             if event.kind is Kind.LEAVE:
                 self._backward.lone_module(event)
         else:

@@ -157,6 +157,44 @@ def test_a_compiled_module_is_judged_at_its_boundary_and_compiles_once(net, comp
     assert blamed(compare(net().train_for, compiled(faulty).train_for)) == ["Net.blocks.1"]
 
 
+class OtherSlope(torch.autograd.Function):
+    @staticmethod
+    def forward(context, weight):
+        return weight.clone()
+
+    @staticmethod
+    def backward(context, gradient):
+        return gradient * 1.1
+
+
+class LinearWithOtherSlope(nn.Linear):
+    def forward(self, x):
+        return functional.linear(x, OtherSlope.apply(self.weight), self.bias)
+
+
+def with_compiled(model, part):
+    module = model if part in ("Net", "forward") else model.get_submodule(part)
+    if part == "forward":
+        model.forward = torch.compile(model.forward, backend="aot_eager")
+    else:
+        module.compile(backend="aot_eager")
+    return model
+
+
+@pytest.mark.parametrize(("part", "path"), [("Net", "Net"), ("forward", "Net"), ("blocks.0", "Net.blocks.0")])
+@pytest.mark.parametrize("modules_only", [False, True])
+def test_the_gradients_of_compiled_weights_are_held_against_eager_ones(net, compare, part, path, modules_only):
+    eager, right, faulty = models = net(), net(), net()
+    for model in models:
+        model.head.weight = model.embed.weight
+        model.embed.requires_grad_(part != "blocks.0")  # so that no gradient leaves the block
+    faulty.blocks[0].mlp[0].__class__ = LinearWithOtherSlope
+
+    report = compare(eager.train_for, with_compiled(right, part).train_for, "default", modules_only=modules_only)
+    assert report.ok, str(report)
+    assert blamed(compare(eager.train_for, with_compiled(faulty, part).train_for, modules_only=modules_only)) == [path]
+
+
 def test_a_loss_outside_any_module_is_judged(net, compare):
     def run(smoothing):
         model, ids = net(), torch.arange(24)[None]
