@@ -13,6 +13,7 @@ from golden.judge.symptom import Symptom
 from golden.model.events import Role, Sketched
 from golden.ops.drift import Trait, traits_of
 
+_HIDDEN_GROWTH = 3  # of the drift in a compiled backward pass, which runs through the whole depth again
 _WIDEST_ROW = 1024  # of a weight that is taken for a table, whose rows each sum a part of the batch
 
 
@@ -176,7 +177,10 @@ def _weights_reading(scope: Scope, level: float, weights: list[Change], flowing:
 
 def _compiled_reading(scope: Scope, level: float, weights: list[Change]) -> Reading:
     """The drift inside compiled code shows only in its results, and its largest weight stands for its hidden tensors."""
-    inside = replace(scope, level=max(scope.level, scope.error), traits=scope.traits | Trait.AMPLIFIES)
+    inside = replace(scope, level=max(scope.level, _HIDDEN_GROWTH * scope.error), traits=scope.traits | Trait.AMPLIFIES)
     coarsest = max(weights, key=lambda change: (change.is_wilder, change.eps))
     largest = coarsest._replace(size=max(change.size for change in weights))
-    return _reading(inside, level, largest, pooled(weights), "weights' gradient")
+    reading = _reading(inside, level, largest, pooled(weights), "weights' gradient")
+    if Trait.KINKS not in scope.traits:
+        return reading
+    return reading._replace(allowed=reading.allowed + limits.crossings(inside.level, largest.size))  # in many layers

@@ -19,8 +19,10 @@ from golden.model.labels import Label
 from golden.model.records import Call, Environment, Verdict
 from golden.ops.lookup import row_of
 from golden.ops.spec import Rounding
+from golden.ops.unrecorded import COMPILE_OP
 
 _TOLERANT = "--tolerant judges each module by its results alone"
+_NO_BOUNDARY = "the other run has no such function to hold it against. Compile the module itself, or use `golden check` on this run"
 
 
 @dataclass
@@ -61,10 +63,20 @@ class Verdicts:
                     self._failing(row.lone, Finding(Verdict.NEW if row.only_in else Verdict.MISSING, reason)),
                     row.lone,
                 )
+        if graph := self._graph_that_hides_the_model():
+            yield self._failing(graph, Finding(Verdict.SKIPPED, _NO_BOUNDARY)), graph
         if first := self.first_change_of_bits():
             reason = "it is the first call with other bits" + (", in what it is given" if first.text else "")
             finding = Finding(Verdict.EQUIVALENT, reason, symptom=Symptom.ROUNDING)
             yield self._failing(first.event, finding, first.step), first.event
+
+    def _graph_that_hides_the_model(self) -> Sketched | None:
+        """A compiled function of one run is judged only through the modules that both runs call beside it."""
+        outermost = [row for row in self.walk.tally.rows.values() if not row.event.caller]
+        modules = [row for row in outermost if row.event.name == "module"]
+        if modules and not any(row.lone for row in modules):
+            return None
+        return next((row.lone for row in outermost if row.lone and row.lone.op == COMPILE_OP), None)
 
     def first_change_of_bits(self) -> FirstChange | None:
         """None unless the policy wants the bits to hold there."""

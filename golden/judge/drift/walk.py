@@ -136,7 +136,7 @@ class Walk:
             if event.kind is Kind.OP and scope:
                 self._forward.lone_op(side, event)
             self._outside.has_lone_ops |= not event.caller and bool(event.outputs)
-        if event.kind is Kind.ENTER or (event.kind is Kind.OP and not event.outputs):
+        if event.kind is Kind.ENTER or (event.kind is Kind.OP and not event.outputs and event.op != COMPILE_OP):
             return
         follows = scope.is_tainted if scope else self.choices.is_pending
         self.tally.not_judged += follows or not event.caller

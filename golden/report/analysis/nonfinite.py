@@ -99,7 +99,8 @@ def first_nonfinite(report: Report, recorded: IndexedSource, replayed: IndexedSo
     budget = _SEARCH if _ends_nonfinite(replayed) else _GLANCE
     matches = matcher(report.selection)
     judged = (position for position, case_id in enumerate(replayed.ids) if matches(case_id))
-    found = NonfiniteFinder(replayed, budget).first(map(replayed.case, judged))
+    own = (case for case in map(replayed.case, judged) if not case.call.seeded)  # a seeded NaN is not the program's
+    found = NonfiniteFinder(replayed, budget).first(own)
     if found is None:
         return []
     case, what = found

@@ -195,6 +195,19 @@ def test_the_gradients_of_compiled_weights_are_held_against_eager_ones(net, comp
     assert blamed(compare(eager.train_for, with_compiled(faulty, part).train_for, modules_only=modules_only)) == [path]
 
 
+@pytest.mark.parametrize("modules_only", [False, True])
+def test_a_compiled_function_is_unjudged_where_it_hides_the_model(net, compare, modules_only):
+    def runs(inside, before):
+        compiled = torch.compile(inside, backend="aot_eager")
+        return [lambda each=each: each(before(torch.arange(24)[None])).backward() for each in (inside, compiled)]
+
+    model = net()
+    assert compare(*runs(lambda y: y.square().mean(), before=model), modules_only=modules_only).ok
+    hidden = runs(lambda ids: model(ids).square().mean(), before=torch.nn.Identity())
+    (failure,) = compare(*hidden, modules_only=modules_only).failures
+    assert failure.verdict.value == "skipped" and "Compile the module itself" in failure.reason
+
+
 def test_a_loss_outside_any_module_is_judged(net, compare):
     def run(smoothing):
         model, ids = net(), torch.arange(24)[None]

@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
+import torch
 
+import golden
 from golden.model.records import Call, Ref, Symbol
 
 X = np.linspace(1, 2, 12, dtype=np.float32)
@@ -42,3 +44,11 @@ def test_a_nan_late_in_a_long_passing_program_is_found(diff):
     cases |= {"origin": ("torch.log", X, with_value("nan"), with_value("nan")), "spreads": SPREADS}
 
     assert diff(cases, "program").first_nonfinite[0].id == "origin"
+
+
+def test_a_nan_from_seeded_inputs_is_not_laid_to_the_program(tmp_path):
+    stored = torch.linspace(-2, 2, 384).sin().view(torch.uint8)
+    with golden.record(path := tmp_path / "seeded.h5", seeded=True):
+        stored.view(torch.float32)
+
+    assert not golden.diff(path, path).first_nonfinite
