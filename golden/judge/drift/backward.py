@@ -176,7 +176,7 @@ def _weights_reading(scope: Scope, level: float, weights: list[Change], flowing:
 
 
 def _compiled_reading(scope: Scope, level: float, weights: list[Change]) -> Reading:
-    """The drift inside compiled code shows only in its results, and its largest weight stands for its hidden tensors."""
+    """The drift inside compiled code shows only in its results, and its largest weight stands for its tensors."""
     inside = replace(scope, level=max(scope.level, _HIDDEN_GROWTH * scope.error), traits=scope.traits | Trait.AMPLIFIES)
     coarsest = max(weights, key=lambda change: (change.is_wilder, change.eps))
     largest = coarsest._replace(size=max(change.size for change in weights))

@@ -22,7 +22,7 @@ from golden.ops.spec import Rounding
 from golden.ops.unrecorded import COMPILE_OP
 
 _TOLERANT = "--tolerant judges each module by its results alone"
-_NO_BOUNDARY = "the other run has no such function to hold it against. Compile the module itself, or use `golden check` on this run"
+_NO_BOUNDARY = "only one run has this function. Compile the module itself, or use `golden check` on that run"
 
 
 @dataclass
