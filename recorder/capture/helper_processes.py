@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from pathlib import PurePath
+from traceback import walk_stack
+from types import FrameType
 
 
 def is_helper(command: Sequence[object]) -> bool:
@@ -10,3 +12,8 @@ def is_helper(command: Sequence[object]) -> bool:
     if target.startswith(("torch._inductor.", "from multiprocessing.resource_tracker import")):
         return True
     return "/torch/_inductor/" in PurePath(target).as_posix()
+
+
+def is_in_inductor(frame: FrameType) -> bool:
+    """Whether the compiler is at work. With an empty cache, it tries vector code in a Python of its own."""
+    return any(str(each.f_globals.get("__name__")).startswith("torch._inductor.") for each, _ in walk_stack(frame))

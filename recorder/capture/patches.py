@@ -25,7 +25,7 @@ from golden.errors import GoldenError
 from golden.ops.unrecorded import CHILD_OP, COMPILE_OP, SCRIPT_OP
 from golden_recorder.capture import graph_runs, loaders, second_order, sums, transforms, unwritten, user_ops, zeros
 from golden_recorder.capture.gradients import SAVING_HOOKS
-from golden_recorder.capture.helper_processes import is_helper
+from golden_recorder.capture.helper_processes import is_helper, is_in_inductor
 from golden_recorder.capture.mode import Capture, current_capture, has_no_values, is_traced
 from golden_recorder.capture.mode_stack import programs_modes, under, without_capture
 from golden_recorder.capture.sites import OWN_FOLDERS, is_backend
@@ -188,7 +188,8 @@ def _compiler_patches() -> list[Patch]:
 
 @_wrapper
 def _python_child(capture: Capture, original: Function, self: Any, /, args: Any, *rest: Any, **kwargs: Any) -> None:
-    if isinstance(args, list | tuple) and sys.executable in args[:1] and not is_helper(args):
+    is_python = isinstance(args, list | tuple) and sys.executable in args[:1]
+    if is_python and not is_helper(args) and not is_in_inductor(sys._getframe()):
         capture.skip(CHILD_OP, sys._getframe(), UNRECORDED_CHILD)
     original(self, args, *rest, **kwargs)
 

@@ -68,3 +68,15 @@ def test_a_blocks_forked_child_is_skipped_if_it_runs_an_op(cases, work, expected
 
 def test_a_blocks_python_child_is_skipped(cases):
     assert len(skipped(cases(lambda: subprocess.run([sys.executable, "-c", ""], check=True)))) == 1
+
+
+def test_the_python_in_which_inductor_tries_its_code_is_not_the_programs(cases, tmp_path, monkeypatch):
+    from torch._inductor.cpu_vec_isa import VecAVX2
+
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / "empty"))
+
+    def program():
+        torch.ones(1)
+        VecAVX2().check_build("int answer() { return 1; }")
+
+    assert not skipped(cases(program))
