@@ -101,6 +101,7 @@ class FusedReducer(Reducer):
         self._sums = torch.zeros((_SLOTS, 3, _LANES.value), dtype=torch.float64, device=device.name)
         self._digests = torch.zeros(_SLOTS, dtype=torch.int64, device=device.name)
         self._shared = device.place(signs), device.place(torch.from_numpy(PIECE_SIGNS)), self._sums, self._digests
+        self._addresses = [tensor.data_ptr() for tensor in self._shared]
         self._slots: list[Pending] = []
         self._kernels: dict[tuple[Any, ...], Any] = {}
         device.synchronize()  # before any other stream uses these
@@ -111,18 +112,21 @@ class FusedReducer(Reducer):
             return super().start(tensor)
         if len(self._slots) == _SLOTS:
             self.fetch()
-        tensor = tensor.contiguous()
-        grid = -(-size // _SPAN.value), 1, 1
-        arguments = tensor, size, _LOWS[dtype], len(self._slots), *self._shared
-        # Triton compiles a kernel for each of these, and its own look-up takes longer than the launch.
-        key = dtype, size == 1, size % 16 == 0, tensor.data_ptr() % 16 == 0
+        tensor = tensor if tensor.is_contiguous() else tensor.detach().contiguous()
         with torch.cuda.device(tensor.get_device()):
-            if kernel := self._kernels.get(key):
-                kernel[grid](*arguments)
-            else:
-                self._kernels[key] = _reduce[grid](*arguments, num_warps=8)
-        self._slots.append(pending := Pending(DTYPE_NAMES[dtype], size, [], []))
+            self._launch(tensor, size)
+        self._slots.append(pending := Pending(DTYPE_NAMES[dtype], size))
         return pending
+
+    def _launch(self, tensor: torch.Tensor, size: int) -> None:
+        """Triton's look-up of a kernel, and its check of each tensor, take longer than the launch. So they run once."""
+        grid, address = (-(-size // _SPAN.value), 1, 1), tensor.data_ptr()
+        numbers = size, _LOWS[tensor.dtype], len(self._slots)
+        key = tensor.dtype, size == 1, size % 16 == 0, address % 16 == 0  # Triton compiles a kernel for each
+        if kernel := self._kernels.get(key):
+            kernel[grid](address, *numbers, *self._addresses)
+        else:
+            self._kernels[key] = _reduce[grid](tensor.detach(), *numbers, *self._shared, num_warps=8)
 
     def fetch(self) -> None:
         super().fetch()

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 import xxhash
+from msgspec import Struct
 
 from golden.model.sketches import (
     BESIDE_A_MASK,
@@ -24,18 +25,18 @@ from golden_replay.devices import Device
 _ROWS = 1 << 18  # that are reduced at once, which bounds the memory of the copies
 
 
-class Pending:
-    """A sketch whose numbers are still on the device."""
+class Pending(Struct, gc=False, eq=False):
+    """A sketch whose numbers are still on the device. A step has thousands, so the collector does not track them."""
 
-    __slots__ = ("dtype", "floats", "integers", "size", "sketch")
-
-    def __init__(self, dtype: str, size: int, floats: list[torch.Tensor], integers: list[torch.Tensor]) -> None:
-        self.dtype, self.size, self.floats, self.integers = dtype, size, floats, integers
-        self.sketch: Sketch | None = None
+    dtype: str
+    size: int
+    floats: tuple[torch.Tensor, ...] = ()
+    integers: tuple[torch.Tensor, ...] = ()
+    sketch: Sketch | None = None
 
     def settle(self, floats: np.ndarray, integers: np.ndarray) -> None:
         """Each piece has its projections and its norm, and then four counts and the sums of its bits."""
-        self.floats = self.integers = []
+        self.floats = self.integers = ()
         if not len(floats):
             native = "uint8" if self.dtype == "bool" else self.dtype
             self.sketch = sketch_of(integers.astype(native).view(np.uint8), self.dtype)
@@ -59,10 +60,10 @@ class Reducer:
 
     def start(self, tensor: torch.Tensor) -> Pending:
         dtype = DTYPE_NAMES[tensor.dtype]
-        flat = (torch.view_as_real(tensor) if tensor.is_complex() else tensor).reshape(-1)
-        pending = Pending(dtype, len(flat), [], [])
+        flat = (torch.view_as_real(tensor.detach()) if tensor.is_complex() else tensor.detach()).reshape(-1)
+        pending = Pending(dtype, len(flat))
         if is_kept_whole(dtype, len(flat)):
-            pending.integers.append(flat.to(torch.int64, copy=True))
+            pending.integers = (flat.to(torch.int64, copy=True),)
         else:
             for row in range(0, math.ceil(len(flat) / WIDTH), _ROWS):
                 self._reduce(flat[row * WIDTH : (row + _ROWS) * WIDTH], row, pending)
@@ -84,9 +85,9 @@ class Reducer:
             is_mask = (is_mild.sum() * MILD_SHARE >= len(piece)) & (is_mild | (values.abs() < BESIDE_A_MASK)).all()
             is_low = is_low | (is_mild & is_mask)
         is_wild = is_low | ~(values < high)
-        into.integers += [mask.sum().view(1) for mask in (is_wild, values.isnan(), values.isinf(), is_low)] + sums
+        into.integers += *(mask.sum().view(1) for mask in (is_wild, values.isnan(), values.isinf(), is_low)), *sums
         values.masked_fill_(is_wild, 1).mul_(self._signs_from(row)[:rows])
-        into.floats += [values.sum(0), torch.linalg.vector_norm(values).view(1)]
+        into.floats += values.sum(0), torch.linalg.vector_norm(values).view(1)
 
     def _signs_from(self, row: int) -> torch.Tensor:
         if row not in self._signs:
@@ -103,7 +104,7 @@ class Reducer:
             for pending, *numbers in zip(waiting, floats, integers, strict=True):
                 pending.settle(*numbers)
 
-    def _fetched(self, groups: Sequence[list[torch.Tensor]]) -> list[np.ndarray]:
+    def _fetched(self, groups: Sequence[Sequence[torch.Tensor]]) -> list[np.ndarray]:
         parts = [part for group in groups for part in group]
         joined = self.device.fetch(torch.cat(parts)).numpy() if parts else np.empty(0)
         return np.split(joined, np.cumsum([sum(map(len, group)) for group in groups])[:-1])

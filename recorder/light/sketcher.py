@@ -94,7 +94,7 @@ class Sketcher:
                 raise Unsupported("a tensor's memory has been freed")
             if not tensor.is_cpu and (reducer := self._reducer(tensor.device)):
                 reducer.device.check_readable()
-                return reducer.start(tensor.detach())
+                return reducer.start(tensor)
             tensor = on_cpu(tensor).detach().contiguous()
         return sketch_of(np.frombuffer(memory(tensor.data_ptr(), size), np.uint8), DTYPE_NAMES[tensor.dtype])
 
