@@ -5,6 +5,7 @@ get that far, and calls `require_all` first.
 """
 
 import ctypes
+import importlib
 from collections.abc import Container, Sequence
 from typing import Any, NoReturn
 
@@ -196,6 +197,11 @@ def fake_mode() -> Any:
 LoaderIterator = optional("utils.data.dataloader._MultiProcessingDataLoaderIter")
 required("utils.data.dataloader._MultiProcessingDataLoaderIter._next_data")  # capture patches it
 module_call = required("nn.Module._call_impl")
+
+
+def load_compilers_prims() -> None:
+    """Dynamo writes ops such as `prims.fma` into its graphs, and they exist only once this module has been imported."""
+    importlib.import_module("torch._inductor.inductor_prims")
 
 
 def uncompiled(module: torch.nn.Module) -> torch.nn.Module:

@@ -1,6 +1,7 @@
 """A pretrained model under torch.compile. It calls `golden.resume()` once the model and the batch are ready."""
 
 import argparse
+import functools
 
 import torch
 import transformers
@@ -30,10 +31,19 @@ def step(model: torch.nn.Module, batch: dict[str, torch.Tensor], options: argpar
 
 def generation(options: argparse.Namespace) -> None:
     model, tokens = language_model(options)
-    model.forward = torch.compile(model.forward, backend=options.backend, mode=options.mode)
+    eager, compiled = model.forward, torch.compile(model.forward, backend=options.backend, mode=options.mode)
+
+    @functools.wraps(eager)
+    def forward(input_ids: torch.Tensor, **rest: object) -> object:
+        """The prompt's pass allocates the cache, which must outlive the memory of a CUDA graph."""
+        is_eager = options.mode == "reduce-overhead" and input_ids.shape[1] > 1
+        return (eager if is_eager else compiled)(input_ids=input_ids, **rest)
+
+    model.forward = forward
+    model.generation_config.update(do_sample=False, cache_implementation=options.cache, disable_compile=True)
     golden.resume()
     with autocast(options):
-        made = model.generate(tokens[:, :8], max_new_tokens=3, do_sample=False, cache_implementation=options.cache)
+        made = model.generate(tokens[:, :8], max_new_tokens=5 if options.mode else 3)  # a CUDA graph first warms up
     print(made.tolist())
 
 

@@ -80,3 +80,8 @@ class Event(Struct, Generic[S], array_like=True, gc=False):
 
 
 Sketched = Event[Sketch]
+
+
+def is_inner(label: str) -> bool:
+    """Whether a module's slot is a weight or a buffer of another module inside it."""
+    return label.startswith(".") and "." in label[1:]

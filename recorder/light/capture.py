@@ -37,7 +37,12 @@ class LightCapture(Capture):
         super().begin(journal)
         self._log = Log(self)
         self._modules = Modules(self, self._log)
-        self.filter.on_step = lambda: self.guard(self._begin_step)
+        self.filter.on_step = self._on_step
+
+    def _on_step(self) -> None:
+        """A compiled optimizer comes here too, and dynamo would warn of what it cannot trace."""
+        guard = torch.compiler.disable(self.guard) if torch.compiler.is_compiling() else self.guard
+        guard(self._begin_step)
 
     def _begin_step(self) -> None:
         self._modules.begin_step()
@@ -98,7 +103,8 @@ class LightCapture(Capture):
         if is_watched and is_traced():
             self.skip(op, stack, "it ran under a tracer or a dispatch mode")
             is_watched = False
-        is_needed = handling.chooses or handling.receives or not self.filters.modules_only
+        hides_modules = op == COMPILE_OP and frame.module is None
+        is_needed = handling.chooses or handling.receives or hides_modules or not self.filters.modules_only
         is_kept = is_watched and self.filter.admits_op(op) and is_needed
         if is_kept and (event := self._event(op, frame, stack)):
             return OpCall(event, handling, tensors, kwargs, self._log, frame.began).returned

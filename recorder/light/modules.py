@@ -1,9 +1,13 @@
-"""The events of modules and optimizers, which say where each op ran and are where a light diff judges."""
+"""The events of modules and optimizers, which say where each op ran and are where a light diff judges.
+
+An outermost module has the gradients and written buffers of all those inside it, since another run may have compiled
+any part of it.
+"""
 
 import sys
 import threading
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,7 +17,7 @@ from torch.nn import Module
 from torch.nn.parallel import DistributedDataParallel
 from torch.nn.parameter import is_lazy
 
-from golden.model.events import Event, Kind, Role
+from golden.model.events import Event, Kind, Role, Slot
 from golden_recorder.capture.mode import Capture, is_traced
 from golden_recorder.capture.mode_stack import without_capture
 from golden_recorder.capture.module_paths import ModulePaths
@@ -117,14 +121,13 @@ class Modules:
                 log.sketcher.forget(tensor)
         log.read(given, event, caller.began)
         self._read_weights(weights, event)
-        frame.buffers = {label: event.inputs[label].sketch for label in _buffers(module) if label in event.inputs}
+        frame.buffers = {label: slot.sketch for label, slot in self._buffers_of(frame)}
         event.rounds_to = _autocast_dtype(given | weights)
         log.add(event)
         if event.is_opaque:
             frame.generator = Generator(given, {})
         if torch.is_grad_enabled():
-            # The outermost module has the gradients of all weights, since another run may have compiled any part of it.
-            frame.sources = Sources(given | weights | (_inner_weights(module) if caller.module is None else {}))
+            frame.sources = Sources(given | (_weights(module, is_deep=True) if caller.module is None else weights))
         else:
             self._without_graph[id(module)] = event
         return frame
@@ -133,7 +136,8 @@ class Modules:
         """A reentrant checkpoint makes its graph only now, and the gradients belong to the first call."""
         frame = Frame(module, event=self._without_graph.get(id(module)))
         if frame.event:
-            frame.sources = Sources(tensors_among(args, kwargs) | _weights(module, is_deep=frame.event.is_opaque))
+            is_deep = frame.event.is_opaque or self._stack.frames[-1].module is None
+            frame.sources = Sources(tensors_among(args, kwargs) | _weights(module, is_deep=is_deep))
         return frame
 
     def _read_weights(self, weights: Labelled, event: Event[Any]) -> None:
@@ -145,7 +149,7 @@ class Modules:
         assert frame.event and frame.module is not None
         event, results = frame.event.sequel(), tensors_of(result)
         # A module that calls no other may use their weights itself, as torch's attention does.
-        borrowed = {} if frame.has_called or frame.event.is_opaque else _inner_weights(frame.module)
+        borrowed = {} if frame.has_called or frame.event.is_opaque else _borrowed(frame.module)
         if frame.path:
             self._read_weights(borrowed, event)
             self._log.read_anew(results, event)
@@ -159,11 +163,18 @@ class Modules:
 
     def _add_written(self, frame: Frame, event: Event[Any]) -> None:
         """Make results of the buffers that the call has changed, such as batch norm's statistics."""
-        assert frame.module is not None
-        for label, buffer in _buffers(frame.module).items():
-            slot = self._log.slot(self._log.sketcher.read, buffer, event)
-            if slot and slot.sketch is not frame.buffers.get(label):
+        for label, slot in self._buffers_of(frame):
+            if slot.sketch is not frame.buffers.get(label):
                 slot.role, event.outputs[label] = Role.WEIGHT, slot
+
+    def _buffers_of(self, frame: Frame) -> Iterator[tuple[str, Slot[Any]]]:
+        assert frame.event and frame.module is not None
+        is_deep, module = frame.event.is_opaque or not frame.event.caller, compat.uncompiled(frame.module)
+        for label, buffer in _labelled(
+            module.named_buffers() if is_deep else compat.own_buffers(module).items()
+        ).items():
+            if slot := self._log.slot(self._log.sketcher.read, buffer, frame.event):
+                yield label, slot
 
     def before_update(self, optimizer: torch.optim.Optimizer) -> None:
         """A step is one call. Its ops would cost several passes over all weights, and differ between its forms."""
@@ -188,24 +199,23 @@ class Modules:
         self._log.add(frame.event)
 
 
+def _labelled(named: Iterable[tuple[str, torch.Tensor | None]]) -> Labelled:
+    """Under labels that no argument has, and that are the same with and without `torch.compile`."""
+    return {
+        f".{name}".replace("._orig_mod", ""): each for name, each in named if each is not None and not is_lazy(each)
+    }
+
+
 def _weights(module: Module, *, is_deep: bool) -> Labelled:
-    """Its parameters and buffers, under labels that no argument has."""
+    """Its parameters and buffers."""
     inner = compat.uncompiled(module)
-    named = (*inner.named_parameters(), *inner.named_buffers()) if is_deep else compat.own_tensors(inner)
-    return {f".{name}": tensor for name, tensor in named if tensor is not None and not is_lazy(tensor)}
+    return _labelled((*inner.named_parameters(), *inner.named_buffers()) if is_deep else compat.own_tensors(inner))
 
 
-def _buffers(module: Module) -> Labelled:
-    is_deep = compat.is_compiled(module)
-    named = compat.uncompiled(module).named_buffers() if is_deep else compat.own_buffers(module).items()
-    return {f".{name}": tensor for name, tensor in named if tensor is not None and not is_lazy(tensor)}
-
-
-def _inner_weights(module: Module) -> Labelled:
-    if not compat.has_children(module):
-        return {}
-    named = compat.uncompiled(module).named_parameters()
-    return {f".{name}": each for name, each in named if "." in name and not is_lazy(each)}
+def _borrowed(module: Module) -> Labelled:
+    return (
+        _labelled(pair for pair in module.named_parameters() if "." in pair[0]) if compat.has_children(module) else {}
+    )
 
 
 def _trained(optimizer: torch.optim.Optimizer) -> Labelled:

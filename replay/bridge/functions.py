@@ -167,6 +167,8 @@ def _reaches_out(schema: torch.FunctionSchema) -> bool:
 def _library_op(library: str, name: str, overload: str | None = None) -> Function:
     """Look up an op that has a schema, since `torch.ops` also has attributes of its own, such as `load_library`."""
     full = f"torch.ops.{library}.{name}" + (f".{overload}" if overload else "")
+    if library == "prims" and not compat.schemas_of(f"prims::{name}"):
+        compat.load_compilers_prims()
     schemas = compat.schemas_of(f"{library}::{name}")
     if not _library_op_allowed(library, name) or any(map(_reaches_out, schemas)):
         raise LookupError(f"{full} is not a tensor op that golden may run")

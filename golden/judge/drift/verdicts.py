@@ -22,7 +22,7 @@ from golden.ops.spec import Rounding
 from golden.ops.unrecorded import COMPILE_OP
 
 _TOLERANT = "--tolerant judges each module by its results alone"
-_NO_BOUNDARY = "only one run has this function. Compile the module itself, or use `golden check` on that run"
+_NO_BOUNDARY = "only one run compiles this function. Compile it in both or neither, or use `golden check` on that run"
 
 
 @dataclass
@@ -57,26 +57,18 @@ class Verdicts:
             finding = Finding(Verdict.DIFFERENT, f"it has {first.text}; {_TOLERANT}", symptom=Symptom.DTYPE)
             yield self._failing(first.event, finding, first.step), first.event
         for row in list(self.walk.tally.rows.values()):
-            if row.lone and row.only_in is not None and self._must_be_in_both(row, row.lone):
+            if row.lone and row.lone.op == COMPILE_OP and not row.lone.caller:
+                yield self._failing(row.lone, Finding(Verdict.SKIPPED, _NO_BOUNDARY)), row.lone
+            elif row.lone and row.only_in is not None and self._must_be_in_both(row, row.lone):
                 reason = f"it is only in {self.names[row.only_in]}" + (f"; {_TOLERANT}" if row.lone.caller else "")
                 yield (
                     self._failing(row.lone, Finding(Verdict.NEW if row.only_in else Verdict.MISSING, reason)),
                     row.lone,
                 )
-        if graph := self._graph_that_hides_the_model():
-            yield self._failing(graph, Finding(Verdict.SKIPPED, _NO_BOUNDARY)), graph
         if first := self.first_change_of_bits():
             reason = "it is the first call with other bits" + (", in what it is given" if first.text else "")
             finding = Finding(Verdict.EQUIVALENT, reason, symptom=Symptom.ROUNDING)
             yield self._failing(first.event, finding, first.step), first.event
-
-    def _graph_that_hides_the_model(self) -> Sketched | None:
-        """A compiled function of one run is judged only through the modules that both runs call beside it."""
-        outermost = [row for row in self.walk.tally.rows.values() if not row.event.caller]
-        modules = [row for row in outermost if row.event.name == "module"]
-        if modules and not any(row.lone for row in modules):
-            return None
-        return next((row.lone for row in outermost if row.lone and row.lone.op == COMPILE_OP), None)
 
     def first_change_of_bits(self) -> FirstChange | None:
         """None unless the policy wants the bits to hold there."""

@@ -14,7 +14,7 @@ from golden.judge.drift.outside import Outside
 from golden.judge.drift.pairing import Pair, paired
 from golden.judge.drift.setups import Setups
 from golden.judge.drift.tally import Tally, key_of
-from golden.model.events import Kind, Sketched
+from golden.model.events import Kind, Sketched, is_inner
 from golden.model.labels import FIRST_OUTPUT
 from golden.model.records import Call, Environment, Modes
 from golden.ops.drift import Trait, traits_of
@@ -111,7 +111,7 @@ class Walk:
             return
         is_inside = bool(event.caller and self._forward.running)
         for side, each in enumerate((ours, theirs)):
-            if each and (each.is_opaque or each.op == COMPILE_OP):
+            if each and (each.is_opaque or (each.op == COMPILE_OP and (each.module or not (ours and theirs)))):
                 self.opaque.add(each.module)
             if each and each.kind is Kind.OP and not each.is_backward and (is_inside or not each.caller):
                 scope = self._forward.running[-1] if is_inside else self._forward.outside
@@ -136,7 +136,7 @@ class Walk:
             if event.kind is Kind.OP and scope:
                 self._forward.lone_op(side, event)
             self._outside.has_lone_ops |= not event.caller and bool(event.outputs)
-        if event.kind is Kind.ENTER or (event.kind is Kind.OP and not event.outputs and event.op != COMPILE_OP):
+        if event.kind is Kind.ENTER or (event.kind is Kind.OP and not event.outputs):
             return
         follows = scope.is_tainted if scope else self.choices.is_pending
         self.tally.not_judged += follows or not event.caller
@@ -155,6 +155,8 @@ class Walk:
         elif ours.kind is Kind.ENTER:
             self._see_entry(ours, theirs, given)
         elif ours.kind is Kind.LEAVE:
+            if not self.opaque:  # the buffers of inner modules have been judged there
+                made = made._replace(paired=[change for change in made.paired if not is_inner(change.label)])
             self._forward.leave(ours, theirs, given, made, keeps_shapes=not self._is_tolerant)
         elif ours.kind is Kind.UPDATE:
             if self._is_alone:  # or else other processes have added their gradients, each with its own drift

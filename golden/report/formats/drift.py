@@ -98,9 +98,11 @@ def _sensitivity(drift: Drift) -> Iterator[str]:
     for is_backward, what in ((False, "result"), (True, "gradient")):
         if found := [row.limit for row in drift.modules[: first + 1] if row.is_backward == is_backward]:
             typical, worst = statistics.median(found), max(found)
-            half = "is hidden" if limits.hides_all(typical) else f"shows from {typical:.1e}"
-            every = "hides it in some" if limits.hides_all(worst) else f"hides it in none from {worst:.1e}"
-            yield f"A relative error in a module's {what} {half} in half of the modules, and drift {every}."
+            if limits.hides_all(typical):
+                yield f"In at least half of the modules, drift hides any error in a {what}."
+                continue
+            rest = "Drift hides any in some others" if limits.hides_all(worst) else f"From {worst:.1e}, it shows in all"
+            yield f"A relative error in a module's {what} shows from {typical:.1e} in half of the modules. {rest}."
     if drift.not_judged:
         hidden = counted(drift.not_judged, "call")
         yield f"{hidden} could not be judged, being lost in the drift, after another choice, or in only one run."

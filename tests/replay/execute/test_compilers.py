@@ -113,3 +113,14 @@ def test_a_wrong_lowering_shows_through_a_warm_cache_and_compiling_is_no_hang(wr
     report = golden.replay(path, imports=["kernels.py", "wrong.py"], timeout=1, keep=False)
 
     assert [(result.verdict, "the gradient" in result.reason) for result in report.results] == [("different", True)] * 2
+
+
+def test_a_compiled_optimizer_replays_in_a_worker_that_has_not_loaded_the_compiler(tmp_path):
+    weight = torch.nn.Parameter(torch.linspace(-1, 1, 8))
+    optimizer, weight.grad = torch.optim.AdamW([weight]), torch.linspace(1, 2, 8)
+    with golden.record(path := tmp_path / "adam.h5"):
+        torch.compile(lambda: optimizer.step(), backend="aot_eager")()
+
+    report = golden.replay(path)
+
+    assert report.ok and any(result.id.startswith("compile/") for result in report.results), str(report)
