@@ -51,7 +51,9 @@ class Examiner:
         except Unsupported as error:
             case = replace(given, outcome=Outcome(skipped=str(error)))
             trials = iter([Trial(Oracle.NONE, store, case.call, case.outcome, case.outcome)])
-        on_cpu = partial(self._cpu.examine, Case(case.id, case.call), store) if self._cpu else None
+        # A compiler's bug is often the same on every device, and the program is wrong all the same.
+        cpu = None if case.call.graph else self._cpu
+        on_cpu = partial(cpu.examine, Case(case.id, case.call), store) if cpu else None
         return Examination(case, self._environment, trials, on_cpu)
 
     def _run(self, given: Case, store: MemoryStore) -> tuple[Case, Iterator[Trial]]:

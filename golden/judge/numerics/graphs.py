@@ -26,6 +26,11 @@ class GraphTolerance(Tolerance):
     def bounds_the_mean(self) -> bool:
         return bool(self.dtype.eps)
 
+    @property
+    def has_tail(self) -> bool:
+        """A few noisy runs show the spread of a gradient's sums only roughly, most of all behind a corner."""
+        return self.gradient
+
     def plain(self, size: np.ndarray) -> np.ndarray:
         """That of one op, grown with the nodes. A narrow type's grows slowly, since it is wide from the start."""
         one_node = Tolerance(self.dtype, self.coarsest, gradient=self.gradient)

@@ -171,3 +171,44 @@ def test_another_rule_for_halves_fails():
     x = torch.arange(1000.5, 1064)
 
     assert checked([Node("torch.round", (Ref(0),))], [x], lambda x: (x + 0.5).floor()).failed
+
+
+@pytest.mark.parametrize(("near", "verdict"), [(40, "equivalent"), (0, "different")])
+def test_a_gradient_may_have_a_tail_of_errors_but_no_wrong_element(near, verdict):
+    def with_errors(errors):
+        def compiled(x):
+            x = x.view_as(x)
+            x.register_hook(lambda gradient: gradient * (1 + errors))
+            return x * 0.3
+
+        ones = torch.ones(1 << 14)
+        return checked([Node("torch.mul", (Ref(0), 0.3))], [ones.clone().requires_grad_()], compiled, cotangent=ones)
+
+    errors = torch.zeros(1 << 14)
+    errors[7] = 0.01
+    allowed = 0.01 / with_errors(errors).finding.severity
+    errors[7], errors[100 : 100 + near] = 1.5 * allowed, 0.75 * allowed
+
+    assert with_errors(errors).verdict == verdict
+
+
+@pytest.mark.emulator
+def test_a_compilers_bug_fails_on_a_device_though_the_cpu_has_it_too(write):
+    write(
+        "backend.py",
+        """
+        import torch
+
+        @torch._dynamo.register_backend
+        def too_large(graph, inputs):
+            return lambda *args: [result * 1.5 for result in graph(*args)]
+        """,
+    )
+    with golden.record("graph.h5"):
+        torch.compile(lambda x: x.sin() + 1, backend="eager")(drawn(50))
+
+    report = golden.check(
+        "graph.h5", device="npu", emulated_chip="Ascend910B3", imports=["backend.py"], backend="too_large"
+    )
+
+    assert [result.op for result in report.failures] == ["torch.compile"]
