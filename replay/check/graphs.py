@@ -45,7 +45,7 @@ class GraphExaminer:
 
     def _trials(self, call: Call, found: Outcome, store: MemoryStore) -> Iterator[Trial]:
         eager = replace(Runner(store, store, self._eager).run(call).outcome, stray_writes=(), spoiled=None, backend="")
-        if not (eager.tensors and found.tensors):
+        if not (found.tensors and (eager.tensors or eager.raised)):
             yield _against_eager(call, eager, found, store)
             return
         results = found.tensors | eager.tensors
@@ -54,6 +54,13 @@ class GraphExaminer:
         except Unsupported:  # the judge then uses a plain bound
             references = {}
         exact = {label: _rounded(reference, results[label], store) for label, reference in references.items()}
+        if eager.raised:  # a compiler may accept what only this device's kernels refuse, such as mixed dtypes
+            if exact and all(label in exact or not tensor.size for label, tensor in results.items()):
+                right = replace(found, tensors=results | exact, stray_writes=(), spoiled=None, backend="")
+                yield Trial(Oracle.FLOAT64, store, call, right, found, [references])
+            else:
+                yield _against_eager(call, eager, found, store)
+            return
         # Where eager code overflows in a type that the compiler has widened, float64 alone knows the answer.
         lost = {label: exact[label] for label in eager.tensors.keys() & exact if _is_lost(results[label], store)}
         yield Trial(Oracle.EAGER, store, call, replace(eager, tensors=eager.tensors | lost), found, [references])

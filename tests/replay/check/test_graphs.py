@@ -212,3 +212,23 @@ def test_a_compilers_bug_fails_on_a_device_though_the_cpu_has_it_too(write):
     )
 
     assert [result.op for result in report.failures] == ["torch.compile"]
+
+
+REFUSALS = []
+
+
+@torch.library.custom_op("checked::picky_sin", mutates_args=())
+def picky_sin(x: torch.Tensor) -> torch.Tensor:
+    if REFUSALS:
+        raise RuntimeError(REFUSALS.pop())
+    return x.sin()
+
+
+@pytest.mark.parametrize(("refusals", "gain", "fails"), [(1, 1, False), (1, 1.01, True), (2, 1, True)])
+def test_float64_alone_judges_a_graph_that_only_the_devices_eager_kernels_refuse(refusals, gain, fails):
+    """The first run of the op stands for the device, and the later ones for the CPU."""
+    REFUSALS[:] = ["mixed dtypes"] * refusals
+
+    result = checked([Node("torch.ops.checked.picky_sin.default", (Ref(0),))], [drawn(50)], lambda x: x.sin() * gain)
+
+    assert result.failed == fails and result.oracle is (Oracle.FLOAT64 if refusals == 1 else Oracle.EAGER)
