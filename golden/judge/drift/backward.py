@@ -156,7 +156,7 @@ class Backward:
 def _reading(scope: Scope, level: float, change: Change, error: float, what: str = "gradient") -> Reading:
     """`scope` is the forward pass, and `level` the error of the cotangents."""
     drift = max(level, scope.level * scope.cancellation) + max(scope.eps, change.eps)
-    allowed = limits.limit(drift, scope.traits)
+    allowed = limits.limit(drift, scope.traits, change.rows)
     if scope.traits & (Trait.KINKS | Trait.JUMPS):
         allowed += limits.crossings(scope.level, change.size)
     return Reading(error, drift, allowed, what, Symptom.NONFINITE if change.is_wilder else Symptom.VALUES)

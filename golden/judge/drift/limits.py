@@ -13,14 +13,18 @@ _SIXTEEN_BITS = 5e-4
 _CROSSINGS = 3.0
 _OUTLIER = 8.0  # how far above its typical size the one element may be that crosses a threshold
 SELECTED = 3.0  # an activation may keep the small elements and their errors, but it does not enlarge those
+GATED = 3.0  # a module may multiply the results of two others, and so one huge feature by one that has cancelled
 FEW = 64  # elements, among which a result can be near zero by chance
 
 
-def limit(drift: float, traits: Trait = Trait.NONE) -> float:
-    """The largest error that passes. `drift` includes the rounding of the dtype."""
+def limit(drift: float, traits: Trait = Trait.NONE, rows: float = math.inf) -> float:
+    """The largest error that passes. `drift` includes the rounding of the dtype.
+
+    In one row, such as a generated token's, the error may lie where a module amplifies. Many rows even it out.
+    """
     drift = max(drift, NOISE)
     growth = _GROWTH * max(_COARSE / drift, 1) ** _TAPER
-    return drift * growth * (_AMPLIFIED if Trait.AMPLIFIES in traits else 1)
+    return drift * growth * (_AMPLIFIED if Trait.AMPLIFIES in traits else 1 + (_AMPLIFIED - 1) / rows)
 
 
 def crossings(drift: float, size: int) -> float:

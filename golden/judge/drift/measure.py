@@ -25,6 +25,7 @@ class Change(NamedTuple):
 
     label: str
     role: Role
+    rows: int
     error: float  # the distance over the smaller norm
     distance: float
     norm: float
@@ -75,7 +76,8 @@ def changes(ours: Slots, theirs: Slots) -> Changes:
         if (other := theirs.get(label)) is None or slot.sketch.is_discrete != other.sketch.is_discrete:
             continue
         if slot.sketch.size == other.sketch.size and _have_one_order(slot.shape, other.shape):
-            found.append(Change(label, slot.role, *_compared(slot.sketch, other.sketch)))
+            rows = math.prod(slot.shape[:-1]) or 1
+            found.append(Change(label, slot.role, rows, *_compared(slot.sketch, other.sketch)))
         else:
             reshaped.append(label)
     alone = (ours.get(label) or theirs[label] for label in ours.keys() ^ theirs.keys())

@@ -59,7 +59,8 @@ class Scope:
         return self.level + max(self.eps, change.eps, summing)
 
     def allowed(self, change: Change) -> float:
-        allowed = limits.limit(self._drift_for(change), self.traits)
+        rows = change.rows / limits.GATED if self.has_called else change.rows
+        allowed = limits.limit(self._drift_for(change), self.traits, rows)
         return allowed + limits.crossings(self.level, change.size) if Trait.JUMPS in self.traits else allowed
 
     def reading(self, change: Change) -> Reading:

@@ -283,3 +283,21 @@ def test_a_scale_that_is_wrongly_taken_out_fails(net, compare, monkeypatch):
     monkeypatch.setattr(torch, "_amp_foreach_non_finite_check_and_unscale_", wrong)
 
     assert not compare(mixed_training(net()), mixed_training(net(), 1024)).ok
+
+
+@pytest.mark.parametrize(("rows", "is_right"), [(1, True), (64, False)])
+def test_one_token_may_drift_further_than_many_together(compare, rows, is_right):
+    """The drift of 1% lies in a feature that the layer amplifies, as it does now and then in a long generation."""
+
+    class Drifting(nn.Module):
+        def forward(self, x):
+            return (x + self.shift).bfloat16()
+
+    def run(shift):
+        model = nn.Sequential(Drifting(), nn.Linear(100, 100, bias=False, dtype=torch.bfloat16))
+        model[0].shift = torch.zeros(100).index_fill(0, torch.tensor(0), shift)
+        model[1].weight.data = torch.eye(100).bfloat16()
+        model[1].weight.data[0, 0] = 12
+        return lambda: model(torch.ones(rows, 100).index_fill(1, torch.tensor(0), 0))
+
+    assert compare(run(0), run(0.1), modules_only=True).ok == is_right
