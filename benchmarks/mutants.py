@@ -1,15 +1,18 @@
 """Plants generic faults in aten's kernels, one at a time, and counts how many each suite catches.
 
-usage: python benchmarks/mutants.py opinfo.h5 edges.h5
+usage: python benchmarks/mutants.py opinfo.h5 edges.h5 [--kernels tuning|set-aside]
 
 The kernels are those that the first recording reaches. A mutant counts where a call that is made for it, without any
 suite, shows that it changes a result. A suite catches it if a case of the kernel's op then differs or raises.
+
+A hash of their names parts the kernels in two. Improve a suite with the misses of `tuning`, and score it on the rest.
 """
 
+import argparse
 import math
 import resource
-import sys
 import warnings
+import zlib
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -351,13 +354,19 @@ def missed(recording, positions, target, mutants):
     return left
 
 
-def main(*paths):
+def part_of(kernel):
+    return "set-aside" if zlib.crc32(str(kernel).encode()) % 4 else "tuning"
+
+
+def main(paths, part):
     warnings.simplefilter("ignore")
     resource.setrlimit(resource.RLIMIT_DATA, (MOST_MEMORY, MOST_MEMORY))
     recordings = [golden.open(path) for path in paths]
     positions = [positions_by_op(recording) for recording in recordings]
     planted, caught, kernels = Counter(), [Counter() for _ in paths], 0
     for kernel, calls, ops in survey(recordings[0]):
+        if part and part_of(kernel) != part:
+            continue
         mutants = [mutant for mutant in MUTANTS if can_change(mutant, kernel, calls)]
         kernels += bool(mutants)
         planted.update(mutant.name for mutant in mutants)
@@ -374,4 +383,8 @@ def main(*paths):
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:]) if len(sys.argv) > 1 else sys.exit(__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("recordings", nargs="+", metavar="FILE.h5")
+    parser.add_argument("--kernels", choices=["tuning", "set-aside"], help="by default, both")
+    options = parser.parse_args()
+    main(options.recordings, options.kernels)
