@@ -8,10 +8,11 @@ from golden.model.dtypes import DTYPES, FLOAT32_EPS
 from golden.model.labels import Label
 from golden.model.records import Call, Group, Outcome, Ref, Value
 from golden.ops.lookup import argument, spec_of, with_argument
-from golden.ops.spec import Normalised, Rounding, Sum, Unordered
+from golden.ops.spec import Normalised, Product, Rounding, Sum, Unordered
 
 ORDINARY = 8.0  # formulas such as gelu's cancel among numbers up to this size, however small their results are
 _SHORT_SIDE = 64  # up to this length, an image's positions round by less than its values may
+_CUBIC_SIDE = 8  # cubic weights are off by as much as positions in an image of this length
 _LOST_TERMS = 16  # in a long sum that one term dominates, about one in so many terms costs a whole `eps`
 
 
@@ -58,6 +59,12 @@ def sums_in_any_order(call: Call, label: Label) -> bool:
     return unordered is Unordered.RESULTS or (unordered is Unordered.GRADIENTS and label.is_gradient)
 
 
+def overlaps_patches(call: Call, label: Label) -> bool:
+    """Whether this is a transposed convolution's result, to which a kernel may add each patch where it lies."""
+    spec = spec_of(call)
+    return spec.product is Product.CONV and spec.unordered is Unordered.RESULTS and label.is_output
+
+
 def sums_narrowly(call: Call, label: Label) -> bool:
     """Whether torch's own 16-bit kernels add each term to the result where it lies, and so round at every term."""
     spec = spec_of(call)
@@ -77,8 +84,9 @@ def with_its_own_eps(call: Call) -> Call:
 
 def rounded_side(call: Call) -> int:
     """The longest side of an image in which rounded positions matter, and 0 for any other call."""
-    longest = max(call.tensors[0].shape[2:], default=0) if spec_of(call).interpolates and call.tensors else 0
-    return longest if longest > _SHORT_SIDE else 0
+    spec = spec_of(call)
+    longest = max(call.tensors[0].shape[2:], default=0) if spec.interpolates and call.tensors else 0
+    return longest if longest > _SHORT_SIDE else _CUBIC_SIDE if spec.cubic else 0
 
 
 def terms(call: Call, label: Label, size: int) -> int:

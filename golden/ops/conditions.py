@@ -17,7 +17,7 @@ def is_true(name: str, default: bool = False) -> Condition:
     return lambda arguments: arguments.get(name, default) is True
 
 
-def is_one_of(name: str, *choices: str) -> Condition:
+def is_one_of(name: str, *choices: str | int) -> Condition:
     return lambda arguments: arguments.get(name) in choices
 
 

@@ -161,9 +161,12 @@ class OpSpec:
     narrow_gradients: tuple[int, ...] = ()  # the tensors whose gradients torch's 16-bit kernels sum in their own dtype
     eliminates: bool = False  # It works through a matrix row by row, and each row adds to the error of the rest.
     interpolates: bool = False  # It works out positions in float32, whose steps grow with the size of the image.
+    cubic: bool = False  # Its weights are cubics whose terms cancel, so a small one is no more exact than a large.
     rounds_then_chooses: bool = False  # It takes a whole number or a bin from a value that it has rounded.
     rounds_by_range: bool = False  # That value is a place within a range, so a small one is no more exact than a large.
-    lost_steps: int = 0  # of float32, which its recurrence or its rounded exponent may cost
+    reflects: bool = False  # Below zero it divides by the sine of a rounded angle, so it has a pole at each turn.
+    lost_steps: int = 0  # of float32, which its recurrence may cost
+    exponentiates: bool = False  # It raises a base to an exponent that it has worked out in its own dtype.
     repeats_terms: bool = False  # A running sum in it takes one term many times, so that it always rounds the same way.
     selects: bool = False  # It gives one of its arguments, and among equal ones any may get the gradient.
     follows_dtype: bool = False  # Its answer rests on its dtype's bits or limits, so float64 answers another question.

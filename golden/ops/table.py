@@ -32,6 +32,7 @@ attention = partial(
     OpSpec, product=Product.MATMUL, saves_results=True, splits_products=True, attends=True, unordered=GRADIENTS
 )
 softmax = partial(OpSpec, parameters="input dim", sums=Sum.DIMENSION, rows=Rows.ALONG_DIM, saves_results=True)
+interpolation = partial(OpSpec, unordered=GRADIENTS, interpolates=True)
 factorisation = partial(OpSpec, eliminates=True)
 row_norm = partial(OpSpec, sums=Sum.DIMENSION, saves_results=True, narrow_gradients=(1, 2))
 normalisation = partial(OpSpec, sums=Sum.CHANNEL, saves_results=True)
@@ -195,7 +196,8 @@ ELEMENTWISE = [
     OpSpec("bessel_?? spherical_bessel_j0 sinc", rows=Rows.ELEMENTS, rounds_then_chooses=True),
     OpSpec("airy_ai", rounds_then_chooses=True),
     OpSpec("i0 modified_bessel_??", rows=Rows.ELEMENTS),
-    OpSpec("*_polynomial_* logspace", lost_steps=64),
+    OpSpec("*_polynomial_*", lost_steps=256),
+    OpSpec("logspace", exponentiates=True),
     OpSpec("lerp", rows=Rows.ELEMENTS, basic=True),
     OpSpec(
         "_foreach_addcdiv _foreach_addcmul",
@@ -207,11 +209,13 @@ ELEMENTWISE = [
     OpSpec("elu celu selu i0e i1 i1e erfcx", rows=Rows.ELEMENTS, saves_results=True),
     OpSpec("tanhshrink log_ndtr", rows=Rows.ELEMENTS, saves_results=True),
     OpSpec("gelu mish", rows=Rows.ELEMENTS, cancels_input=True),
-    OpSpec("silu softplus log_sigmoid|logsigmoid hardswish hardsigmoid hardtanh erfinv logit", rows=Rows.ELEMENTS),
+    OpSpec("silu softplus log_sigmoid|logsigmoid hardswish hardsigmoid hardtanh erfinv", rows=Rows.ELEMENTS),
+    OpSpec("logit", "input eps", When(is_given("eps"), rounds_then_chooses=True), rows=Rows.ELEMENTS),
     OpSpec(
-        "floor_divide|floordiv|ifloordiv rfloordiv fmod remainder|mod|imod rmod round digamma polygamma histogram",
+        "floor_divide|floordiv|ifloordiv rfloordiv fmod remainder|mod|imod rmod round digamma histogram",
         rounds_then_chooses=True,
     ),
+    OpSpec("polygamma", rounds_then_chooses=True, reflects=True),
     OpSpec("polar", defines_gradient=True),  # for a magnitude that is not negative
     OpSpec("__rand__"),  # the reflected `&`, which is no sampler
     OpSpec("fused_ada* fused_sgd", writes="*", basic=True, defines_gradient=True),
@@ -360,9 +364,17 @@ RESAMPLING = [
     ),
     OpSpec("fractional_*pool*", unordered=GRADIENTS, rounds_then_chooses=True),
     OpSpec("*_pool3d* adaptive_*pool* unsafe_masked_index", unordered=GRADIENTS),
-    OpSpec("interpolate upsample*", unordered=GRADIENTS, interpolates=True),
+    interpolation("interpolate", "input size scale_factor mode", When(is_one_of("mode", "bicubic"), cubic=True)),
+    interpolation("upsample_bicubic*", cubic=True),
+    interpolation("upsample*"),
     OpSpec("avg_pool1d avg_pool2d lp_pool1d lp_pool2d", narrow_gradients=(0,)),
-    OpSpec("grid_sample*", unordered=GRADIENTS, interpolates=True, rounds_then_chooses=True, rounds_by_range=True),
+    interpolation(
+        "grid_sample*",
+        "input grid mode",
+        When(is_one_of("mode", "bicubic", 2), cubic=True),
+        rounds_then_chooses=True,
+        rounds_by_range=True,
+    ),
     OpSpec("max_unpool?d", defines_gradient=True),
     OpSpec("embedding_bag", ambiguity=Ambiguity((1, 2, 3)), unordered=GRADIENTS, defines_gradient=True),
     OpSpec("embedding_bag_forward_only", ambiguity=Ambiguity((1, 2, 3))),

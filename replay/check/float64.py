@@ -22,6 +22,7 @@ from golden_replay.reference.float64 import Measure, in_float64, operands, step_
 from golden_replay.reference.sensitivity import Arrays, WideCall
 from golden_replay.reference.slack import (
     WAYS,
+    has_few_values,
     inner_roundings,
     integer_steps,
     mixed_dtypes,
@@ -32,6 +33,7 @@ from golden_replay.reference.slack import (
 )
 
 _MOST_DIFFERENTIATED = 1 << 23  # elements of a call
+_LARGEST = DTYPES["float32"].largest  # slack that can be stored
 _FURTHER_TURNS = range(1, 4)
 
 
@@ -135,7 +137,7 @@ class Float64:
             label: np.fmax(first, sum(turn[label] / len(turns) for turn in turns))
             for label, first in self._sensitivities.items()
         }
-        return self._with_slack(sensitivities, range(2 * WAYS))
+        return self._with_slack(sensitivities, range(4 * WAYS))
 
     @np.errstate(all="ignore")
     def _with_slack(self, sensitivities: Arrays, ways: range) -> References:
@@ -143,8 +145,10 @@ class Float64:
         found = {}
         for label, reference in self._plain.items():
             sensitivity = sensitivities[label]
-            slack = inner[label] + self._slack_of_inputs[label] + self._slack_of_sums(label, sensitivity)
+            slack = inner[label] + self._slack_of_sums(label, sensitivity)
             slack += mixed_dtypes(self._call, self._rounded[label], self.values[label], sensitivity)
+            further = self._slack_of_inputs[label]
+            slack = np.where(np.isnan(further) & (slack > 0) & (slack < _LARGEST), -slack, slack + further)
             kept = stored(np.asarray(slack, np.float32), self._store) if slack.any() else None
             found[label] = replace(reference, sensitivity=stored(sensitivity, self._store), slack=kept)
         return found
@@ -156,7 +160,7 @@ class Float64:
     @cached_property
     def _slack_of_inputs(self) -> Arrays:
         """What extreme values or integers explain."""
-        parts = [self._computed(partial(out_of_range, dtype=self._narrowest))[1]]
+        parts = [self._computed(partial(out_of_range, eps=self._step, dtype=self._narrowest))[1]]
         if self._call is not self._given and not is_elementwise(self._call):
             with suppress(Unsupported):
                 given = in_float64(self._given, self._rounded, self._store, self._kind, self._vectors)[0]
@@ -168,7 +172,8 @@ class Float64:
         eps = dtype_eps(call, self._like, label, self._rounded[label].dtype)
         if eps > FLOAT32_EPS and sums_narrowly(call, label):
             return narrow_sums(call, exact, sensitivity, self._sizes_of_terms[label], eps)
-        return running_sums(call, label, exact, sensitivity)
+        repeats = bool(call.tensors) and has_few_values(operands(call, self._store)[0])
+        return running_sums(call, label, exact, sensitivity, repeats=repeats)
 
     @cached_property
     def _sizes_of_terms(self) -> Arrays:

@@ -14,6 +14,7 @@ from golden_replay.reference.perturb import widened
 from golden_replay.reference.sensitivity import Arrays, WideCall
 
 _STEP = 2.0**-17  # of each input's size
+_SHORTER = 0.382  # of that step. No small multiple of it is near a whole number.
 _NOISE = 2.0**-44  # of the sizes of the results, as the error of a float64 kernel
 _AGREEMENT = 1e-4  # relative
 _STEEPEST = 2.0**34  # beyond this, float64's own rounding may be all that a slope shows
@@ -41,7 +42,7 @@ class Differences:
     def corrections(self) -> Arrays:
         """The gradients in which some element is not the derivative, with the derivative in its place."""
         try:
-            if self._agrees_in_one_direction():
+            if self._agrees_in_one_direction() or self._is_at_shared_corner():
                 return {}
             found = {index: dict(self._misfits(index)) for index in self._gradients}
         except GoldenError:
@@ -82,12 +83,24 @@ class Differences:
         self._noise = _NOISE * float(np.abs(upper).sum(where=finite))
         return float((upper - lower).sum(where=finite))
 
-    def _agrees_in_one_direction(self) -> bool:
-        """A random direction tests every element with two calls."""
-        moves = {
+    def _direction(self) -> dict[int, np.ndarray]:
+        return {
             index: self._steps(index) * self._rng.choice([-1, -0.6, 0.6, 1], len(gradient))
             for index, gradient in self._gradients.items()
         }
+
+    def _is_at_shared_corner(self) -> bool:
+        """Where singular values meet, a function of a matrix can be flat along each element and still not smooth."""
+        if not spec_of(self._call).eliminates:
+            return False
+        moves, middle = self._direction(), self._terms({})
+        before = self._rise(self._terms({index: -move for index, move in moves.items()}), middle)
+        after = self._rise(middle, self._terms(moves))
+        return abs(after - before) > abs(after + before) / 8
+
+    def _agrees_in_one_direction(self) -> bool:
+        """A random direction tests every element with two calls."""
+        moves = self._direction()
         rise = self._rise(self._terms({index: -move for index, move in moves.items()}), self._terms(moves)) / 2
         terms = np.concatenate([np.nan_to_num(move * self._gradients[index]) for index, move in moves.items()])
         return bool(abs(rise - terms.sum()) <= _AGREEMENT / 8 * np.linalg.norm(terms) + self._noise)
@@ -95,23 +108,29 @@ class Differences:
     def _misfits(self, index: int) -> Iterator[tuple[int, float]]:
         """Some places where the gradient is not the slope, each with the slope.
 
-        Four slopes in a row must agree, so that a corner or a jump says nothing.
+        A shorter step must find that too, since a periodic function looks smooth to a step of about its period.
         """
         steps, middle = self._steps(index), self._terms({})
-        # A loss such as log(1 + x) comes out flat where its slope is below float64's step.
-        least = _NOISE * max(np.abs(widened(given)).max(initial=0) for given in self._cotangents.values())
         probes = min(_MOST_PROBES, max(2, _BUDGET // (len(middle) + sum(array.size for array in self._inputs))))
         for place in self._rng.permutation(np.flatnonzero((steps > 0) & self._is_untied(index)))[:probes]:
-            move = np.zeros(len(steps))
-            move[place] = steps[place]
-            losses = [self._terms({index: times * move}) if times else middle for times in range(-2, 3)]
-            if not np.isfinite(losses).all():
-                continue
-            slopes = [self._rise(*losses[start : start + 2]) / steps[place] for start in range(4)]
-            slope, doubt = (slopes[1] + slopes[2]) / 2, 8 * np.ptp(slopes) + self._noise / steps[place] + least
-            is_smooth = np.ptp(slopes) <= abs(slope) / 64 < _STEEPEST
-            if is_smooth and abs(slope - self._gradients[index][place]) > doubt + _AGREEMENT * abs(slope):
+            slope = self._other_slope(index, place, steps[place], middle)
+            if slope is not None and self._other_slope(index, place, steps[place] * _SHORTER, middle) is not None:
                 yield int(place), slope
+
+    def _other_slope(self, index: int, place: int, step: float, middle: np.ndarray) -> float | None:
+        """The slope, if it is not the gradient. Four in a row must agree, so that a corner or a jump says nothing."""
+        move = np.zeros(len(self._gradients[index]))
+        move[place] = step
+        losses = [self._terms({index: times * move}) if times else middle for times in range(-2, 3)]
+        if not np.isfinite(losses).all():
+            return None
+        # A loss such as log(1 + x) comes out flat where its slope is below float64's step.
+        least = _NOISE * max(np.abs(widened(given)).max(initial=0) for given in self._cotangents.values())
+        slopes = [self._rise(*losses[start : start + 2]) / step for start in range(4)]
+        slope, doubt = (slopes[1] + slopes[2]) / 2, 8 * np.ptp(slopes) + self._noise / step + least
+        is_smooth = np.ptp(slopes) <= abs(slope) / 64 < _STEEPEST
+        is_other = abs(slope - self._gradients[index][place]) > doubt + _AGREEMENT * abs(slope)
+        return slope if is_smooth and is_other else None
 
     def _is_untied(self, index: int) -> np.ndarray:
         """An op that selects among equal values, as a median does, can be flat along each of them and not smooth."""

@@ -1,6 +1,6 @@
 """Runs a call in float64, and again with its values moved, to see how far rounding can move its results."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from itertools import product
@@ -10,6 +10,7 @@ import torch
 
 from golden.errors import GoldenError
 from golden.model.dtypes import DTYPES, FLOAT32_EPS
+from golden.model.geometry import Shape
 from golden.model.labels import FIRST_OUTPUT, Label
 from golden.model.records import Call, Modes, Ref, tensors_in
 from golden.ops.centring import centred_shape
@@ -71,13 +72,15 @@ class WideCall:
                 np.minimum(moved, DTYPES["float32"].largest, out=moved)
             if label.is_gradient and moved.ndim > 2 and spec_of(self.call).attends:
                 np.fmax(moved, np.sqrt(np.mean(moved**2, axis=-2, keepdims=True)), out=moved)  # that of all positions
-        if FIRST_OUTPUT in largest and (shape := centred_shape(self.call, largest[FIRST_OUTPUT].shape)):
-            scaled = self._scaled_means(shape) * min(FLOAT32_EPS / step, 1)
-            np.fmax(largest[FIRST_OUTPUT], np.nan_to_num(scaled, posinf=0), out=largest[FIRST_OUTPUT])
+        if FIRST_OUTPUT in largest:
+            scaled = self.scaled_means(largest[FIRST_OUTPUT].shape) * min(FLOAT32_EPS / step, 1)
+            np.fmax(largest[FIRST_OUTPUT], scaled, out=largest[FIRST_OUTPUT])
         return largest
 
-    def _scaled_means(self, shape: tuple[int, int, int]) -> np.ndarray:
+    def scaled_means(self, result: Shape) -> np.ndarray:
         """A normalisation scales its rounded mean with the deviations. No move shows that if it has only a few."""
+        if not (shape := centred_shape(self.call, result)):
+            return np.zeros(())
         call, x = self.call, widened(self.arrays[0])
         groups, weight, eps = x.reshape(shape), argument(call, "weight"), argument(call, "eps")
         variances = groups.var((0, 2), keepdims=True) + (eps if isinstance(eps, float) else _USUAL_EPS)
@@ -86,17 +89,19 @@ class WideCall:
             factors = widened(self.arrays[weight.index])
             is_by_channel = spec_of(call).centre is not Centre.ROW
             scaled = scaled * (factors.reshape(-1, *[1] * (x.ndim - 2)) if is_by_channel else factors)
-        return np.abs(scaled)
+        return np.nan_to_num(np.abs(scaled), posinf=0)
 
-    def largest_moves(self, exact: Arrays, step: float) -> Arrays:
-        """How far each result moves in any direction, jumps included."""
-        largest = {label: np.zeros(value.shape) for label, value in exact.items()}
+    def moved(self, step: float) -> Iterator[Arrays]:
+        """The results after a move in each direction that stays within the op's domain."""
         spec = spec_of(self.call)
         kinds = (Nudge, BroadNudge) if spec.eliminates or spec.rounds_by_range else (Nudge,)
         for kind, number, signed in product(kinds, directions(self.call), (step, -step)):
-            for label, move in self._moves(exact, kind(self.call, number, signed)).items():
-                np.fmax(largest[label], move, out=largest[label])
-        return largest
+            try:
+                yield self._run(kind(self.call, number, signed))
+            except GoldenError:
+                raise
+            except Exception:
+                continue
 
     def _both_ways(self, exact: Arrays, number: int, step: float, turn: int) -> Arrays:
         """The smaller move of two opposite ones, so that a corner such as that of relu at 0 widens nothing."""

@@ -13,9 +13,9 @@ from golden.model.dtypes import DTYPES, DType
 from golden.model.labels import FIRST_OUTPUT, Label
 from golden.model.records import Call, Tensor
 from golden.ops.arithmetic import is_elementwise, terms
-from golden.ops.lookup import spec_of
+from golden.ops.lookup import row_of, spec_of
 from golden.ops.oracles import may_leave_range
-from golden.ops.spec import Sum
+from golden.ops.spec import Normalised, OpSpec, Sum
 from golden_replay import compat
 from golden_replay.bridge.snapshot import raw_elements
 from golden_replay.reference.perturb import peaks, widened
@@ -29,8 +29,11 @@ _NAN = np.float64(np.nan).view(np.uint64)
 _MARGIN = 3  # over the largest error of those ways, which are only a sample
 _ELIMINATION_STEPS = 8  # a factorisation is exact for a matrix that is about so far from its own
 _BLOWN_UP = 2.0**12  # far above what a move does to a result that is merely near zero
+_MOST_TURNS = 2.0**20  # beyond so many, a float32 angle no longer tells one pole from the next
+_POLE = 16  # far above what chance makes of two moves at one jump
 _DRIFTING_TERMS = 32  # a running sum drifts by a step for every so many terms at most
 _REPEATED_TERMS = 4  # the same, where they are all one number
+_FEW_VALUES = 8
 _MOST_LOST = 0.98  # of a sum, so that one which is left at zero still fails
 
 
@@ -53,11 +56,14 @@ class _Rounding(compat.TorchDispatchMode):
         if not self._way:  # some kernels cast a scalar to their tensors' dtype, and some do not
             args = [self._rounded(value) for value in args]
         result = func(*args, **(kwargs or {}))
+        takes_logarithms = row_of(f"torch.ops.{func}").normalised is Normalised.LOGARITHMS
         for tensor in () if func.is_view else compat.tree_leaves(result):
             if _holds_float64(tensor):
-                bits = raw_elements(tensor)[..., None].view(np.uint64)
-                self._round(bits)
-                self._limit(bits.view(np.float64))
+                values = raw_elements(tensor)[..., None].view(np.float64)
+                if takes_logarithms:
+                    self._round_beside_one(values)
+                self._round(values.view(np.uint64))
+                self._limit(values)
         return result
 
     def _limit(self, values: np.ndarray) -> None:
@@ -66,6 +72,13 @@ class _Rounding(compat.TorchDispatchMode):
             smallest, sizes = dtype.tiny * dtype.eps, np.abs(values)
             np.copyto(values, values * np.inf, where=sizes > dtype.largest)
             np.copyto(values, np.rint(values / smallest) * smallest, where=sizes < dtype.tiny)
+
+    def _round_beside_one(self, logarithms: np.ndarray) -> None:
+        """A sum of exponentials holds a 1, so its logarithm is off by half a step of that, however small it is."""
+        half = np.copysign(0.5, logarithms)
+        logarithms += half
+        self._round(logarithms.view(np.uint64))
+        logarithms -= half
 
     def _rounded(self, value: Any) -> Any:
         """An argument with its Python floats rounded."""
@@ -101,12 +114,9 @@ def inner_roundings(wide: WideCall, exact: Arrays, eps: float, dtype: DType, way
 
     That is without bound for a value that a step's overflow turns into NaN or inf.
     """
-    largest = {label: np.zeros(values.shape) for label, values in exact.items()}
-    spec = spec_of(wide.call)
+    largest, spec = _jumps(wide, exact, eps), spec_of(wide.call)
     # A forward pass in float16 can widen its steps, and should. Only a product hands on its result in float16.
     forward_range = dtype if spec.product else _FLOAT32
-    if spec.rounds_then_chooses or spec.eliminates:  # a matrix that is nearly singular jumps too
-        largest = wide.largest_moves(exact, (_ELIMINATION_STEPS if spec.eliminates else 2) * eps)
     for way in ways:
         try:
             with _Rounding(eps, dtype, forward_range, way):
@@ -121,7 +131,62 @@ def inner_roundings(wide: WideCall, exact: Arrays, eps: float, dtype: DType, way
                 np.fmax(largest[label], error, out=largest[label])
     if spec.eliminates:
         largest = {label: _throughout_each_matrix(moved, exact[label]) for label, moved in largest.items()}
-    return {label: np.asarray(_MARGIN * moved) for label, moved in largest.items()}
+    return {
+        label: np.asarray(_MARGIN * moved + eps * _rounded_inside(wide, label, exact[label]))
+        for label, moved in largest.items()
+    }
+
+
+def _rounded_inside(wide: WideCall, label: Label, exact: np.ndarray) -> np.ndarray:
+    """In steps: what a kernel loses by keeping a mean, an exponent or a weight in the call's dtype."""
+    spec = spec_of(wide.call)
+    if spec.exponentiates:
+        exponents = np.log(np.abs(exact).clip(_FLOAT32.tiny, _FLOAT32.largest))
+        return _MARGIN * np.abs(exponents).max() * np.abs(exact)
+    if spec.cubic and spec.rounds_by_range:
+        image, scale = wide.arrays[0], peaks(exact, by_matrix=False)
+        if label.is_gradient and label.number:  # the slopes of the weights cancel where pixels are alike
+            scale = peaks(image, by_matrix=False).item() * peaks(wide.arrays[-1], by_matrix=False) * max(image.shape[2:])
+        return _MARGIN * np.asarray(scale.item())
+    return wide.scaled_means(exact.shape) / 2 if label == FIRST_OUTPUT else np.zeros(())
+
+
+def _jumps(wide: WideCall, exact: Arrays, eps: float) -> Arrays:
+    """How far each value may move where a rounding inside a kernel takes it over an edge."""
+    spec = spec_of(wide.call)
+    step = (_ELIMINATION_STEPS if spec.eliminates else 2) * eps
+    if not (spec.rounds_then_chooses or spec.eliminates):  # a matrix that is nearly singular jumps too
+        return {label: np.zeros(values.shape) for label, values in exact.items()}
+    jumps = _largest_moves(wide, exact, step)
+    if spec.eliminates:  # only at a singular matrix does a smaller move make a larger change
+        for label, moved in _largest_moves(wide, exact, step / _BLOWN_UP).items():
+            usual = peaks(np.fmax(jumps[label], np.abs(exact[label])), by_matrix=True)
+            np.copyto(jumps[label], np.inf, where=peaks(moved, by_matrix=True) > _POLE * usual)
+    return jumps
+
+
+def _largest_moves(wide: WideCall, exact: Arrays, step: float) -> Arrays:
+    largest = {label: np.zeros(values.shape) for label, values in exact.items()}
+    for moved in wide.moved(step):
+        for label, values in exact.items():
+            if moved[label].shape == values.shape:
+                np.fmax(largest[label], np.abs(moved[label] - values), out=largest[label])
+    return largest
+
+
+def _finite_by_chance(wide: WideCall, exact: Arrays, eps: float) -> Arrays:
+    """Which values a rounding takes to or from NaN and inf, as where equal terms cancel or a position picks a NaN."""
+    found = {label: np.zeros(values.shape, bool) for label, values in exact.items()}
+    if _mixes(spec_of(wide.call)) and not all(np.isfinite(values).all() for values in exact.values()):
+        for moved in wide.moved(2 * eps):
+            for label, values in exact.items():
+                found[label] |= np.isfinite(moved[label]) != np.isfinite(values)
+    return found
+
+
+def _mixes(spec: OpSpec) -> bool:
+    """Whether each result is a weighted sum of many inputs, as in a product or a transform."""
+    return spec.product is not None or spec.interpolates or spec.sums is Sum.DIMENSION
 
 
 def _throughout_each_matrix(errors: np.ndarray, exact: np.ndarray) -> np.ndarray:
@@ -136,13 +201,14 @@ def integer_steps(promoted: np.ndarray, given: np.ndarray, dtype: DType) -> np.n
 
 
 def _beyond_rounding(found: np.ndarray, exact: np.ndarray, dtype: DType) -> np.ndarray:
-    error = np.abs(found - exact) - dtype.eps * (np.abs(exact) + dtype.tiny)
+    step = np.ldexp(dtype.eps, np.frexp(np.fmax(np.abs(exact), dtype.tiny))[1] - 1)
+    error = np.abs(found - exact) - (2 * step if dtype.is_complex else step)
     is_same = (found == exact) | (np.isnan(found) & np.isnan(exact))
     overflows = np.isinf(found) & (np.abs(exact) > dtype.largest)
     return np.where(is_same | overflows, 0, np.nan_to_num(error, nan=np.inf, posinf=np.inf))
 
 
-def out_of_range(wide: WideCall, exact: Arrays, dtype: DType) -> Arrays:
+def out_of_range(wide: WideCall, exact: Arrays, eps: float, dtype: DType) -> Arrays:
     """Inf for each value that a float32 kernel may lose to overflow or underflow, NaN where any NaN or inf will do.
 
     The first are the values that rest on an input whose square is outside float32's range. Any value that a huge input
@@ -152,16 +218,19 @@ def out_of_range(wide: WideCall, exact: Arrays, dtype: DType) -> Arrays:
     huge = _changed(wide, exact, [np.isfinite(size) & (size > _HUGE) for size in sizes], np.nan)
     tiny = _changed(wide, exact, [(size > 0) & (size < _TINY) for size in sizes], 0)
     spec, is_finite = spec_of(wide.call), all(np.isfinite(size).all() for size in sizes)
-    # A transform or a product turns an inf into NaN or leaves it, by the order of its terms.
-    mixes = spec.product is not None or spec.interpolates or spec.sums is Sum.DIMENSION
-    found = {}
+    by_chance, found = _finite_by_chance(wide, exact, eps), {}
     for label, values in exact.items():
         is_swamped = spec.eliminates and not (is_finite and np.abs(values).max() < _HUGE and not tiny[label].any())
         overflows = ~(np.abs(values) <= min(dtype.largest, _NEAR_OVERFLOW))
         is_lost = huge[label] | tiny[label] | is_swamped | (overflows & (dtype.itemsize == 1))  # float8 may saturate
-        is_any_nonfinite = (is_finite or mixes) & overflows
-        slack = np.where(is_lost, np.inf, np.where(is_any_nonfinite, np.nan, 0))
-        found[label] = np.where(may_leave_range(wide.call, label), slack, 0)
+        # A transform or a product turns an inf into NaN or leaves it, by the order of its terms.
+        is_any_nonfinite = (is_finite or _mixes(spec)) & overflows
+        if not may_leave_range(wide.call, label):  # but no rule says what an infinite factor leaves beside it
+            has_factors = spec.attends or np.iscomplexobj(values)
+            is_lost, is_any_nonfinite = np.zeros((), bool), has_factors & ~(np.abs(values) <= dtype.largest)
+        if spec.reflects:
+            is_lost = is_lost | (wide.arrays[0] < -_MOST_TURNS)
+        found[label] = np.where(is_lost | by_chance[label], np.inf, np.where(is_any_nonfinite, np.nan, 0))
     return found
 
 
@@ -189,7 +258,12 @@ def mixed_dtypes(call: Call, result: Tensor, exact: np.ndarray, sensitivity: np.
     return _MARGIN * max(given) * (reach + np.median(reach))
 
 
-def running_sums(call: Call, label: Label, exact: np.ndarray, sensitivity: np.ndarray) -> np.ndarray:
+def has_few_values(array: np.ndarray) -> bool:
+    """Whether a sum of its elements takes the same terms again and again."""
+    return len(np.unique(array.flat[:: array.size // 1024 | 1])) <= _FEW_VALUES < array.size
+
+
+def running_sums(call: Call, label: Label, exact: np.ndarray, sensitivity: np.ndarray, *, repeats: bool) -> np.ndarray:
     """The drift of a float32 sum that takes its terms one after another, where they are alike and so round alike."""
     spec, reach = spec_of(call), np.nan_to_num(np.abs(exact) + sensitivity, posinf=0)
     if spec.lost_steps:
@@ -201,7 +275,7 @@ def running_sums(call: Call, label: Label, exact: np.ndarray, sensitivity: np.nd
         count = max(count, terms(call, FIRST_OUTPUT, next(iter(call.backward[0].cotangents.values())).size))
     if spec.sums is Sum.DIMENSION:  # a transform may pad its input to any length
         count = max(count, exact.size // max(call.tensors[0].size, 1))
-    slack = count // (_REPEATED_TERMS if spec.repeats_terms else _DRIFTING_TERMS) * _FLOAT32.eps * reach
+    slack = count // (_REPEATED_TERMS if repeats or spec.repeats_terms else _DRIFTING_TERMS) * _FLOAT32.eps * reach
     if spec.eliminates:
         slack += max(shape[-2:], default=0) * _FLOAT32.eps * (reach + np.median(reach))
     if spec.interpolates:

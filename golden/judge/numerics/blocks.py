@@ -111,9 +111,9 @@ class TensorPair:
         double = exact is not None or dtype.eps < 1e-10
         wide = np.result_type(np.complex64 if dtype.is_complex else np.float32, np.float64 if double else np.float32)
         recorded, replayed = recorded.astype(wide, copy=False), replayed.astype(wide, copy=False)
-        if slack is not None:  # inf allows any value, and NaN any that is not finite
-            is_free = np.isinf(slack) | (np.isnan(slack) & ~np.isfinite(replayed))
-            replayed, slack = np.where(is_free, recorded, replayed), _finite(slack)
+        if slack is not None:  # inf allows any value. NaN, or a minus sign, allows any that is not finite.
+            is_free = np.isinf(slack) | ~((slack >= 0) | np.isfinite(replayed))
+            replayed, slack = np.where(is_free, recorded, replayed), np.abs(_finite(slack))
         change, size = replayed - recorded, np.abs(recorded)
         distance = np.abs(change)
         largest = float(distance.max())

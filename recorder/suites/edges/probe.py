@@ -4,9 +4,9 @@ import ctypes
 import itertools
 import math
 import signal
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -14,6 +14,7 @@ import torch
 from golden.model.geometry import Shape, extent, stored_layout
 from golden.model.recipes import generate
 from golden.model.records import Modes, Recipe
+from golden.ops.spec import Product
 from golden.suite import STRIDES, Input
 from golden_recorder.suites.edges import undefined
 from golden_recorder.suites.edges.sample import Sample, shape_of, size_of
@@ -50,6 +51,23 @@ class _Run(NamedTuple):
     margins: list[torch.Tensor]
 
 
+class _Noting(compat.TorchDispatchMode):
+    """Notes the kernels that run, apart from views."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.kernels: set[Hashable] = set()
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:  # or torch imports its compiler, which takes seconds
+        return False
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if not func.is_view:
+            self.kernels.add(func)
+        return func(*args, **(kwargs or {}))
+
+
 class Probe:
     def __init__(self, may_try: Callable[[int], bool] = lambda attempt: True) -> None:
         """`may_try` hears the number of each attempt beforehand, and refuses one that is known to crash."""
@@ -62,12 +80,18 @@ class Probe:
             run = self._attempt(sample, 0)
         return run.trial if isinstance(run, _Run) else None
 
+    def route(self, sample: Sample) -> Hashable:
+        """The kernels that a call reaches, and whether it reduces all to one number, which they do in another way."""
+        with _Noting() as noting:
+            run = self._attempt(sample, 0)
+        return frozenset(noting.kernels), isinstance(run, _Run) and run.trial.size == len(run.trial.outputs)
+
     def refuses(self, sample: Sample) -> bool:
         return isinstance(self._attempt(sample, 0), RuntimeError | IndexError | ValueError | TypeError)
 
     def defined(self, sample: Sample) -> Trial | None:
         """The same, unless the result depends on memory that nothing wrote or that lies past an argument."""
-        if sample.row.recurrent and not self.accepted(sample):
+        if sample.row.product in (Product.RNN, Product.CONV) and not self.accepted(sample):
             return None
         first = self._attempt(sample, 0)
         if not isinstance(first, _Run):
@@ -131,6 +155,8 @@ def _run(sample: Sample, filler: int) -> _Run | None:
     if len(outputs) > _MOST_RESULTS or any(
         output.layout is not torch.strided or output.dtype not in DTYPE_NAMES for output in outputs
     ):
+        return None
+    if undefined.pivots_on_rounding(sample, args, outputs):
         return None
     if sample.must_be_finite and not all(output.detach().to(torch.complex128).isfinite().all() for output in outputs):
         return None

@@ -22,18 +22,29 @@ Arguments = Sequence[Any]
 Keywords = dict[str, Any]
 
 _NORMS = ("norm", "matrix_norm")
+_SINGULAR = 8  # steps of the largest singular value, within which the smallest is only rounding
 
 
 def applies(sample: Sample, args: Arguments, kwargs: Keywords) -> bool:
     name = sample.name.strip("_")
     if _lacks_variance(sample, args) or _interpolates_integers(sample) or _rounds_positions(sample, args):
         return True
-    if _has_infinite_factor(sample, args, kwargs):
+    if _has_infinite_factor(sample, args, kwargs) or _scales_past_image(sample, args, kwargs):
         return True
     if _decomposes(sample) and not all(tensor.isfinite().all() for tensor in _tensors(args)):
         return True
     rule = _has_no_polynomial if "_polynomial_" in name else _RULES.get(name)
     return bool(rule and rule(args, kwargs)) or _leaves_integer_range(sample, args, kwargs)
+
+
+def pivots_on_rounding(sample: Sample, args: Arguments, outputs: Sequence[torch.Tensor]) -> bool:
+    """Whether it returns pivots or a status for a matrix that is singular, but only to within rounding."""
+    has_choices = any(not DTYPES[DTYPE_NAMES[output.dtype]].eps for output in outputs) or sample.name.endswith("lu")
+    matrices = _tensors(args)[0].detach() if sample.row.eliminates and has_choices else None
+    if matrices is None or matrices.ndim < 2 or not matrices.numel() or not matrices.isfinite().all():
+        return False
+    values = torch.linalg.svdvals(matrices)
+    return bool((values[..., -1] < values[..., 0] * _SINGULAR * DTYPES[sample.dtype].eps).any())
 
 
 def _decomposes(sample: Sample) -> bool:
@@ -69,15 +80,25 @@ def _rounds_positions(sample: Sample, args: Arguments) -> bool:
     return bool((args[1].detach().double().abs().clamp(min=1) * side * eps > 1 / 2).any())
 
 
+def _scales_past_image(sample: Sample, args: Arguments, kwargs: Keywords) -> bool:
+    """Whether its scales, which a kernel trusts, put some of its output's positions beyond its input."""
+    scales = [value for name, value in kwargs.items() if name.startswith("scales")] if sample.row.interpolates else []
+    sides = zip(scales, kwargs.get("output_size") or (), args[0].shape[2:], strict=False) if scales else ()
+    return any(scale and scale > 0 and size / scale > side + 1 for scale, size, side in sides)
+
+
 def _has_infinite_factor(sample: Sample, args: Arguments, kwargs: Keywords) -> bool:
     """Whether the way that a kernel arranges its formula decides between inf, NaN and a number.
 
-    A convolution may or may not multiply its weights by its padding. A normalisation may fold its weights into its
-    statistics, and an optimizer has two ways to blend a state.
+    A convolution may or may not multiply by the zeros that pad its input, or that fill the gaps of a dilation. A
+    normalisation may fold its weights into its statistics, and an optimizer has two ways to blend a state.
     """
     row = sample.row
-    if row.product is Product.CONV and kwargs.get("padding") not in (None, 0, "valid"):
-        return not args[1].isfinite().all()
+    if row.product is Product.CONV:
+        is_padded = kwargs.get("padding") not in (None, 0, "valid")
+        spacings = ("dilation", "stride") if "transpose" in sample.name else ("dilation",)
+        has_gaps = any(np.max(kwargs.get(name, 1)) > 1 for name in spacings)
+        return not all(tensor.isfinite().all() for tensor in args[0 if has_gaps else 1 if is_padded else 2 : 2])
     if row.sums is Sum.CHANNEL or row.writes == "*":
         return any(tensor.isinf().any() for tensor in _tensors([*args, *kwargs.values()]))
     return False
@@ -162,6 +183,17 @@ def _lacks_layers(args: Arguments, kwargs: Keywords) -> bool:
     return not has_states or len(weights) != parts * (4 if has_biases else 2)
 
 
+def _has_unlike_batches(args: Arguments, kwargs: Keywords) -> bool:
+    """Only the public attention checks that its queries, keys and values fit together."""
+    query, key, value = (tensor.shape for tensor in args[:3])
+    return key[:-1] != value[:-1] or query[0] != key[0] or bool(key[1] and query[1] % key[1])
+
+
+def _leaves_gamma_domain(args: Arguments, kwargs: Keywords) -> bool:
+    order = kwargs.get("p", args[-1])
+    return bool((args[0].detach().double() <= (order - 1) / 2).any())
+
+
 def _is_outside(indices: torch.Tensor, low: int, high: int) -> bool:
     return bool(((indices < low) | (indices > high)).any())
 
@@ -186,7 +218,7 @@ def _counts_up_for_ever(args: Arguments, kwargs: Keywords) -> bool:
 def _has_no_polynomial(args: Arguments, kwargs: Keywords) -> bool:
     """Its recurrence loses digits with each degree, and returns a variable that it never set if it starts from NaN."""
     x, degree = (torch.as_tensor(value).detach().double().abs() for value in args)
-    return not ((degree <= 16).all() and (x < 1e30).all())
+    return not ((degree <= 16).all() and ((x < 1e30) | (x.isnan() & (degree < 2))).all())
 
 
 def _reads_unset_values(args: Arguments, kwargs: Keywords) -> bool:
@@ -220,6 +252,8 @@ _RULES: dict[str, Callable[[Arguments, Keywords], bool]] = {
     "ldl_solve": lambda args, kwargs: _is_outside(args[1], 1, args[0].shape[-1]),
     "lu_unpack": _has_odd_pivots,
     **dict.fromkeys(("native_batch_norm", "native_batch_norm_legit", "batch_norm_with_update"), _has_odd_statistics),
+    "scaled_dot_product_flash_attention_for_cpu": _has_unlike_batches,
+    **dict.fromkeys(("mvlgamma", "multigammaln", "special_multigammaln"), _leaves_gamma_domain),
     "polygamma": _counts_up_for_ever,
     **dict.fromkeys(("fused_adam", "fused_adamw", "fused_adagrad"), _has_unlike_states),
     "fused_sgd": _reads_unset_values,

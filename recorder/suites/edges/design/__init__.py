@@ -4,7 +4,7 @@ Their product would be millions of calls. So each variation comes alone, on a fe
 kind of argument, and then seeded mixtures pair each with others.
 """
 
-from golden_recorder.suites.edges.design import forms, mixtures, sizes, values
+from golden_recorder.suites.edges.design import forms, kernels, mixtures, sizes, values
 from golden_recorder.suites.edges.design.draft import Draft
 from golden_recorder.suites.edges.design.seeds import add_given, seeds_among
 from golden_recorder.suites.edges.entries import Entry
@@ -27,4 +27,5 @@ def samples_of(entry: Entry, probe: Probe) -> list[Sample]:
         resizable = sizes.resizable_among(draft, seeds)
         sizes.add_sizes(draft, resizable)
         mixtures.add_mixtures(draft, given, resizable)
+        kernels.add_kernels(draft, given, resizable)
     return draft.samples

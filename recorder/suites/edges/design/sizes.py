@@ -77,6 +77,17 @@ def add_sizes(draft: Draft, resizable: Sequence[Resizable]) -> None:
         _add_bulky(draft, seed, apart(dimensions))
 
 
+def add_long_results(draft: Draft, seed: Sample) -> None:
+    """A few lengths of one dimension, which is one that the results grow with if there is any."""
+    if dimensions := sizes.dimensions_of(seed, draft.probe):
+        dimension = next((each for each in dimensions if each.power), dimensions[0])
+        others = list(filter(dimension.is_apart_from, dimensions))
+        thin, most = sizes.thinned(seed, others, 2, draft.probe), _MOST_ELEMENTS // _cost(seed)
+        lengths = _FEW if seed.row.recurrent else (_FEW[1], 771, _STALLING, _PAST_16_BITS)
+        for length, sample in sizes.stretched(thin, dimension, others, lengths, most, draft.probe):
+            _add_long(draft, sample, length, None)
+
+
 def _lengths(seed: Sample, turn: int) -> list[int]:
     """The longest cost the most, so they go to the first few dimensions."""
     if seed.row.view or (seed.is_elementwise and not turn):

@@ -73,8 +73,9 @@ def _refilled(sample: Sample, tensor: Input, shape: tuple[int, ...], seed: int, 
     drawn = redrawn(tensor, shape, seed)
     if limit is not None:
         return replace(drawn, low=0, high=max(limit, 1))
-    if sample.row.ambiguity and is_floating(tensor.dtype) and drawn.kind == "uniform":
-        return replace(drawn, kind="distinct")  # so that its answer is unique, and a sample of it can be judged
+    # Distinct values give it one answer, of which a sample can be judged. But their even steps make a matrix singular.
+    if sample.row.ambiguity and is_floating(tensor.dtype) and drawn.kind == "uniform" and not sample.row.eliminates:
+        return replace(drawn, kind="distinct")
     return drawn
 
 

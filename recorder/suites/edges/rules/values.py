@@ -98,6 +98,7 @@ FLOAT_VALUES: dict[str, Values] = {
     "nonfinite": lambda dtype, size: _among([NAN, -NAN, INF, -INF], 7),
     "all-minus-inf": lambda dtype, size: _among([-INF], 1),
     "all-nan": lambda dtype, size: _among([NAN], 1),
+    "nan-among-zeros": lambda dtype, size: _within(0, 0) | _among([NAN], size + 1),
     "signed-zeros": lambda dtype, size: _among([0.0, -0.0], 3),
     "all-zero": lambda dtype, size: _among([0.0], 1),
     "last-nonzero": lambda dtype, size: _within(0, 0) | _among([1.0], size + 1),
@@ -124,10 +125,10 @@ INTEGER_VALUES: dict[str, Values] = {
     "all-positive": lambda dtype, size: _within(0, 2) if dtype.name == "bool" else _within(1, 10),
     "all-negative": lambda dtype, size: _within(max(-9, _integer_limits(dtype.name)[0]), 0),
 }
-_WITHOUT_GRADIENTS = "nan inf minus-inf nonfinite all-minus-inf all-nan past-root near-overflow subnormal".split()
 _FAR = ("large", "far-negative", "far-positive")
 _INFINITE = ("inf", "minus-inf", "nonfinite", "all-minus-inf")
 _OVERFLOWING = ("past-root", "near-overflow")
+_WITHOUT_GRADIENTS = ("nan", "all-nan", "nan-among-zeros", "subnormal", *_INFINITE, *_OVERFLOWING)
 
 
 def _wide_integers(dtype: str) -> list[int]:
@@ -172,7 +173,7 @@ def _suits(name: str, sample: Sample, tensor: Input) -> bool:
         is_sorted(tensor)
         or (name in _INFINITE and DTYPES[tensor.dtype].is_complex)  # complex kernels follow no one rule for inf
         or (name in ("near-overflow", "small", "last-nonzero") and row.interpolates)  # its least weights are inexact
-        or (name == "near-overflow" and row.eliminates)  # that makes a matrix singular, to within rounding
+        or (name in ("near-overflow", "subnormal") and row.eliminates)  # the matrix is singular, to within rounding
         or (name == "subnormal" and row.product and tensor.dtype == "bfloat16")  # its dot products take them as zeros
     )
 
