@@ -67,9 +67,12 @@ def overlaps_patches(call: Call, label: Label) -> bool:
 
 def sums_narrowly(call: Call, label: Label) -> bool:
     """Whether torch's own 16-bit kernels add each term to the result where it lies, and so round at every term."""
+    return (label.is_gradient and label.number in spec_of(call).narrow_gradients) or scatters_terms(call, label)
+
+
+def scatters_terms(call: Call, label: Label) -> bool:
+    """Whether it adds each term to the element that an index or a position names."""
     spec = spec_of(call)
-    if label.is_gradient and label.number in spec.narrow_gradients:
-        return True
     return sums_in_any_order(call, label) and not (spec.product or spec.sums)
 
 

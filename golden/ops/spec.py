@@ -156,6 +156,7 @@ class OpSpec:
     attends: bool = False  # A fused backward pass gives each position an error that float64 may not show there.
     widens_last_step: bool = False  # Autocast leaves the rest of it in the input's dtype.
     cancels_input: bool = False  # Its formula cancels among numbers as large as its input, however small the result.
+    gates: bool = False  # Its gradient takes a sigmoid from 1, and multiplies what is left by another input.
     basic: bool = False  # It takes a few additions, products and quotients, which no correct kernel biases by much.
     compares_targets: bool = False  # It tests targets of 1 and -1 for equality.
     narrow_gradients: tuple[int, ...] = ()  # the tensors whose gradients torch's 16-bit kernels sum in their own dtype

@@ -208,6 +208,7 @@ ELEMENTWISE = [
     ),
     OpSpec("elu celu selu i0e i1 i1e erfcx", rows=Rows.ELEMENTS, saves_results=True),
     OpSpec("tanhshrink log_ndtr", rows=Rows.ELEMENTS, saves_results=True),
+    OpSpec("glu", gates=True),
     OpSpec("gelu mish", rows=Rows.ELEMENTS, cancels_input=True),
     OpSpec("silu softplus log_sigmoid|logsigmoid hardswish hardsigmoid hardtanh erfinv", rows=Rows.ELEMENTS),
     OpSpec("logit", "input eps", When(is_given("eps"), rounds_then_chooses=True), rows=Rows.ELEMENTS),
@@ -421,6 +422,7 @@ FACTORISATIONS = [
         """
         det logdet slogdet inv inv_ex inverse tensorinv cond solve solve_ex tensorsolve solve_triangular
         triangular_solve lu_solve ldl_factor ldl_factor_ex ldl_solve lstsq householder_product|orgqr ormqr
+        linalg_polar
         """
     ),
 ]

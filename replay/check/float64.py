@@ -11,7 +11,7 @@ from golden.errors import Unsupported
 from golden.model.dtypes import DTYPES, FLOAT32_EPS, DType
 from golden.model.labels import Label
 from golden.model.records import Call, Outcome, Reference, Tensor, tensors_in
-from golden.ops.arithmetic import dtype_eps, is_elementwise, sums_narrowly
+from golden.ops.arithmetic import dtype_eps, is_elementwise, scatters_terms, sums_narrowly
 from golden.ops.lookup import written_tensors
 from golden.ops.oracles import computes, has_derivative, has_float64_twin, rounds
 from golden.store.memory import MemoryStore
@@ -173,7 +173,10 @@ class Float64:
         if eps > FLOAT32_EPS and sums_narrowly(call, label):
             return narrow_sums(call, exact, sensitivity, self._sizes_of_terms[label], eps)
         repeats = bool(call.tensors) and has_few_values(operands(call, self._store)[0])
-        return running_sums(call, label, exact, sensitivity, repeats=repeats)
+        slack = running_sums(call, label, exact, sensitivity, repeats=repeats)
+        if scatters_terms(call, label):  # no shape says how many fall on one element
+            slack += np.nan_to_num(eps / 2 * self._sizes_of_terms[label], posinf=0)
+        return slack
 
     @cached_property
     def _sizes_of_terms(self) -> Arrays:

@@ -30,13 +30,13 @@ _USUAL_EPS = 1e-5  # that a normalisation adds to its variance
 _FLOAT64_NOISE = 2.0**-45  # of a tensor's largest value
 
 
-def _peak(values: np.ndarray) -> float:
+def peak(values: np.ndarray) -> float:
     return float(np.abs(values).max(initial=0, where=np.isfinite(values)))
 
 
 def _is_noisy(moves: np.ndarray, small_moves: np.ndarray, values: np.ndarray) -> bool:
     """Whether most results move as far for a tiny step. That measures a faulty kernel, and not the op."""
-    rough = (small_moves > moves / 16) & (small_moves > _FLOAT64_NOISE * _peak(values)) & (moves > 0)
+    rough = (small_moves > moves / 16) & (small_moves > _FLOAT64_NOISE * peak(values)) & (moves > 0)
     return bool(2 * np.count_nonzero(rough) > np.count_nonzero(moves))
 
 
@@ -56,7 +56,7 @@ class WideCall:
         noisy: set[Label] = set()
         for number in directions(self.call):
             moves = self._both_ways(exact, number, step, turn)
-            if number == 0 or any(moves[label].max(initial=0) > _peak(exact[label]) / 64 for label in exact):
+            if number == 0 or any(moves[label].max(initial=0) > peak(exact[label]) / 64 for label in exact):
                 small = self._moves(exact, Nudge(self.call, number, step / _SHRINK, turn))
                 for label, move in moves.items():
                     if number == 0 and _is_noisy(move, small[label], exact[label]):

@@ -19,7 +19,7 @@ from golden.ops.spec import Normalised, OpSpec, Sum
 from golden_replay import compat
 from golden_replay.bridge.snapshot import raw_elements
 from golden_replay.reference.perturb import peaks, widened
-from golden_replay.reference.sensitivity import Arrays, WideCall
+from golden_replay.reference.sensitivity import Arrays, WideCall, peak
 
 _FLOAT32 = DTYPES["float32"]
 _TINY, _HUGE = 2.0**-57, 2.0**57  # beyond these, a square or a sum of squares leaves its range
@@ -55,6 +55,7 @@ class _Rounding(compat.TorchDispatchMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if not self._way:  # some kernels cast a scalar to their tensors' dtype, and some do not
             args = [self._rounded(value) for value in args]
+            kwargs = {name: self._rounded(value) for name, value in (kwargs or {}).items()}
         result = func(*args, **(kwargs or {}))
         takes_logarithms = row_of(f"torch.ops.{func}").normalised is Normalised.LOGARITHMS
         for tensor in () if func.is_view else compat.tree_leaves(result):
@@ -143,11 +144,13 @@ def _rounded_inside(wide: WideCall, label: Label, exact: np.ndarray) -> np.ndarr
     if spec.exponentiates:
         exponents = np.log(np.abs(exact).clip(_FLOAT32.tiny, _FLOAT32.largest))
         return _MARGIN * np.abs(exponents).max() * np.abs(exact)
+    if spec.gates and label.is_gradient:
+        return np.asarray(peak(wide.arrays[0]) * peak(wide.arrays[-1]))
     if spec.cubic and spec.rounds_by_range:
-        image, scale = wide.arrays[0], peaks(exact, by_matrix=False)
+        image, cotangent = wide.arrays[0], wide.arrays[-1]
         if label.is_gradient and label.number:  # the slopes of the weights cancel where pixels are alike
-            scale = peaks(image, by_matrix=False).item() * peaks(wide.arrays[-1], by_matrix=False) * max(image.shape[2:])
-        return _MARGIN * np.asarray(scale.item())
+            return np.asarray(_MARGIN * peak(image) * peak(cotangent) * image.shape[1] * max(image.shape[2:]))
+        return np.asarray(_MARGIN * peak(exact))
     return wide.scaled_means(exact.shape) / 2 if label == FIRST_OUTPUT else np.zeros(())
 
 
@@ -225,9 +228,8 @@ def out_of_range(wide: WideCall, exact: Arrays, eps: float, dtype: DType) -> Arr
         is_lost = huge[label] | tiny[label] | is_swamped | (overflows & (dtype.itemsize == 1))  # float8 may saturate
         # A transform or a product turns an inf into NaN or leaves it, by the order of its terms.
         is_any_nonfinite = (is_finite or _mixes(spec)) & overflows
-        if not may_leave_range(wide.call, label):  # but no rule says what an infinite factor leaves beside it
-            has_factors = spec.attends or np.iscomplexobj(values)
-            is_lost, is_any_nonfinite = np.zeros((), bool), has_factors & ~(np.abs(values) <= dtype.largest)
+        if not may_leave_range(wide.call, label):  # but a weight that underflows turns an infinite value into NaN
+            is_lost, is_any_nonfinite = np.zeros((), bool), spec.attends & np.isinf(values)
         if spec.reflects:
             is_lost = is_lost | (wide.arrays[0] < -_MOST_TURNS)
         found[label] = np.where(is_lost | by_chance[label], np.inf, np.where(is_any_nonfinite, np.nan, 0))
@@ -252,7 +254,8 @@ def _changed(wide: WideCall, exact: Arrays, chosen: list[np.ndarray], substitute
 def mixed_dtypes(call: Call, result: Tensor, exact: np.ndarray, sensitivity: np.ndarray) -> np.ndarray:
     """The roundings of a step that sees only the narrowest of several floating inputs, and so stays in its dtype."""
     given = {DTYPES[tensor.dtype].eps for tensor in call.tensors} - {0}
-    if len(given) < 2 or max(given) <= DTYPES[result.dtype].eps:
+    has_narrow_step = len(given) > 1 or spec_of(call).attends  # attention's float32 logarithms rest on 16-bit scores
+    if not has_narrow_step or max(given, default=0) <= DTYPES[result.dtype].eps:
         return np.zeros(exact.shape)
     reach = np.nan_to_num(np.abs(exact) + sensitivity, posinf=0)
     return _MARGIN * max(given) * (reach + np.median(reach))

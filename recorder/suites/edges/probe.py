@@ -80,6 +80,13 @@ class Probe:
             run = self._attempt(sample, 0)
         return run.trial if isinstance(run, _Run) else None
 
+    def magnitudes(self, sample: Sample) -> np.ndarray | None:
+        """Those of a call's first output, if it is complex."""
+        run = self._attempt(sample, 0)
+        if not (isinstance(run, _Run) and run.results and run.results[0].is_complex()):
+            return None
+        return run.results[0].detach().to(torch.complex128).abs().numpy()
+
     def route(self, sample: Sample) -> Hashable:
         """The kernels that a call reaches, and whether it reduces all to one number, which they do in another way."""
         with _Noting() as noting:

@@ -76,7 +76,7 @@ def _rounds_positions(sample: Sample, args: Arguments) -> bool:
         return False
     side, eps = max(args[0].shape[2:], default=0), DTYPES[sample.dtype].eps
     if not sample.row.interpolates:
-        return side * side * eps > 1  # any of a pool's many windows may move
+        return side * side * eps > 1 / 16  # any of a pool's many windows may move
     return bool((args[1].detach().double().abs().clamp(min=1) * side * eps > 1 / 2).any())
 
 
@@ -194,6 +194,14 @@ def _leaves_gamma_domain(args: Arguments, kwargs: Keywords) -> bool:
     return bool((args[0].detach().double() <= (order - 1) / 2).any())
 
 
+def _loses_logarithms(steps: torch.Tensor) -> bool:
+    """Whether a gradient is the exponential of running sums that are too large for that, or have too few digits."""
+    if not steps.requires_grad or not steps.numel():
+        return False
+    eps = torch.finfo(steps.dtype).eps
+    return bool(steps.detach().exp().isinf().any() or len(steps) ** 1.5 * steps.detach().abs().max() * eps > 1 / 16)
+
+
 def _is_outside(indices: torch.Tensor, low: int, high: int) -> bool:
     return bool(((indices < low) | (indices > high)).any())
 
@@ -258,7 +266,7 @@ _RULES: dict[str, Callable[[Arguments, Keywords], bool]] = {
     **dict.fromkeys(("fused_adam", "fused_adamw", "fused_adagrad"), _has_unlike_states),
     "fused_sgd": _reads_unset_values,
     "lstsq": lambda args, kwargs: kwargs.get("driver") in (None, "gelsy"),  # it starts from pivots that nothing wrote
-    "ctc_loss": lambda args, kwargs: _is_outside(args[1], 0, args[0].shape[-1] - 1),
+    "ctc_loss": lambda args, kwargs: _is_outside(args[1], 0, args[0].shape[-1] - 1) or _loses_logarithms(args[0]),
     "embedding_bag": lambda args, kwargs: _has_unsorted_bags(args, kwargs) or _renorms_twice(args, kwargs),
 }
 

@@ -57,6 +57,13 @@ class Draft:
         add = self.add_with_gradients if values.has_gradients(sample, name) else self.add
         add(values.with_values(sample, name, paths))
 
+    def add_nan_in_cotangents(self, sample: Sample) -> None:
+        """Not in a complex one, where a formula may or may not carry the NaN of one part into the other."""
+        trial = self.add_with_gradients(sample)
+        if trial and trial.has_gradient and not (sample.is_solver or sample.row.sampling):
+            if not any(DTYPES[dtype].is_complex for _, dtype in trial.outputs):
+                self.add_with_gradients(forms.with_nan_in_cotangents(sample))
+
     def retyped(self, sample: Sample) -> Sample:
         """In the next of the op's other dtypes, among which the 16-bit ones come up most."""
         return values.retyped(sample, next(self._other_dtypes))

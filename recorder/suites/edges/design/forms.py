@@ -54,8 +54,8 @@ def _add_cotangents(draft: Draft, seeds: Sequence[Sample]) -> None:
     done: set[str] = set()
     for seed in seeds:
         if (trial := draft.add_with_gradients(seed)) and trial.has_gradient and trial.outputs:
-            if not done and not (seed.is_solver or seed.row.sampling):
-                draft.add_with_gradients(forms.with_nan_in_cotangents(seed))
+            if not done:
+                draft.add_nan_in_cotangents(seed)
             for layout in forms.layouts_for(*trial.outputs[0]):
                 if layout not in done and draft.add_with_gradients(forms.with_cotangents(seed, layout)):
                     done.add(layout)

@@ -44,6 +44,6 @@ def _add_nan(draft: Draft, sample: Sample) -> None:
     for path in list(sample.data)[:3]:
         draft.add_first(values.with_values(each, "nan", [path]) for each in (sample, mild))
     draft.add(values.with_values(sample, "nan-among-zeros"))
-    if (trial := draft.add_with_gradients(sample)) and trial.has_gradient and not sample.is_solver:
-        for each in (sample, values.with_values(sample, "small")):  # a clamp hands it on only within its bounds
-            draft.add_with_gradients(forms.with_nan_in_cotangents(each))
+    draft.add_nan_in_cotangents(sample)
+    if sample.is_elementwise:  # a clamp hands it on only within its bounds
+        draft.add_nan_in_cotangents(values.with_values(sample, "small"))

@@ -101,13 +101,23 @@ def _add_special_values(draft: Draft, seeds: Sequence[Sample]) -> None:
         # A cast's own calls have a target for each dtype.
         own = draft.entry.samples(dtype) if seeds[0].row.view else (values.retyped(seed, dtype) for seed in seeds)
         for seed in {_options(seed): seed for seed in own if seed.data}.values():
-            draft.add(values.with_every_special_value(seed))
+            draft.add(_without_complex_infinities(draft, values.with_every_special_value(seed)))
             if dtype in (draft.dtype, *HALVES):
                 draft.add_with_gradients(values.with_corners(seed))
             if len(seed.data) == 1 and is_floating(dtype) and not DTYPES[dtype].is_complex:
                 draft.add(
                     values.with_every_binade(seed) if DTYPES[dtype].itemsize > 2 else values.with_every_value(seed)
                 )
+
+
+def _without_complex_infinities(draft: Draft, sample: Sample) -> Sample:
+    """Kernels follow no one rule for the other part of an infinite result."""
+    if not DTYPES[sample.dtype].is_complex:
+        return sample
+    sizes = draft.probe.magnitudes(values.retyped(sample, "complex128"))
+    if sizes is None or any(tensor.shape != sizes.shape for tensor in sample.data.values()):
+        return sample
+    return values.with_only(sample, sizes <= DTYPES[sample.dtype].largest)
 
 
 def _options(sample: Sample) -> str:

@@ -174,6 +174,7 @@ def _suits(name: str, sample: Sample, tensor: Input) -> bool:
         or (name in _INFINITE and DTYPES[tensor.dtype].is_complex)  # complex kernels follow no one rule for inf
         or (name in ("near-overflow", "small", "last-nonzero") and row.interpolates)  # its least weights are inexact
         or (name in ("near-overflow", "subnormal") and row.eliminates)  # the matrix is singular, to within rounding
+        or (name == "past-root" and row.attends and tensor.dtype != "float16")  # its scores overflow in any kernel
         or (name == "subnormal" and row.product and tensor.dtype == "bfloat16")  # its dot products take them as zeros
     )
 
@@ -318,6 +319,12 @@ def with_every_special_value(sample: Sample) -> Sample:
         )
 
     return _crossed(sample, numbers, "special-values")
+
+
+def with_only(sample: Sample, chosen: np.ndarray) -> Sample:
+    """For a call with crossed values: some of their combinations."""
+    kept = {path: tensor.data[chosen] for path, tensor in sample.data.items()}
+    return sample.having({path: replace(sample.data[path], shape=data.shape, data=data) for path, data in kept.items()})
 
 
 def with_corners(sample: Sample) -> Sample:
