@@ -72,6 +72,37 @@ HEALTHY = {
     "a variance below its bound": call(F.gaussian_nll_loss, bell(9), bell(9), uniform(9, low=0.1, grad=True), eps=2.0),
     "equal bounds": call(torch.clamp, *(values([1, 2], "float32", grad=True) for _ in range(3))),
     "complex numbers": call(torch.sin, bell(9, "complex64", grad=True)),
+    "a correlation of constants": call(
+        torch.corrcoef, values(np.repeat(np.linspace(-390, 397, 9), 7).reshape(9, 7), "float32")
+    ),
+    "a loss that is nearly zero": call(F.cross_entropy, values([[9, -1, -5]], "float16", grad=True), values([0])),
+    "a mean that is kept in 16 bits": call(
+        F.batch_norm,
+        uniform((3, 2, 12), "float16", 990, 1010),
+        None,
+        None,
+        uniform(2, "float16", 50, 90),
+        training=True,
+    ),
+    "a bound that is rounded": call(torch.logit, values([0.8, 0.5], "bfloat16", grad=True), 0.2),
+    "a rounded exponent near overflow": call(torch.logspace, 67, 1.2, 67),
+    "a running sum of one term": call(torch.norm, values(np.full(3072, 1.2 + 1.2j), "complex64"), 1.5),
+    "poles that no angle tells apart": call(torch.polygamma, 1, uniform(3000, low=-5e19, high=-1e19)),
+    "a period as long as the step": call(
+        torch.sin, values(np.full(3, (4 * np.pi + 0.01) * 2**17), "float64", grad=True)
+    ),
+    "singular values that meet": call(torch.linalg.norm, values(np.zeros((5, 5)), "float32", grad=True), -2),
+    "a pseudoinverse of large equal numbers": call(torch.pinverse, values(np.full((8, 64), 90 + 400j), "complex64")),
+    "a gate that is nearly open": call(F.glu, uniform((500, 2), low=-400, high=400, grad=True)),
+    "a gradient that gathers in one place": call(torch.cummax, bell((70_001, 4), grad=True), 0),
+    "cubic weights in 16 bits": call(
+        F.grid_sample,
+        bell((2, 3, 5, 5), "float16", grad=True),
+        uniform((2, 9, 9, 2), "float16", -2, 2, grad=True),
+        "bicubic",
+        "border",
+        False,
+    ),
 }
 
 
@@ -86,6 +117,30 @@ def test_one_wrong_element_fails_against_float64(check, dtype):
     result = check(call(torch.tanh, bell(1000, dtype)), lambda op, x, **_: op(x).index_fill(0, torch.tensor([7]), 2))
     assert result.failed and result.oracle is Oracle.FLOAT64
     assert result.reason.startswith("against float64, 1 of 1,000 elements of the output is off: element 7 is ")
+
+
+SLIGHTLY_WRONG = {
+    "a mean that is kept in 16 bits": lambda result: result + 14,
+    "a rounded exponent near overflow": lambda result: result * 1.0002,
+    "a running sum of one term": lambda result: result * 1.001,
+    "a gate that is nearly open": lambda result: result.detach() + (result - result.detach()) * 1.001,
+    "a gradient that gathers in one place": lambda result: (
+        result[0].detach() + (result[0] - result[0].detach()) * 1.01,
+        result[1],
+    ),
+    "cubic weights in 16 bits": lambda result: result * 1.03,
+}
+
+
+@pytest.mark.parametrize("name", SLIGHTLY_WRONG)
+def test_slack_does_not_cover_a_small_fault(check, name):
+    result = check(HEALTHY[name], lambda op, *args, **kwargs: SLIGHTLY_WRONG[name](op(*args, **kwargs)), in_suite=False)
+    assert result.failed and result.finding.symptom is Symptom.VALUES
+
+
+def test_a_nan_that_no_rounding_removes_must_stay(check):
+    planned = call(torch.mm, values([[np.nan, 1], [2, 3]], "float32"), bell((2, 2)))
+    assert not check(planned).failed and check(planned, lambda op, x, y, **_: op(x.nan_to_num(), y)).failed
 
 
 def test_an_early_overflow_fails(check):

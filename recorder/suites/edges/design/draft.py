@@ -60,9 +60,9 @@ class Draft:
     def add_nan_in_cotangents(self, sample: Sample) -> None:
         """Not in a complex one, where a formula may or may not carry the NaN of one part into the other."""
         trial = self.add_with_gradients(sample)
-        if trial and trial.has_gradient and not (sample.is_solver or sample.row.sampling):
-            if not any(DTYPES[dtype].is_complex for _, dtype in trial.outputs):
-                self.add_with_gradients(forms.with_nan_in_cotangents(sample))
+        is_real = trial and trial.has_gradient and not any(DTYPES[dtype].is_complex for _, dtype in trial.outputs)
+        if is_real and not (sample.is_solver or sample.row.sampling):
+            self.add_with_gradients(forms.with_nan_in_cotangents(sample))
 
     def retyped(self, sample: Sample) -> Sample:
         """In the next of the op's other dtypes, among which the 16-bit ones come up most."""

@@ -9,6 +9,10 @@ import pytest
 import torch
 
 from golden.suite import Input
+from golden_recorder.suites.edges.design import kernels
+from golden_recorder.suites.edges.design.draft import Draft
+from golden_recorder.suites.edges.design.values import add_values
+from golden_recorder.suites.edges.entries import Entry
 from golden_recorder.suites.edges.probe import Probe
 from golden_recorder.suites.edges.rules import sizes, values
 from golden_recorder.suites.edges.sample import Sample
@@ -117,14 +121,45 @@ def test_boundaries_stay_sorted_whatever_the_values_and_sizes():
             sample("torch.nanmedian", replace(filled(-1, 2, 3), layout="expanded"), 1),
             sample("torch.nanmedian", replace(filled(-1, 2, 3), layout="expanded"), 0),
         ),
+        (
+            sample("torch.conv_transpose1d", filled(np.nan, 1, 1, 5), data(1, 1, 3)),
+            sample("torch.conv_transpose1d", filled(np.nan, 1, 1, 5), data(1, 1, 3), stride=2),
+        ),
+        (sample("torch.linalg.lu_factor_ex", filled(0, 3, 3)), sample("torch.linalg.lu_factor_ex", filled(0.3, 3, 3))),
+        (sample("torch.mvlgamma", filled(1.1, 3), 3), sample("torch.mvlgamma", filled(0.9, 3), 3)),
+        (
+            sample("torch.special.hermite_polynomial_h", filled(np.nan, 3), 1),
+            sample("torch.special.hermite_polynomial_h", filled(np.nan, 3), 2),
+        ),
     ],
     ids=[
         *("unwritten", "past the end", "one place twice", "two names", "out of range", "unsorted", "no variance"),
         *("NaN times padding", "an infinite weight", "pivots among NaN", "a rounded position", "a repeated row"),
+        *("NaN times a gap", "a singular matrix", "outside the domain", "a recurrence from NaN"),
     ],
 )
 def test_what_torch_takes_and_leaves_undefined_is_left_out(defined, undefined):
     assert Probe().defined(defined) and not Probe().defined(undefined)
+
+
+def test_each_kernel_of_an_op_gets_its_own_layouts_nan_and_long_results():
+    modes = ("constant", "reflect", "replicate")
+    given = [sample("torch.nn.functional.pad", data(2, 3, 4), [1, 1], mode) for mode in modes]
+    draft = Draft(Entry("pad", ["float32"], lambda dtype: given), Probe())
+    kernels.add_kernels(draft, given, [])
+
+    for mode in modes:
+        words = {word for each in draft.samples if each.arguments[2] == mode for word in each.words}
+        assert words >= {"arg0-offset", "cotangent-sliced", "nan", "cotangent-nan", "size-70001"}
+
+
+def test_complex_special_values_leave_out_only_the_infinite_results():
+    call = Sample("torch.log2", {0: data(3, dtype="complex64")}, "complex64", is_elementwise=True)
+    draft = Draft(Entry("log2", ["complex64"], lambda dtype: [call]), Probe())
+    add_values(draft, [call])
+    (kept,) = (each.arguments[0].data for each in draft.samples if "special-values" in each.words)
+
+    assert 0 not in kept and 1j in kept and -100 in kept
 
 
 FRAGILE = """
