@@ -29,6 +29,7 @@ from golden_replay.reference.slack import (
     narrow_sums,
     out_of_range,
     running_sums,
+    scattered_sums,
     sizes_of_terms,
 )
 
@@ -172,10 +173,10 @@ class Float64:
         eps = dtype_eps(call, self._like, label, self._rounded[label].dtype)
         if eps > FLOAT32_EPS and sums_narrowly(call, label):
             return narrow_sums(call, exact, sensitivity, self._sizes_of_terms[label], eps)
-        repeats = bool(call.tensors) and has_few_values(operands(call, self._store)[0])
-        slack = running_sums(call, label, exact, sensitivity, repeats=repeats)
-        if scatters_terms(call, label):  # no shape says how many fall on one element
-            slack += np.nan_to_num(eps / 2 * self._sizes_of_terms[label], posinf=0)
+        arrays = operands(call, self._store)
+        slack = running_sums(call, label, exact, sensitivity, repeats=bool(arrays) and has_few_values(arrays[0]))
+        if scatters_terms(call, label):
+            slack += scattered_sums(self._sizes_of_terms[label], arrays[-1], eps)
         return slack
 
     @cached_property

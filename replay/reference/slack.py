@@ -3,29 +3,25 @@
 import dataclasses
 import math
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
-import torch
 
 from golden.errors import GoldenError
 from golden.model.dtypes import DTYPES, DType
 from golden.model.labels import FIRST_OUTPUT, Label
 from golden.model.records import Call, Tensor
 from golden.ops.arithmetic import is_elementwise, terms
-from golden.ops.lookup import row_of, spec_of
+from golden.ops.lookup import spec_of
 from golden.ops.oracles import may_leave_range
-from golden.ops.spec import Normalised, OpSpec, Sum
-from golden_replay import compat
-from golden_replay.bridge.snapshot import raw_elements
+from golden.ops.spec import OpSpec, Sum
 from golden_replay.reference.perturb import peaks, widened
+from golden_replay.reference.rounding import RoundedKernels
 from golden_replay.reference.sensitivity import Arrays, WideCall, peak
 
 _FLOAT32 = DTYPES["float32"]
 _TINY, _HUGE = 2.0**-57, 2.0**57  # beyond these, a square or a sum of squares leaves its range
 _NEAR_OVERFLOW = _FLOAT32.largest / 1024  # the terms of such a result may be larger than the result
 WAYS = 4  # of rounding, which are tried together
-_NAN = np.float64(np.nan).view(np.uint64)
 _MARGIN = 3  # over the largest error of those ways, which are only a sample
 _ELIMINATION_STEPS = 8  # a factorisation is exact for a matrix that is about so far from its own
 _BLOWN_UP = 2.0**12  # far above what a move does to a result that is merely near zero
@@ -35,79 +31,6 @@ _DRIFTING_TERMS = 32  # a running sum drifts by a step for every so many terms a
 _REPEATED_TERMS = 4  # the same, where they are all one number
 _FEW_VALUES = 8
 _MOST_LOST = 0.98  # of a sum, so that one which is left at zero still fails
-
-
-class _Rounding(compat.TorchDispatchMode):
-    """Rounds what each float64 kernel gives to a step of `eps`.
-
-    A value always rounds the same way, so a step that compares its input with an earlier result still finds it.
-    """
-
-    def __init__(self, eps: float, dtype: DType, forward_range: DType, way: int) -> None:
-        super().__init__()
-        self._forward_range = forward_range
-        self._dropped, self._dtype, self._way = np.uint64(round(eps / DTYPES["float64"].eps) - 1), dtype, way
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:  # or torch imports its compiler, which takes seconds
-        return False
-
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if not self._way:  # some kernels cast a scalar to their tensors' dtype, and some do not
-            args = [self._rounded(value) for value in args]
-            kwargs = {name: self._rounded(value) for name, value in (kwargs or {}).items()}
-        result = func(*args, **(kwargs or {}))
-        takes_logarithms = row_of(f"torch.ops.{func}").normalised is Normalised.LOGARITHMS
-        for tensor in () if func.is_view else compat.tree_leaves(result):
-            if _holds_float64(tensor):
-                values = raw_elements(tensor)[..., None].view(np.float64)
-                if takes_logarithms:
-                    self._round_beside_one(values)
-                self._round(values.view(np.uint64))
-                self._limit(values)
-        return result
-
-    def _limit(self, values: np.ndarray) -> None:
-        dtype = self._dtype if compat.backward_pass_id() >= 0 else self._forward_range
-        if self._way % 2:
-            smallest, sizes = dtype.tiny * dtype.eps, np.abs(values)
-            np.copyto(values, values * np.inf, where=sizes > dtype.largest)
-            np.copyto(values, np.rint(values / smallest) * smallest, where=sizes < dtype.tiny)
-
-    def _round_beside_one(self, logarithms: np.ndarray) -> None:
-        """A sum of exponentials holds a 1, so its logarithm is off by half a step of that, however small it is."""
-        half = np.copysign(0.5, logarithms)
-        logarithms += half
-        self._round(logarithms.view(np.uint64))
-        logarithms -= half
-
-    def _rounded(self, value: Any) -> Any:
-        """An argument with its Python floats rounded."""
-        if type(value) is not float:
-            return list(map(self._rounded, value)) if type(value) is list else value
-        dtype = _FLOAT32 if self._dtype.is_complex else self._dtype
-        return float(dtype.values(dtype.rounded(np.array([value])))[0])
-
-    def _round(self, bits: np.ndarray) -> None:
-        """To the nearest in the first way. In the others, the bits that are dropped choose between up and down."""
-        bits[np.isnan(bits.view(np.float64))] = _NAN  # a carry would turn one that is all ones into a zero
-        rest = bits & self._dropped
-        if self._way:
-            chosen = (rest * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(63 - self._way // 2)
-            bits += ((chosen ^ np.uint64(self._way)) & np.uint64(1)) * self._dropped
-        else:
-            bits += self._dropped // np.uint64(2)
-        bits &= ~self._dropped
-
-
-def _holds_float64(value: object) -> bool:
-    return (
-        isinstance(value, torch.Tensor)
-        and value.dtype in (torch.float64, torch.complex128)
-        and value.layout is torch.strided
-        and value.numel() > 0
-        and not compat.is_zero_tensor(value)
-    )
 
 
 def inner_roundings(wide: WideCall, exact: Arrays, eps: float, dtype: DType, ways: Iterable[int]) -> Arrays:
@@ -120,7 +43,7 @@ def inner_roundings(wide: WideCall, exact: Arrays, eps: float, dtype: DType, way
     forward_range = dtype if spec.product else _FLOAT32
     for way in ways:
         try:
-            with _Rounding(eps, dtype, forward_range, way):
+            with RoundedKernels(eps, dtype, forward_range, way):
                 rounded = wide.values()
         except GoldenError:
             raise
@@ -145,7 +68,10 @@ def _rounded_inside(wide: WideCall, label: Label, exact: np.ndarray) -> np.ndarr
         exponents = np.log(np.abs(exact).clip(_FLOAT32.tiny, _FLOAT32.largest))
         return _MARGIN * np.abs(exponents).max() * np.abs(exact)
     if spec.gates and label.is_gradient:
-        return np.asarray(peak(wide.arrays[0]) * peak(wide.arrays[-1]))
+        cotangent = wide.arrays[-1]
+        dim = next(dim for dim, size in enumerate(exact.shape) if size != cotangent.shape[dim])
+        products = np.nan_to_num(np.abs(np.split(widened(wide.arrays[0]), 2, dim)[0] * cotangent), posinf=0)
+        return np.concatenate([np.zeros(products.shape), products], dim)
     if spec.cubic and spec.rounds_by_range:
         image, cotangent = wide.arrays[0], wide.arrays[-1]
         if label.is_gradient and label.number:  # the slopes of the weights cancel where pixels are alike
@@ -284,6 +210,12 @@ def running_sums(call: Call, label: Label, exact: np.ndarray, sensitivity: np.nd
     if spec.interpolates:
         slack += 2 * max(shape[2:], default=0) * _FLOAT32.eps * reach.max()
     return slack
+
+
+def scattered_sums(sizes: np.ndarray, source: np.ndarray, eps: float) -> np.ndarray:
+    """The error of adding up terms of these `sizes` from a `source`, where no shape says how many fall on one element."""
+    repeats = np.fmin(sizes / peak(source), source.size) / _REPEATED_TERMS if has_few_values(source) else 0
+    return np.nan_to_num(eps * sizes * (1 / 2 + repeats), posinf=0)
 
 
 def sizes_of_terms(wide: WideCall, exact: Arrays) -> Arrays:

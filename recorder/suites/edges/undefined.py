@@ -190,7 +190,7 @@ def _has_unlike_batches(args: Arguments, kwargs: Keywords) -> bool:
 
 
 def _leaves_gamma_domain(args: Arguments, kwargs: Keywords) -> bool:
-    order = kwargs.get("p", args[-1])
+    order = args[1] if len(args) > 1 else kwargs["p"]
     return bool((args[0].detach().double() <= (order - 1) / 2).any())
 
 

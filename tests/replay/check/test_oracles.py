@@ -73,7 +73,7 @@ HEALTHY = {
     "equal bounds": call(torch.clamp, *(values([1, 2], "float32", grad=True) for _ in range(3))),
     "complex numbers": call(torch.sin, bell(9, "complex64", grad=True)),
     "a correlation of constants": call(
-        torch.corrcoef, values(np.repeat(np.linspace(-390, 397, 9), 7).reshape(9, 7), "float32")
+        torch.corrcoef, values(np.repeat(np.linspace(-390, 397, 12), 8).reshape(12, 8), "float32")
     ),
     "a loss that is nearly zero": call(F.cross_entropy, values([[9, -1, -5]], "float16", grad=True), values([0])),
     "a mean that is kept in 16 bits": call(
@@ -86,15 +86,15 @@ HEALTHY = {
     ),
     "a bound that is rounded": call(torch.logit, values([0.8, 0.5], "bfloat16", grad=True), 0.2),
     "a rounded exponent near overflow": call(torch.logspace, 67, 1.2, 67),
-    "a running sum of one term": call(torch.norm, values(np.full(3072, 1.2 + 1.2j), "complex64"), 1.5),
-    "poles that no angle tells apart": call(torch.polygamma, 1, uniform(3000, low=-5e19, high=-1e19)),
+    "a running sum of one term": call(torch.norm, values(np.full(3072, 1.1 + 1.3j), "complex64"), 1.5),
+    "poles that no angle tells apart": call(torch.polygamma, 1, uniform(4000, "bfloat16", -5e15, -1e14)),
     "a period as long as the step": call(
-        torch.sin, values(np.full(3, (4 * np.pi + 0.01) * 2**17), "float64", grad=True)
+        torch.sin, values(np.full(3, (4 * np.pi + 0.001) * 2**17), "float64", grad=True)
     ),
     "singular values that meet": call(torch.linalg.norm, values(np.zeros((5, 5)), "float32", grad=True), -2),
     "a pseudoinverse of large equal numbers": call(torch.pinverse, values(np.full((8, 64), 90 + 400j), "complex64")),
-    "a gate that is nearly open": call(F.glu, uniform((500, 2), low=-400, high=400, grad=True)),
-    "a gradient that gathers in one place": call(torch.cummax, bell((70_001, 4), grad=True), 0),
+    "a gate that is nearly open": call(F.glu, uniform((2000, 2), low=-400, high=400, grad=True)),
+    "a gradient that gathers in one place": call(torch.cummax, uniform(4000, grad=True), 0).cotangents("single"),
     "cubic weights in 16 bits": call(
         F.grid_sample,
         bell((2, 3, 5, 5), "float16", grad=True),
@@ -125,7 +125,7 @@ SLIGHTLY_WRONG = {
     "a running sum of one term": lambda result: result * 1.001,
     "a gate that is nearly open": lambda result: result.detach() + (result - result.detach()) * 1.001,
     "a gradient that gathers in one place": lambda result: (
-        result[0].detach() + (result[0] - result[0].detach()) * 1.01,
+        result[0].detach() + (result[0] - result[0].detach()) * 1.001,
         result[1],
     ),
     "cubic weights in 16 bits": lambda result: result * 1.03,
