@@ -213,7 +213,7 @@ def running_sums(call: Call, label: Label, exact: np.ndarray, sensitivity: np.nd
 
 
 def scattered_sums(sizes: np.ndarray, source: np.ndarray, eps: float) -> np.ndarray:
-    """The error of adding up terms of these `sizes` from a `source`, where no shape says how many fall on one element."""
+    """The error of adding up terms of these `sizes` from a `source`, any number of which may meet."""
     repeats = np.fmin(sizes / peak(source), source.size) / _REPEATED_TERMS if has_few_values(source) else 0
     return np.nan_to_num(eps * sizes * (1 / 2 + repeats), posinf=0)
 

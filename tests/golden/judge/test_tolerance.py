@@ -329,3 +329,25 @@ def test_an_interpolation_may_round_its_positions_but_not_move_them(bench):
 
     assert bench.judge(case, shifted(0)).verdict is Verdict.EQUIVALENT
     assert bench.judge(case, shifted(0.01)).verdict is Verdict.DIFFERENT
+
+
+def test_cubic_weights_may_round_but_not_change(bench):
+    case = call(F.interpolate, uniform((2, 2, 2, 2), low=-9, high=9), (8199, 2), mode="bicubic", align_corners=True)
+
+    def off_by(steps):
+        return bench.judge(case, then(F.interpolate, lambda y: y + 9 * steps * 2.0**-23)).verdict
+
+    assert (off_by(6), off_by(60)) == (EQUIVALENT, DIFFERENT)
+
+
+def test_a_transposed_convolution_may_round_at_each_patch(bench):
+    case = call(F.conv_transpose1d, uniform((1, 2, 50), "bfloat16", 0.5, 1), uniform((2, 2, 8), "bfloat16", 0.5, 1))
+
+    def scaled(steps):
+        def edit(y):
+            y[0, 0, 20] *= 1 + steps * 2.0**-7
+            return y
+
+        return bench.judge(case, then(F.conv_transpose1d, edit)).verdict
+
+    assert (scaled(3.5), scaled(9)) == (EQUIVALENT, DIFFERENT)
