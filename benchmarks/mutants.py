@@ -3,13 +3,15 @@
 usage: python benchmarks/mutants.py opinfo.h5 edges.h5 [--kernels tuning|set-aside]
 
 The kernels are those that the first recording reaches. A mutant counts where a call that is made for it, without any
-suite, shows that it changes a result. A suite catches it if a case of the kernel's op then differs or raises.
+suite, shows that it changes a result. A suite catches it if a case of the kernel's op then differs, raises or
+crashes.
 
 A hash of their names parts the kernels in two. Improve a suite with the misses of `tuning`, and score it on the rest.
 """
 
 import argparse
 import math
+import os
 import resource
 import warnings
 import zlib
@@ -324,6 +326,17 @@ def fails(recording, case, intercept):
     return finding.verdict in (Verdict.DIFFERENT, Verdict.ERROR)
 
 
+def fails_or_crashes(recording, case, intercept):
+    """A kernel may crash on an index that it misreads, which a replay reports as an error."""
+    if child := os.fork():
+        status = os.waitpid(child, 0)[1]
+        return os.WIFSIGNALED(status) or os.WEXITSTATUS(status) == 1
+    try:
+        os._exit(fails(recording.reopened(), case, intercept))
+    finally:
+        os._exit(2)
+
+
 def catches(recording, case, target, mutant):
     def mutated(kernel, args, kwargs):
         is_hit = kernel is target and mutant.applies(kernel, args)
@@ -332,7 +345,8 @@ def catches(recording, case, target, mutant):
     def intact(kernel, args, kwargs):
         return kernel(*args, **kwargs)
 
-    return fails(recording, case, mutated) and not fails(recording, case, intact)
+    has_indices = any("int" in tensor.dtype for tensor in case.call.tensors)
+    return (fails_or_crashes if has_indices else fails)(recording, case, mutated) and not fails(recording, case, intact)
 
 
 def missed(recording, positions, target, mutants):
