@@ -345,8 +345,9 @@ def catches(recording, case, target, mutant):
     def intact(kernel, args, kwargs):
         return kernel(*args, **kwargs)
 
-    has_indices = any("int" in tensor.dtype for tensor in case.call.tensors)
-    return (fails_or_crashes if has_indices else fails)(recording, case, mutated) and not fails(recording, case, intact)
+    has_indices = len({"int" in tensor.dtype for tensor in case.call.tensors}) == 2
+    may_crash = has_indices and mutant.name.startswith(("strides", "offset"))  # only these are worth a fork
+    return (fails_or_crashes if may_crash else fails)(recording, case, mutated) and not fails(recording, case, intact)
 
 
 def missed(recording, positions, target, mutants):
