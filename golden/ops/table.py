@@ -218,6 +218,9 @@ ELEMENTWISE = [
     ),
     OpSpec("polygamma", rounds_then_chooses=True, reflects=True),
     OpSpec("polar", defines_gradient=True),  # for a magnitude that is not negative
+    OpSpec("amp_foreach_non_finite_check_and_unscale", "input found_inf", writes="found_inf"),
+    # The scale stops growing before float32 overflows.
+    OpSpec("amp_update_scale", "input growth_tracker", writes="growth_tracker", follows_dtype=True),
     OpSpec("__rand__"),  # the reflected `&`, which is no sampler
     OpSpec("fused_ada* fused_sgd", writes="*", basic=True, defines_gradient=True),
 ]

@@ -40,6 +40,12 @@ def _is_noisy(moves: np.ndarray, small_moves: np.ndarray, values: np.ndarray) ->
     return bool(2 * np.count_nonzero(rough) > np.count_nonzero(moves))
 
 
+def _float32_scalars(call: Call) -> list[int]:
+    """The arguments after the first that are tensors of one such number."""
+    indices = (value.index for value in list(call.values())[1:] if isinstance(value, Ref))
+    return [index for index in indices if (call.tensors[index].dtype, call.tensors[index].size) == ("float32", 1)]
+
+
 @dataclass
 class WideCall:
     call: Call
@@ -120,9 +126,20 @@ class WideCall:
             return {label: np.full(value.shape, np.nan) for label, value in exact.items()}
 
     def _run(self, nudge: Nudge | None) -> Arrays:
+        """Some ops take a scale or a flag only in float32, whatever the dtype of their data."""
+        try:
+            return self._run_with(nudge, [])
+        except RuntimeError:
+            if not (scalars := _float32_scalars(self.call)):
+                raise
+        return self._run_with(nudge, scalars)
+
+    def _run_with(self, nudge: Nudge | None, unwidened: list[int]) -> Arrays:
         call = self.call
         inputs = nudge.inputs(self.arrays) if nudge else map(widened, self.arrays)
         tensors = [torch.from_numpy(next(inputs)) for _ in call.tensors]
+        for index in unwidened:
+            tensors[index] = torch.from_numpy(np.array(self.arrays[index], np.float32))
         for index in tensors_in(call.kwargs.get("out")):
             tensors[index] = tensors[index].clone()  # NumPy's memory cannot be resized
         live = LiveCall(resolve(call.op), call, tensors)

@@ -258,6 +258,28 @@ def test_what_no_oracle_covers_is_skipped_and_fails_a_program(check):
     assert check(planned, in_suite=False).failed
 
 
+def test_an_op_whose_scales_exist_only_in_float32_is_held_to_float64(check):
+    def forgets_the_flag(op, gradients, found, scale):
+        return op(gradients, found.clone(), scale)
+
+    gradients, zero, scale = [bell(9), values([1, np.inf], "float32")], values(0, "float32"), values(0.3, "float32")
+    planned = call(torch._amp_foreach_non_finite_check_and_unscale_, gradients, zero, scale)
+    result = check(planned, in_suite=False)
+    assert result.oracle is Oracle.FLOAT64 and not result.failed
+    assert check(planned, forgets_the_flag, in_suite=False).failed
+    assert check(
+        planned, lambda op, gradients, found, scale: op(gradients, found, scale * 1.001), in_suite=False
+    ).failed
+
+
+def test_the_update_of_a_loss_scale_is_held_to_its_own_kernel(check):
+    planned = call(
+        torch._amp_update_scale_, values(8, "float32"), values(0, "int32"), values(1, "float32"), 2.0, 0.5, 9
+    )
+    result = check(planned, in_suite=False)
+    assert result.oracle.is_own_kernel and not result.failed
+
+
 def test_exceptions_are_held_to_what_the_suite_says(check):
     planned = call(torch.sum, bell(3), dim=4)
     assert not check(planned.raises()).failed
