@@ -33,6 +33,7 @@ attention = partial(
 )
 softmax = partial(OpSpec, parameters="input dim", sums=Sum.DIMENSION, rows=Rows.ALONG_DIM, saves_results=True)
 interpolation = partial(OpSpec, unordered=GRADIENTS, interpolates=True)
+on_grid = partial(interpolation, rounds_then_chooses=True, rounds_by_range=True)
 factorisation = partial(OpSpec, eliminates=True)
 row_norm = partial(OpSpec, sums=Sum.DIMENSION, saves_results=True, narrow_gradients=(1, 2))
 normalisation = partial(OpSpec, sums=Sum.CHANNEL, saves_results=True)
@@ -372,13 +373,13 @@ RESAMPLING = [
     interpolation("upsample_bicubic*", cubic=True),
     interpolation("upsample*"),
     OpSpec("avg_pool1d avg_pool2d lp_pool1d lp_pool2d", narrow_gradients=(0,)),
-    interpolation(
-        "grid_sample*",
-        "input grid mode",
-        When(is_one_of("mode", "bicubic", 2), cubic=True),
-        rounds_then_chooses=True,
-        rounds_by_range=True,
+    on_grid("grid_sample", "input grid mode", When(is_one_of("mode", "bicubic"), cubic=True)),
+    on_grid(
+        "grid_sampler grid_sampler_2d",
+        "input grid interpolation_mode",
+        When(is_one_of("interpolation_mode", 2), cubic=True),
     ),
+    on_grid("grid_sample*"),
     OpSpec("max_unpool?d", defines_gradient=True),
     OpSpec("embedding_bag", ambiguity=Ambiguity((1, 2, 3)), unordered=GRADIENTS, defines_gradient=True),
     OpSpec("embedding_bag_forward_only", ambiguity=Ambiguity((1, 2, 3))),

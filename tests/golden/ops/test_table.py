@@ -21,7 +21,7 @@ from golden_replay.bridge import functions
 from golden_replay.sampling.samplers.table import sampler_of
 
 NAMES = [(name, row) for row in ROWS for name in re.split(r"[\s|]+", row.names.strip())]
-ONLY_IN_LATER_RELEASES = {"matrix_sqrth"}
+ONLY_IN_LATER_RELEASES = {"matrix_sqrth", "linalg_polar"}
 ONLY_WITH_TORCH_NPU = {
     "npu",
     "npu_format_cast",
