@@ -11,8 +11,7 @@ from golden.ops.lookup import argument, spec_of, with_argument
 from golden.ops.spec import Normalised, Product, Rounding, Sum, Unordered
 
 ORDINARY = 8.0  # formulas such as gelu's cancel among numbers up to this size, however small their results are
-_SHORT_SIDE = 64  # up to this length, an image's positions round by less than its values may
-_CUBIC_SIDE = 8  # cubic weights are off by as much as positions in an image of this length
+_SHORT_SIDE = 8  # up to this length, an image's positions round by less than its values may
 _LOST_TERMS = 16  # in a long sum that one term dominates, about one in so many terms costs a whole `eps`
 
 
@@ -42,6 +41,12 @@ def is_accurate_everywhere(call: Call) -> bool:
     """Whether correct kernels stay accurate however sensitive the op is to its input, as `sin` does at large angles."""
     operands = len(call.args) + len(call.kwargs.keys() - {"out"})
     return (rounds_once(call) and operands == 1) or spec_of(call).normalised is not None
+
+
+def shares_a_product(call: Call) -> bool:
+    """Whether it scales a single number, so that all of its results inherit the rounding of that product."""
+    is_scaled = spec_of(call).basic and call.kwargs.get("alpha", 1) != 1
+    return is_scaled and any(tensor.size == 1 for tensor in call.tensors)
 
 
 def may_race(call: Call) -> bool:
@@ -89,7 +94,7 @@ def rounded_side(call: Call) -> int:
     """The longest side of an image in which rounded positions matter, and 0 for any other call."""
     spec = spec_of(call)
     longest = max(call.tensors[0].shape[2:], default=0) if spec.interpolates and call.tensors else 0
-    return longest if longest > _SHORT_SIDE else _CUBIC_SIDE if spec.cubic else 0
+    return longest if longest > _SHORT_SIDE else _SHORT_SIDE if spec.cubic else 0  # cubic weights round as much
 
 
 def terms(call: Call, label: Label, size: int) -> int:

@@ -150,6 +150,7 @@ class OpSpec:
     # Its gradient is a smooth function of results that the forward pass has rounded. This is not for an op that finds
     # its elements by comparing with a saved result, such as amax, since any move would break the comparison.
     saves_results: bool = False
+    saves_logarithms: bool = False  # Those results are log-probabilities, although it is not of the softmax family.
     recurrent: bool = False  # It rounds a state at every step and layer.
     iterative: bool = False  # An accelerator's solver iterates until its error is a few roundings.
     splits_products: bool = False  # CUDA builds each of its float32 products from three in TF32.

@@ -396,7 +396,7 @@ LOSSES = [
         saves_results=True,
         widens_last_step=True,
     ),
-    OpSpec("linear_cross_entropy", product=Product.MATMUL, saves_results=True),
+    OpSpec("linear_cross_entropy", product=Product.MATMUL, saves_results=True, saves_logarithms=True),
     OpSpec("*_cross_entropy", saves_results=True),
     OpSpec("nll_loss*", when=_OVER_AN_IMAGE),
     OpSpec("ctc_loss", saves_results=True, unordered=GRADIENTS, defines_gradient=True),

@@ -88,8 +88,9 @@ class Nudge:
 
     def _shift(self) -> float:
         """A saved logarithm is off by the share of its sum that was lost, however small it is. This is in steps."""
-        if spec_of(self._call).normalised is not Normalised.LOGARITHMS:
-            return 0
+        spec = spec_of(self._call)
+        if spec.normalised is not Normalised.LOGARITHMS:
+            return spec.saves_logarithms / _STEPS_ALLOWED
         eps = DTYPES[self._call.tensors[0].dtype].eps
         return lost_share(eps, exponentials(self._call)) / eps / _STEPS_ALLOWED
 

@@ -172,6 +172,8 @@ def _run(sample: Sample, filler: int) -> _Run | None:
     ends = [tensor for tensor in outputs or built.values() if tensor.requires_grad]
     found = compat.differentiate(ends, [torch.ones_like(end) for end in ends], leaves) if ends else ()
     gradients = [gradient.to_dense() for gradient in found if gradient is not None]
+    if undefined.has_pole_at_minus_zero(sample, gradients):
+        return None
     described = [(tuple(output.shape), DTYPE_NAMES[output.dtype]) for output in outputs]
     trial = Trial(described, isinstance(result, torch.Tensor), draws, bool(gradients))
     return _Run(trial, [*outputs, *built.values(), *gradients], margins)

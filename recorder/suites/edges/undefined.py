@@ -47,6 +47,12 @@ def pivots_on_rounding(sample: Sample, args: Arguments, outputs: Sequence[torch.
     return bool((values[..., -1] < values[..., 0] * _SINGULAR * DTYPES[sample.dtype].eps).any())
 
 
+def has_pole_at_minus_zero(sample: Sample, gradients: Sequence[torch.Tensor]) -> bool:
+    """A formula may or may not give an infinite slope the sign of the zero."""
+    has_zeros = any(word.endswith("signed-zeros") for word in sample.words)
+    return has_zeros and any(gradient.isinf().any() for gradient in gradients)
+
+
 def _decomposes(sample: Sample) -> bool:
     """Whether it may need eigenvalues or singular values, or returns pivots. LAPACK has none for NaN or inf."""
     by_order = any(order in ("nuc", 2, -2) for order in sample.leaves.values() if type(order) in (int, float, str))

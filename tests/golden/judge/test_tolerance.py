@@ -351,3 +351,13 @@ def test_a_transposed_convolution_may_round_at_each_patch(bench):
         return bench.judge(case, then(F.conv_transpose1d, edit)).verdict
 
     assert (scaled(3.5), scaled(9)) == (EQUIVALENT, DIFFERENT)
+
+
+def test_a_scaled_number_may_be_rounded_once_for_all_elements(bench):
+    def rounds_the_product(x, y, alpha):
+        return x - (y.float() * alpha * (1 + 2.0**-11)).half()
+
+    case = call(torch.sub, uniform(30_000, "float16", 3.3, 3.6), values([0.97], "float16"), alpha=3.14)
+
+    assert bench.judge(case, rounds_the_product).verdict is EQUIVALENT
+    assert bench.judge(case, lambda x, y, alpha: x - y * (alpha * 1.005)).verdict is DIFFERENT

@@ -50,7 +50,7 @@ def _add_mixture(draft: Draft, sample: Sample) -> None:
     form = chance()
     if form < 0.15 and draft.entry.has_out:
         sample = draft.with_out(sample)
-    elif form > 0.85 and draft.entry.in_place and name != "all-nan":  # which would show no write
+    elif form > 0.85 and draft.entry.in_place and name not in ("all-nan", "subnormal"):  # which may show no write
         sample = replace(sample, op=draft.entry.in_place)
     for key in forms.tensor_keys(sample):
         if chance() < 0.45 and (layouts := forms.layouts_of(sample, key)):

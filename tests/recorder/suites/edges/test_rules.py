@@ -14,7 +14,7 @@ from golden_recorder.suites.edges.design.draft import Draft
 from golden_recorder.suites.edges.design.values import add_values
 from golden_recorder.suites.edges.entries import Entry
 from golden_recorder.suites.edges.probe import Probe
-from golden_recorder.suites.edges.rules import sizes, values
+from golden_recorder.suites.edges.rules import forms, sizes, values
 from golden_recorder.suites.edges.sample import Sample
 
 
@@ -160,6 +160,13 @@ def test_complex_special_values_leave_out_only_the_infinite_results():
     (kept,) = (each.arguments[0].data for each in draft.samples if "special-values" in each.words)
 
     assert 0 not in kept and 1j in kept and -100 in kept
+
+
+def test_no_gradient_is_taken_at_a_pole_with_zeros_of_both_signs():
+    def at_zeros(op):
+        return Probe().defined(forms.with_gradients(values.with_values(sample(op, filled(0.5, 9)), "signed-zeros")))
+
+    assert at_zeros("torch.sin") and not at_zeros("torch.logit")
 
 
 FRAGILE = """
