@@ -1,15 +1,20 @@
 """Plants generic faults in aten's kernels, one at a time, and counts how many each suite catches.
 
-usage: python benchmarks/mutants.py opinfo.h5 edges.h5
+usage: python benchmarks/mutants.py opinfo.h5 edges.h5 [--kernels tuning|set-aside]
 
 The kernels are those that the first recording reaches. A mutant counts where a call that is made for it, without any
-suite, shows that it changes a result. A suite catches it if a case of the kernel's op then differs or raises.
+suite, shows that it changes a result. A suite catches it if a case of the kernel's op then differs, raises or
+crashes.
+
+A hash of their names parts the kernels in two. Improve a suite with the misses of `tuning`, and score it on the rest.
 """
 
+import argparse
 import math
+import os
 import resource
-import sys
 import warnings
+import zlib
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -321,6 +326,17 @@ def fails(recording, case, intercept):
     return finding.verdict in (Verdict.DIFFERENT, Verdict.ERROR)
 
 
+def fails_or_crashes(recording, case, intercept):
+    """A kernel may crash on an index that it misreads, which a replay reports as an error."""
+    if child := os.fork():
+        status = os.waitpid(child, 0)[1]
+        return os.WIFSIGNALED(status) or os.WEXITSTATUS(status) == 1
+    try:
+        os._exit(fails(recording.reopened(), case, intercept))
+    finally:
+        os._exit(2)
+
+
 def catches(recording, case, target, mutant):
     def mutated(kernel, args, kwargs):
         is_hit = kernel is target and mutant.applies(kernel, args)
@@ -329,7 +345,9 @@ def catches(recording, case, target, mutant):
     def intact(kernel, args, kwargs):
         return kernel(*args, **kwargs)
 
-    return fails(recording, case, mutated) and not fails(recording, case, intact)
+    has_indices = len({"int" in tensor.dtype for tensor in case.call.tensors}) == 2
+    may_crash = has_indices and mutant.name.startswith(("strides", "offset"))  # only these are worth a fork
+    return (fails_or_crashes if may_crash else fails)(recording, case, mutated) and not fails(recording, case, intact)
 
 
 def missed(recording, positions, target, mutants):
@@ -351,13 +369,19 @@ def missed(recording, positions, target, mutants):
     return left
 
 
-def main(*paths):
+def part_of(kernel):
+    return "set-aside" if zlib.crc32(str(kernel).encode()) % 4 else "tuning"
+
+
+def main(paths, part):
     warnings.simplefilter("ignore")
     resource.setrlimit(resource.RLIMIT_DATA, (MOST_MEMORY, MOST_MEMORY))
     recordings = [golden.open(path) for path in paths]
     positions = [positions_by_op(recording) for recording in recordings]
     planted, caught, kernels = Counter(), [Counter() for _ in paths], 0
     for kernel, calls, ops in survey(recordings[0]):
+        if part and part_of(kernel) != part:
+            continue
         mutants = [mutant for mutant in MUTANTS if can_change(mutant, kernel, calls)]
         kernels += bool(mutants)
         planted.update(mutant.name for mutant in mutants)
@@ -374,4 +398,8 @@ def main(*paths):
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:]) if len(sys.argv) > 1 else sys.exit(__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("recordings", nargs="+", metavar="FILE.h5")
+    parser.add_argument("--kernels", choices=["tuning", "set-aside"], help="by default, both")
+    options = parser.parse_args()
+    main(options.recordings, options.kernels)

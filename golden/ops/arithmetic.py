@@ -8,10 +8,10 @@ from golden.model.dtypes import DTYPES, FLOAT32_EPS
 from golden.model.labels import Label
 from golden.model.records import Call, Group, Outcome, Ref, Value
 from golden.ops.lookup import argument, spec_of, with_argument
-from golden.ops.spec import Normalised, Rounding, Sum, Unordered
+from golden.ops.spec import Normalised, Product, Rounding, Sum, Unordered
 
 ORDINARY = 8.0  # formulas such as gelu's cancel among numbers up to this size, however small their results are
-_SHORT_SIDE = 64  # up to this length, an image's positions round by less than its values may
+_SHORT_SIDE = 8  # up to this length, an image's positions round by less than its values may
 _LOST_TERMS = 16  # in a long sum that one term dominates, about one in so many terms costs a whole `eps`
 
 
@@ -43,6 +43,12 @@ def is_accurate_everywhere(call: Call) -> bool:
     return (rounds_once(call) and operands == 1) or spec_of(call).normalised is not None
 
 
+def shares_a_product(call: Call) -> bool:
+    """Whether it scales a single number, so that all of its results inherit the rounding of that product."""
+    is_scaled = spec_of(call).basic and call.kwargs.get("alpha", 1) != 1
+    return is_scaled and any(tensor.size == 1 for tensor in call.tensors)
+
+
 def may_race(call: Call) -> bool:
     """Whether a correct kernel can have cause to give other bits from one run to the next."""
     spec = spec_of(call)
@@ -58,11 +64,20 @@ def sums_in_any_order(call: Call, label: Label) -> bool:
     return unordered is Unordered.RESULTS or (unordered is Unordered.GRADIENTS and label.is_gradient)
 
 
+def overlaps_patches(call: Call, label: Label) -> bool:
+    """Whether this is a transposed convolution's result, to which a kernel may add each patch where it lies."""
+    spec = spec_of(call)
+    return spec.product is Product.CONV and spec.unordered is Unordered.RESULTS and label.is_output
+
+
 def sums_narrowly(call: Call, label: Label) -> bool:
     """Whether torch's own 16-bit kernels add each term to the result where it lies, and so round at every term."""
+    return (label.is_gradient and label.number in spec_of(call).narrow_gradients) or scatters_terms(call, label)
+
+
+def scatters_terms(call: Call, label: Label) -> bool:
+    """Whether it adds each term to the element that an index or a position names."""
     spec = spec_of(call)
-    if label.is_gradient and label.number in spec.narrow_gradients:
-        return True
     return sums_in_any_order(call, label) and not (spec.product or spec.sums)
 
 
@@ -77,8 +92,9 @@ def with_its_own_eps(call: Call) -> Call:
 
 def rounded_side(call: Call) -> int:
     """The longest side of an image in which rounded positions matter, and 0 for any other call."""
-    longest = max(call.tensors[0].shape[2:], default=0) if spec_of(call).interpolates and call.tensors else 0
-    return longest if longest > _SHORT_SIDE else 0
+    spec = spec_of(call)
+    longest = max(call.tensors[0].shape[2:], default=0) if spec.interpolates and call.tensors else 0
+    return longest if longest > _SHORT_SIDE else _SHORT_SIDE if spec.cubic else 0  # cubic weights round as much
 
 
 def terms(call: Call, label: Label, size: int) -> int:

@@ -32,6 +32,8 @@ attention = partial(
     OpSpec, product=Product.MATMUL, saves_results=True, splits_products=True, attends=True, unordered=GRADIENTS
 )
 softmax = partial(OpSpec, parameters="input dim", sums=Sum.DIMENSION, rows=Rows.ALONG_DIM, saves_results=True)
+interpolation = partial(OpSpec, unordered=GRADIENTS, interpolates=True)
+on_grid = partial(interpolation, rounds_then_chooses=True, rounds_by_range=True)
 factorisation = partial(OpSpec, eliminates=True)
 row_norm = partial(OpSpec, sums=Sum.DIMENSION, saves_results=True, narrow_gradients=(1, 2))
 normalisation = partial(OpSpec, sums=Sum.CHANNEL, saves_results=True)
@@ -195,7 +197,8 @@ ELEMENTWISE = [
     OpSpec("bessel_?? spherical_bessel_j0 sinc", rows=Rows.ELEMENTS, rounds_then_chooses=True),
     OpSpec("airy_ai", rounds_then_chooses=True),
     OpSpec("i0 modified_bessel_??", rows=Rows.ELEMENTS),
-    OpSpec("*_polynomial_* logspace", lost_steps=64),
+    OpSpec("*_polynomial_*", lost_steps=256),
+    OpSpec("logspace", exponentiates=True),
     OpSpec("lerp", rows=Rows.ELEMENTS, basic=True),
     OpSpec(
         "_foreach_addcdiv _foreach_addcmul",
@@ -206,13 +209,19 @@ ELEMENTWISE = [
     ),
     OpSpec("elu celu selu i0e i1 i1e erfcx", rows=Rows.ELEMENTS, saves_results=True),
     OpSpec("tanhshrink log_ndtr", rows=Rows.ELEMENTS, saves_results=True),
+    OpSpec("glu", gates=True),
     OpSpec("gelu mish", rows=Rows.ELEMENTS, cancels_input=True),
-    OpSpec("silu softplus log_sigmoid|logsigmoid hardswish hardsigmoid hardtanh erfinv logit", rows=Rows.ELEMENTS),
+    OpSpec("silu softplus log_sigmoid|logsigmoid hardswish hardsigmoid hardtanh erfinv", rows=Rows.ELEMENTS),
+    OpSpec("logit", "input eps", When(is_given("eps"), rounds_then_chooses=True), rows=Rows.ELEMENTS),
     OpSpec(
-        "floor_divide|floordiv|ifloordiv rfloordiv fmod remainder|mod|imod rmod round digamma polygamma histogram",
+        "floor_divide|floordiv|ifloordiv rfloordiv fmod remainder|mod|imod rmod round digamma histogram",
         rounds_then_chooses=True,
     ),
+    OpSpec("polygamma", rounds_then_chooses=True, reflects=True),
     OpSpec("polar", defines_gradient=True),  # for a magnitude that is not negative
+    OpSpec("amp_foreach_non_finite_check_and_unscale", "input found_inf", writes="found_inf"),
+    # The scale stops growing before float32 overflows.
+    OpSpec("amp_update_scale", "input growth_tracker", writes="growth_tracker", follows_dtype=True),
     OpSpec("__rand__"),  # the reflected `&`, which is no sampler
     OpSpec("fused_ada* fused_sgd", writes="*", basic=True, defines_gradient=True),
 ]
@@ -360,9 +369,17 @@ RESAMPLING = [
     ),
     OpSpec("fractional_*pool*", unordered=GRADIENTS, rounds_then_chooses=True),
     OpSpec("*_pool3d* adaptive_*pool* unsafe_masked_index", unordered=GRADIENTS),
-    OpSpec("interpolate upsample*", unordered=GRADIENTS, interpolates=True),
+    interpolation("interpolate", "input size scale_factor mode", When(is_one_of("mode", "bicubic"), cubic=True)),
+    interpolation("upsample_bicubic*", cubic=True),
+    interpolation("upsample*"),
     OpSpec("avg_pool1d avg_pool2d lp_pool1d lp_pool2d", narrow_gradients=(0,)),
-    OpSpec("grid_sample*", unordered=GRADIENTS, interpolates=True, rounds_then_chooses=True, rounds_by_range=True),
+    on_grid("grid_sample", "input grid mode", When(is_one_of("mode", "bicubic"), cubic=True)),
+    on_grid(
+        "grid_sampler grid_sampler_2d",
+        "input grid interpolation_mode",
+        When(is_one_of("interpolation_mode", 2), cubic=True),
+    ),
+    on_grid("grid_sample*"),
     OpSpec("max_unpool?d", defines_gradient=True),
     OpSpec("embedding_bag", ambiguity=Ambiguity((1, 2, 3)), unordered=GRADIENTS, defines_gradient=True),
     OpSpec("embedding_bag_forward_only", ambiguity=Ambiguity((1, 2, 3))),
@@ -379,7 +396,7 @@ LOSSES = [
         saves_results=True,
         widens_last_step=True,
     ),
-    OpSpec("linear_cross_entropy", product=Product.MATMUL, saves_results=True),
+    OpSpec("linear_cross_entropy", product=Product.MATMUL, saves_results=True, saves_logarithms=True),
     OpSpec("*_cross_entropy", saves_results=True),
     OpSpec("nll_loss*", when=_OVER_AN_IMAGE),
     OpSpec("ctc_loss", saves_results=True, unordered=GRADIENTS, defines_gradient=True),
@@ -409,6 +426,7 @@ FACTORISATIONS = [
         """
         det logdet slogdet inv inv_ex inverse tensorinv cond solve solve_ex tensorsolve solve_triangular
         triangular_solve lu_solve ldl_factor ldl_factor_ex ldl_solve lstsq householder_product|orgqr ormqr
+        linalg_polar
         """
     ),
 ]

@@ -11,7 +11,7 @@ from golden.errors import Unsupported
 from golden.model.dtypes import DTYPES, FLOAT32_EPS, DType
 from golden.model.labels import Label
 from golden.model.records import Call, Outcome, Reference, Tensor, tensors_in
-from golden.ops.arithmetic import dtype_eps, is_elementwise, sums_narrowly
+from golden.ops.arithmetic import dtype_eps, is_elementwise, scatters_terms, sums_narrowly
 from golden.ops.lookup import written_tensors
 from golden.ops.oracles import computes, has_derivative, has_float64_twin, rounds
 from golden.store.memory import MemoryStore
@@ -22,16 +22,19 @@ from golden_replay.reference.float64 import Measure, in_float64, operands, step_
 from golden_replay.reference.sensitivity import Arrays, WideCall
 from golden_replay.reference.slack import (
     WAYS,
+    has_few_values,
     inner_roundings,
     integer_steps,
     mixed_dtypes,
     narrow_sums,
     out_of_range,
     running_sums,
+    scattered_sums,
     sizes_of_terms,
 )
 
 _MOST_DIFFERENTIATED = 1 << 23  # elements of a call
+_LARGEST = DTYPES["float32"].largest  # slack that can be stored
 _FURTHER_TURNS = range(1, 4)
 
 
@@ -135,7 +138,7 @@ class Float64:
             label: np.fmax(first, sum(turn[label] / len(turns) for turn in turns))
             for label, first in self._sensitivities.items()
         }
-        return self._with_slack(sensitivities, range(2 * WAYS))
+        return self._with_slack(sensitivities, range(4 * WAYS))
 
     @np.errstate(all="ignore")
     def _with_slack(self, sensitivities: Arrays, ways: range) -> References:
@@ -143,8 +146,10 @@ class Float64:
         found = {}
         for label, reference in self._plain.items():
             sensitivity = sensitivities[label]
-            slack = inner[label] + self._slack_of_inputs[label] + self._slack_of_sums(label, sensitivity)
+            slack = inner[label] + self._slack_of_sums(label, sensitivity)
             slack += mixed_dtypes(self._call, self._rounded[label], self.values[label], sensitivity)
+            further = self._slack_of_inputs[label]
+            slack = np.where(np.isnan(further) & (slack > 0) & (slack < _LARGEST), -slack, slack + further)
             kept = stored(np.asarray(slack, np.float32), self._store) if slack.any() else None
             found[label] = replace(reference, sensitivity=stored(sensitivity, self._store), slack=kept)
         return found
@@ -156,7 +161,7 @@ class Float64:
     @cached_property
     def _slack_of_inputs(self) -> Arrays:
         """What extreme values or integers explain."""
-        parts = [self._computed(partial(out_of_range, dtype=self._narrowest))[1]]
+        parts = [self._computed(partial(out_of_range, eps=self._step, dtype=self._narrowest))[1]]
         if self._call is not self._given and not is_elementwise(self._call):
             with suppress(Unsupported):
                 given = in_float64(self._given, self._rounded, self._store, self._kind, self._vectors)[0]
@@ -168,7 +173,11 @@ class Float64:
         eps = dtype_eps(call, self._like, label, self._rounded[label].dtype)
         if eps > FLOAT32_EPS and sums_narrowly(call, label):
             return narrow_sums(call, exact, sensitivity, self._sizes_of_terms[label], eps)
-        return running_sums(call, label, exact, sensitivity)
+        arrays = operands(call, self._store)
+        slack = running_sums(call, label, exact, sensitivity, repeats=bool(arrays) and has_few_values(arrays[0]))
+        if scatters_terms(call, label):
+            slack += scattered_sums(self._sizes_of_terms[label], arrays[-1], eps)
+        return slack
 
     @cached_property
     def _sizes_of_terms(self) -> Arrays:

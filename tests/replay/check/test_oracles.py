@@ -72,6 +72,37 @@ HEALTHY = {
     "a variance below its bound": call(F.gaussian_nll_loss, bell(9), bell(9), uniform(9, low=0.1, grad=True), eps=2.0),
     "equal bounds": call(torch.clamp, *(values([1, 2], "float32", grad=True) for _ in range(3))),
     "complex numbers": call(torch.sin, bell(9, "complex64", grad=True)),
+    "a correlation of constants": call(
+        torch.corrcoef, values(np.repeat(np.linspace(-390, 397, 12), 8).reshape(12, 8), "float32")
+    ),
+    "a loss that is nearly zero": call(F.cross_entropy, values([[9, -1, -5]], "float16", grad=True), values([0])),
+    "a mean that is kept in 16 bits": call(
+        F.batch_norm,
+        uniform((3, 2, 12), "float16", 990, 1010),
+        None,
+        None,
+        uniform(2, "float16", 50, 90),
+        training=True,
+    ),
+    "a bound that is rounded": call(torch.logit, values([0.8, 0.5], "bfloat16", grad=True), 0.2),
+    "a rounded exponent near overflow": call(torch.logspace, 67, 1.2, 67),
+    "a running sum of one term": call(torch.norm, values(np.full(3072, 1.1 + 1.3j), "complex64"), 1.5),
+    "poles that no angle tells apart": call(torch.polygamma, 1, uniform(4000, "bfloat16", -5e15, -1e14)),
+    "a period as long as the step": call(
+        torch.sin, values(np.full(3, (4 * np.pi + 0.001) * 2**17), "float64", grad=True)
+    ),
+    "singular values that meet": call(torch.linalg.norm, values(np.zeros((5, 5)), "float32", grad=True), -2),
+    "a pseudoinverse of large equal numbers": call(torch.pinverse, values(np.full((8, 64), 90 + 400j), "complex64")),
+    "a gate that is nearly open": call(F.glu, uniform((2000, 2), low=-400, high=400, grad=True)),
+    "a gradient that gathers in one place": call(torch.cummax, uniform(4000, grad=True), 0).cotangents("single"),
+    "cubic weights in 16 bits": call(
+        F.grid_sample,
+        bell((2, 3, 5, 5), "float16", grad=True),
+        uniform((2, 9, 9, 2), "float16", -2, 2, grad=True),
+        "bicubic",
+        "border",
+        False,
+    ),
 }
 
 
@@ -86,6 +117,30 @@ def test_one_wrong_element_fails_against_float64(check, dtype):
     result = check(call(torch.tanh, bell(1000, dtype)), lambda op, x, **_: op(x).index_fill(0, torch.tensor([7]), 2))
     assert result.failed and result.oracle is Oracle.FLOAT64
     assert result.reason.startswith("against float64, 1 of 1,000 elements of the output is off: element 7 is ")
+
+
+SLIGHTLY_WRONG = {
+    "a mean that is kept in 16 bits": lambda result: result + 14,
+    "a rounded exponent near overflow": lambda result: result * 1.0002,
+    "a running sum of one term": lambda result: result * 1.001,
+    "a gate that is nearly open": lambda result: result.detach() + (result - result.detach()) * 1.001,
+    "a gradient that gathers in one place": lambda result: (
+        result[0].detach() + (result[0] - result[0].detach()) * 1.001,
+        result[1],
+    ),
+    "cubic weights in 16 bits": lambda result: result * 1.03,
+}
+
+
+@pytest.mark.parametrize("name", SLIGHTLY_WRONG)
+def test_slack_does_not_cover_a_small_fault(check, name):
+    result = check(HEALTHY[name], lambda op, *args, **kwargs: SLIGHTLY_WRONG[name](op(*args, **kwargs)), in_suite=False)
+    assert result.failed and result.finding.symptom is Symptom.VALUES
+
+
+def test_a_nan_that_no_rounding_removes_must_stay(check):
+    planned = call(torch.mm, values([[np.nan, 1], [2, 3]], "float32"), bell((2, 2)))
+    assert not check(planned).failed and check(planned, lambda op, x, y, **_: op(x.nan_to_num(), y)).failed
 
 
 def test_an_early_overflow_fails(check):
@@ -201,6 +256,28 @@ def test_what_no_oracle_covers_is_skipped_and_fails_a_program(check):
     result = check(planned)
     assert (result.verdict, result.failed) == (Verdict.SKIPPED, False) and "does not run in float64" in result.reason
     assert check(planned, in_suite=False).failed
+
+
+def test_an_op_whose_scales_exist_only_in_float32_is_held_to_float64(check):
+    def forgets_the_flag(op, gradients, found, scale):
+        return op(gradients, found.clone(), scale)
+
+    gradients, zero, scale = [bell(9), values([1, np.inf], "float32")], values(0, "float32"), values(0.3, "float32")
+    planned = call(torch._amp_foreach_non_finite_check_and_unscale_, gradients, zero, scale)
+    result = check(planned, in_suite=False)
+    assert result.oracle is Oracle.FLOAT64 and not result.failed
+    assert check(planned, forgets_the_flag, in_suite=False).failed
+    assert check(
+        planned, lambda op, gradients, found, scale: op(gradients, found, scale * 1.001), in_suite=False
+    ).failed
+
+
+def test_the_update_of_a_loss_scale_is_held_to_its_own_kernel(check):
+    planned = call(
+        torch._amp_update_scale_, values(8, "float32"), values(0, "int32"), values(1, "float32"), 2.0, 0.5, 9
+    )
+    result = check(planned, in_suite=False)
+    assert result.oracle.is_own_kernel and not result.failed
 
 
 def test_exceptions_are_held_to_what_the_suite_says(check):
