@@ -46,7 +46,7 @@ def is_accurate_everywhere(call: Call) -> bool:
 def shares_a_product(call: Call) -> bool:
     """Whether it scales a single number, so that all of its results inherit the rounding of that product."""
     is_scaled = spec_of(call).basic and call.kwargs.get("alpha", 1) != 1
-    return is_scaled and any(tensor.size == 1 for tensor in call.tensors)
+    return is_scaled and any(tensor.size == 1 for tensor in call.tensors[1:])
 
 
 def may_race(call: Call) -> bool:

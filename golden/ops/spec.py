@@ -165,6 +165,7 @@ class OpSpec:
     interpolates: bool = False  # It works out positions in float32, whose steps grow with the size of the image.
     cubic: bool = False  # Its weights are cubics whose terms cancel, so a small one is no more exact than a large.
     rounds_then_chooses: bool = False  # It takes a whole number or a bin from a value that it has rounded.
+    rounds_bounds: bool = False  # It clamps its input to bounds that it has rounded, so only its slope jumps.
     rounds_by_range: bool = False  # That value is a place within a range, so a small one is no more exact than a large.
     reflects: bool = False  # Below zero it divides by the sine of a rounded angle, so it has a pole at each turn.
     lost_steps: int = 0  # of float32, which its recurrence may cost

@@ -212,7 +212,7 @@ ELEMENTWISE = [
     OpSpec("glu", gates=True),
     OpSpec("gelu mish", rows=Rows.ELEMENTS, cancels_input=True),
     OpSpec("silu softplus log_sigmoid|logsigmoid hardswish hardsigmoid hardtanh erfinv", rows=Rows.ELEMENTS),
-    OpSpec("logit", "input eps", When(is_given("eps"), rounds_then_chooses=True), rows=Rows.ELEMENTS),
+    OpSpec("logit", "input eps", When(is_given("eps"), rounds_bounds=True), rows=Rows.ELEMENTS),
     OpSpec(
         "floor_divide|floordiv|ifloordiv rfloordiv fmod remainder|mod|imod rmod round digamma histogram",
         rounds_then_chooses=True,

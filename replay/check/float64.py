@@ -22,12 +22,12 @@ from golden_replay.reference.float64 import Measure, in_float64, operands, step_
 from golden_replay.reference.sensitivity import Arrays, WideCall
 from golden_replay.reference.slack import (
     WAYS,
-    has_few_values,
     inner_roundings,
     integer_steps,
     mixed_dtypes,
     narrow_sums,
     out_of_range,
+    repeat_terms,
     running_sums,
     scattered_sums,
     sizes_of_terms,
@@ -173,10 +173,12 @@ class Float64:
         eps = dtype_eps(call, self._like, label, self._rounded[label].dtype)
         if eps > FLOAT32_EPS and sums_narrowly(call, label):
             return narrow_sums(call, exact, sensitivity, self._sizes_of_terms[label], eps)
-        arrays = operands(call, self._store)
-        slack = running_sums(call, label, exact, sensitivity, repeats=bool(arrays) and has_few_values(arrays[0]))
-        if scatters_terms(call, label):
-            slack += scattered_sums(self._sizes_of_terms[label], arrays[-1], eps)
+        arrays, out = operands(call, self._store), set(tensors_in(call.kwargs.get("out")))
+        given = [array for index, array in enumerate(arrays[: len(call.tensors)]) if index not in out]
+        scatters = scatters_terms(call, label)
+        slack = running_sums(call, label, exact, sensitivity, repeats=not scatters and repeat_terms(given))
+        if scatters:
+            slack += scattered_sums(self._sizes_of_terms[label], (arrays if label.is_gradient else given)[-1], eps)
         return slack
 
     @cached_property

@@ -30,6 +30,7 @@ _POLE = 16  # far above what chance makes of two moves at one jump
 _DRIFTING_TERMS = 32  # a running sum drifts by a step for every so many terms at most
 _REPEATED_TERMS = 4  # the same, where they are all one number
 _FEW_VALUES = 8
+_MOST_SCATTERED = 2.0**-10  # of a scattered float32 sum, so that one which is kept in bfloat16 still fails
 _MOST_LOST = 0.98  # of a sum, so that one which is left at zero still fails
 
 
@@ -56,35 +57,37 @@ def inner_roundings(wide: WideCall, exact: Arrays, eps: float, dtype: DType, way
     if spec.eliminates:
         largest = {label: _throughout_each_matrix(moved, exact[label]) for label, moved in largest.items()}
     return {
-        label: np.asarray(_MARGIN * moved + eps * _rounded_inside(wide, label, exact[label]))
+        label: np.asarray(_MARGIN * moved + _rounded_inside(wide, label, exact[label], eps))
         for label, moved in largest.items()
     }
 
 
-def _rounded_inside(wide: WideCall, label: Label, exact: np.ndarray) -> np.ndarray:
-    """In steps: what a kernel loses by keeping a mean, an exponent or a weight in the call's dtype."""
+def _rounded_inside(wide: WideCall, label: Label, exact: np.ndarray, eps: float) -> np.ndarray:
+    """What a kernel loses by keeping an exponent in float32, or a mean or a weight in the call's dtype."""
     spec = spec_of(wide.call)
     if spec.exponentiates:
         exponents = np.log(np.abs(exact).clip(_FLOAT32.tiny, _FLOAT32.largest))
-        return _MARGIN * np.abs(exponents).max() * np.abs(exact)
+        return _MARGIN * min(eps, _FLOAT32.eps) * np.abs(exponents).max() * np.abs(exact)
     if spec.gates and label.is_gradient:
         cotangent = wide.arrays[-1]
         dim = next(dim for dim, size in enumerate(exact.shape) if size != cotangent.shape[dim])
         products = np.nan_to_num(np.abs(np.split(widened(wide.arrays[0]), 2, dim)[0] * cotangent), posinf=0)
-        return np.concatenate([np.zeros(products.shape), products], dim)
+        return np.concatenate([np.zeros(products.shape), eps * products], dim)
     if spec.cubic and spec.rounds_by_range:
         image, cotangent = wide.arrays[0], wide.arrays[-1]
         if label.is_gradient and label.number:  # the slopes of the weights cancel where pixels are alike
-            return np.asarray(_MARGIN * peak(image) * peak(cotangent) * image.shape[1] * max(image.shape[2:]))
-        return np.asarray(_MARGIN * peak(exact))
-    return wide.scaled_means(exact.shape) / 2 if label == FIRST_OUTPUT else np.zeros(())
+            slopes = peak(image) * peak(cotangent) * max(image.shape[2:])
+            return np.asarray(_MARGIN * eps * slopes * math.sqrt(image.shape[1]))
+        return np.asarray(_MARGIN * eps * peak(exact))
+    keeps_means = spec.sums is Sum.CHANNEL and label == FIRST_OUTPUT
+    return eps * wide.scaled_means(exact.shape) / 2 if keeps_means else np.zeros(())
 
 
 def _jumps(wide: WideCall, exact: Arrays, eps: float) -> Arrays:
     """How far each value may move where a rounding inside a kernel takes it over an edge."""
     spec = spec_of(wide.call)
     step = (_ELIMINATION_STEPS if spec.eliminates else 2) * eps
-    if not (spec.rounds_then_chooses or spec.eliminates):  # a matrix that is nearly singular jumps too
+    if not (spec.rounds_then_chooses or spec.rounds_bounds or spec.eliminates):  # a nearly singular matrix jumps too
         return {label: np.zeros(values.shape) for label, values in exact.items()}
     jumps = _largest_moves(wide, exact, step)
     if spec.eliminates:  # only at a singular matrix does a smaller move make a larger change
@@ -180,16 +183,23 @@ def _changed(wide: WideCall, exact: Arrays, chosen: list[np.ndarray], substitute
 def mixed_dtypes(call: Call, result: Tensor, exact: np.ndarray, sensitivity: np.ndarray) -> np.ndarray:
     """The roundings of a step that sees only the narrowest of several floating inputs, and so stays in its dtype."""
     given = {DTYPES[tensor.dtype].eps for tensor in call.tensors} - {0}
-    has_narrow_step = len(given) > 1 or spec_of(call).attends  # attention's float32 logarithms rest on 16-bit scores
-    if not has_narrow_step or max(given, default=0) <= DTYPES[result.dtype].eps:
+    if max(given, default=0) <= DTYPES[result.dtype].eps:
         return np.zeros(exact.shape)
+    if len(given) == 1:  # attention's float32 logarithms rest on 16-bit weights
+        return np.full(exact.shape, max(given) if spec_of(call).attends else 0)
     reach = np.nan_to_num(np.abs(exact) + sensitivity, posinf=0)
     return _MARGIN * max(given) * (reach + np.median(reach))
 
 
-def has_few_values(array: np.ndarray) -> bool:
-    """Whether a sum of its elements takes the same terms again and again."""
-    return len(np.unique(array.flat[:: array.size // 1024 | 1])) <= _FEW_VALUES < array.size
+def repeat_terms(arrays: Iterable[np.ndarray]) -> bool:
+    """Whether a sum over these takes the same terms again and again."""
+    floats = [array for array in arrays if array.dtype.kind not in "biu" and array.size > _FEW_VALUES]
+    return bool(floats) and all(map(_has_few_values, floats))
+
+
+def _has_few_values(array: np.ndarray) -> bool:
+    sample = np.unique(array.flat[:: array.size // 1024 | 1])
+    return len(sample) <= _FEW_VALUES and len(np.unique(array)) <= _FEW_VALUES
 
 
 def running_sums(call: Call, label: Label, exact: np.ndarray, sensitivity: np.ndarray, *, repeats: bool) -> np.ndarray:
@@ -214,8 +224,8 @@ def running_sums(call: Call, label: Label, exact: np.ndarray, sensitivity: np.nd
 
 def scattered_sums(sizes: np.ndarray, source: np.ndarray, eps: float) -> np.ndarray:
     """The error of adding up terms of these `sizes` from a `source`, any number of which may meet."""
-    repeats = np.fmin(sizes / peak(source), source.size) / _REPEATED_TERMS if has_few_values(source) else 0
-    return np.nan_to_num(eps * sizes * (1 / 2 + repeats), posinf=0)
+    repeats = np.fmin(sizes / peak(source), source.size) / _REPEATED_TERMS if repeat_terms([source]) else 0
+    return np.nan_to_num(sizes * (eps / 2 + np.fmin(eps * repeats, _MOST_SCATTERED)), posinf=0)
 
 
 def sizes_of_terms(wide: WideCall, exact: Arrays) -> Arrays:

@@ -8,7 +8,8 @@ import torch.nn.functional as F
 from golden.judge.numerics.tolerance import Tolerance
 from golden.judge.symptom import Symptom
 from golden.model.dtypes import DTYPES
-from golden.model.records import Verdict
+from golden.model.records import Call, Outcome, Ref, Tensor, Verdict
+from golden.ops.oracles import has_derivative
 from golden.suite import bell, call, uniform, values
 from golden.trials import Oracle
 from golden_replay.check import lists
@@ -328,3 +329,41 @@ def test_a_sampler_is_held_to_its_textbook_distribution(check, dtype):
 def test_a_sampler_is_held_to_its_exact_rules(check):
     result = check(call(torch.rand, 4096), lambda op, *size, **_: op(*size).index_fill_(0, torch.tensor([0]), 1.5))
     assert result.failed and result.finding.symptom is Symptom.DISTRIBUTION
+
+
+def times(factor):
+    return lambda op, *args, **kwargs: op(*args, **kwargs).mul_(factor)
+
+
+LONG = 1 << 18
+SPARSE = np.where(np.arange(LONG) % 1031 == 7, np.sin(np.arange(LONG)), 0)
+# Each needs no slack, though a call of the same op or kind does.
+NEEDS_NO_SLACK = {
+    "a 16-bit logspace": (call(torch.logspace, 0, 20, 21, dtype=torch.bfloat16), times(0.9)),
+    "the mean of a layer norm": (call(F.layer_norm, bell((16, 256), "bfloat16", mean=100), [256]), times(1.05)),
+    "a sparse sum": (call(torch.linalg.vector_norm, values(SPARSE, "float32")), times(1.005)),
+    "a masked sum": (call(torch.dot, values(SPARSE != 0, "float32"), uniform(LONG, low=0, high=1)), times(1.005)),
+    "a scattered sum into zeros": (
+        call(torch.index_add, bell(LONG), 0, values(np.arange(99)), bell(99), out=torch.zeros(LONG)),
+        times(1.0005),
+    ),
+    "a count": (
+        call(torch.scatter_add, bell(1), 0, values(np.zeros(LONG, int)), values(np.ones(LONG), "float32")),
+        times(0.99),
+    ),
+    "the logarithms of attention": (
+        call(torch.ops.aten._scaled_dot_product_flash_attention_for_cpu, *[bell((1, 2, 128, 32), "bfloat16")] * 3),
+        lambda op, *args: (op(*args)[0], op(*args)[1] + 0.03),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", NEEDS_NO_SLACK)
+def test_slack_goes_only_where_it_is_needed(check, name):
+    planned, fault = NEEDS_NO_SLACK[name]
+    assert not check(planned, in_suite=False).failed and check(planned, fault, in_suite=False).failed
+
+
+def test_the_gradient_of_a_clamped_logit_is_held_to_its_slopes():
+    planned = Call("torch.logit", (Ref(0), 1e-6), tensors=(Tensor("float32", (50,), fill="0000003f", grad="leaf"),))
+    assert has_derivative(planned, Outcome())
