@@ -107,9 +107,15 @@ HEALTHY = {
 }
 
 
+def healthy(name):
+    if name == "cubic weights in 16 bits" and torch.__version__ < "2.6":
+        pytest.skip("this torch has no such kernel")
+    return HEALTHY[name]
+
+
 @pytest.mark.parametrize("name", HEALTHY)
 def test_correct_kernels_pass(check, name):
-    result = check(HEALTHY[name])
+    result = check(healthy(name))
     assert result.verdict in (Verdict.IDENTICAL, Verdict.EQUIVALENT), result.reason
 
 
@@ -135,7 +141,7 @@ SLIGHTLY_WRONG = {
 
 @pytest.mark.parametrize("name", SLIGHTLY_WRONG)
 def test_slack_does_not_cover_a_small_fault(check, name):
-    result = check(HEALTHY[name], lambda op, *args, **kwargs: SLIGHTLY_WRONG[name](op(*args, **kwargs)), in_suite=False)
+    result = check(healthy(name), lambda op, *args, **kwargs: SLIGHTLY_WRONG[name](op(*args, **kwargs)), in_suite=False)
     assert result.failed and result.finding.symptom is Symptom.VALUES
 
 
