@@ -170,9 +170,8 @@ class Modules:
     def _buffers_of(self, frame: Frame) -> Iterator[tuple[str, Slot[Any]]]:
         assert frame.event and frame.module is not None
         is_deep, module = frame.event.is_opaque or not frame.event.caller, compat.uncompiled(frame.module)
-        for label, buffer in _labelled(
-            module.named_buffers() if is_deep else compat.own_buffers(module).items()
-        ).items():
+        named = module.named_buffers() if is_deep else compat.own_buffers(module).items()
+        for label, buffer in _labelled(named).items():
             if slot := self._log.slot(self._log.sketcher.read, buffer, frame.event):
                 yield label, slot
 
@@ -213,9 +212,9 @@ def _weights(module: Module, *, is_deep: bool) -> Labelled:
 
 
 def _borrowed(module: Module) -> Labelled:
-    return (
-        _labelled(pair for pair in module.named_parameters() if "." in pair[0]) if compat.has_children(module) else {}
-    )
+    if not compat.has_children(module):
+        return {}
+    return _labelled((name, weight) for name, weight in module.named_parameters() if "." in name)
 
 
 def _trained(optimizer: torch.optim.Optimizer) -> Labelled:

@@ -10,7 +10,7 @@ from golden.judge.drift.measure import Change, Changes, changes, pooled
 from golden.judge.drift.scopes import Scope, worst
 from golden.judge.drift.tally import Fault, Reading, Tally
 from golden.judge.symptom import Symptom
-from golden.model.events import Role, Sketched
+from golden.model.events import Role, Sketched, is_inner
 from golden.ops.drift import Trait, traits_of
 
 _HIDDEN_GROWTH = 3  # of the drift in a compiled backward pass, which runs through the whole depth again
@@ -53,7 +53,7 @@ class Backward:
             holder = (event.place + change.label).rpartition(".")[0] if change.label.startswith(".") else None
             if holder and (path := self._compiled_round(holder)):
                 compiled[path].append(change)
-            elif holder in (None, event.place) or not scope.has_called:
+            elif not is_inner(change.label) or not scope.has_called:
                 own.append(change)
         for path, weights in compiled.items():
             inner = self._forward.finished[path]

@@ -127,9 +127,9 @@ class Walk:
         running = self._forward.running
         if event.is_backward:
             scope = self._forward.finished.get(event.caller)
-            if event.kind is Kind.LEAVE and event.place in self.opaque:  # the outermost module has its gradients too
-                return
             if event.kind is Kind.LEAVE:
+                if event.place in self.opaque:  # the outermost module has its gradients too
+                    return
                 self._backward.lone_module(event)
         else:
             scope = running[-1] if running and event.caller else None
