@@ -107,7 +107,6 @@ junk_fill = _required_switch("FLAGS_caffe2_cpu_allocator_do_junk_fill")  # or fi
 
 # Modes
 DisableTorchFunction = required("_C.DisableTorchFunction")
-TorchDispatchMode: Any = torch.utils._python_dispatch.TorchDispatchMode
 DisableTorchDispatch = required("_C._DisableTorchDispatch")
 DisableAutocast = required("_C._DisableAutocast")
 is_any_autocast_enabled = required("_C._is_any_autocast_enabled")

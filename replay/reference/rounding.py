@@ -14,7 +14,7 @@ from golden_replay.bridge.snapshot import raw_elements
 _NAN = np.float64(np.nan).view(np.uint64)
 
 
-class RoundedKernels(compat.TorchDispatchMode):
+class RoundedKernels(compat.DispatchMode):
     """Rounds what each float64 kernel gives to a step of `eps`.
 
     A value always rounds the same way, so a step that compares its input with an earlier result still finds it.
@@ -24,10 +24,6 @@ class RoundedKernels(compat.TorchDispatchMode):
         super().__init__()
         self._forward_range = forward_range
         self._dropped, self._dtype, self._way = np.uint64(round(eps / DTYPES["float64"].eps) - 1), dtype, way
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:  # or torch imports its compiler, which takes seconds
-        return False
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if not self._way:  # some kernels cast a scalar to their tensors' dtype, and some do not

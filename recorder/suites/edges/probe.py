@@ -51,16 +51,12 @@ class _Run(NamedTuple):
     margins: list[torch.Tensor]
 
 
-class _Noting(compat.TorchDispatchMode):
+class _Noting(compat.DispatchMode):
     """Notes the kernels that run, apart from views."""
 
     def __init__(self) -> None:
         super().__init__()
         self.kernels: set[Hashable] = set()
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:  # or torch imports its compiler, which takes seconds
-        return False
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if not func.is_view:
