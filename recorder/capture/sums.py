@@ -75,18 +75,28 @@ class _Adder:
     def meet(self, total: torch.Tensor, gradient: torch.Tensor) -> torch.Tensor:
         """Autograd adds in place if nothing else holds the total, which a hook cannot tell. Each shape gets both."""
         kind = total.dtype, total.device, None if total.is_nested else total.shape
-        if kind not in self._met and not torch.is_grad_enabled():
-            self._met.add(kind)
-            self._add(total, gradient, in_place=True)
-        return self._add(total, gradient, in_place=False)
+        result = self._add(total, gradient, in_place=False)
+        if kind in self._met or torch.is_grad_enabled():
+            return result
+        self._met.add(kind)
+        return self._add(total, gradient, in_place=True, spare=result)
 
-    def _add(self, total: torch.Tensor, gradient: torch.Tensor, *, in_place: bool) -> torch.Tensor:
+    def _add(
+        self, total: torch.Tensor, gradient: torch.Tensor, *, in_place: bool, spare: torch.Tensor | None = None
+    ) -> torch.Tensor:
         if total.is_sparse and not gradient.is_sparse:  # torch adds a sparse one to a dense one
             total, gradient = gradient, total
         op = _IN_PLACE if in_place else _OUT_OF_PLACE
-        operands = total.detach().clone() if in_place else total.detach(), gradient.detach()
         with torch.no_grad():
+            operands = _copy(total.detach(), spare) if in_place else total.detach(), gradient.detach()
             return self._capture.record_own(op, functions.resolve(op), operands, self._site)
+
+
+def _copy(total: torch.Tensor, spare: torch.Tensor | None) -> torch.Tensor:
+    """In the memory of `spare` if that fits, since new memory costs several times as much as the sum."""
+    if spare is None or total.layout is not torch.strided or total.is_nested:
+        return total.clone()
+    return spare.copy_(total) if (spare.dtype, spare.stride()) == (total.dtype, total.stride()) else total.clone()
 
 
 class _Meeting:

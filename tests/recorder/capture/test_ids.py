@@ -125,5 +125,5 @@ def test_the_sums_of_autograd_are_cases_with_the_values_that_met(cases, tmp_path
     found = [case for case in cases(program, ops=["add", "add_"]) if "/autograd/" in case.id]
     with golden.open(tmp_path / "r.h5") as recording:
         totals = [recording.array(case.outcome.tensors["out.0"])[0] for case in found]
-    assert [case.call.name for case in found] == ["add_", "add", "add_", "add", "add_"] and totals == [5, 5, 5, 5, 10]
+    assert [case.call.name for case in found] == ["add", "add_", "add", "add_", "add_"] and totals == [5, 5, 5, 5, 10]
     assert [case.id for case in cases(program, ops="add_")] == [f"add_/autograd/{count}" for count in range(4)]
