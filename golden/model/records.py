@@ -356,6 +356,18 @@ class Way(str, Enum):
     LIGHT = "light"  # as sketches
 
 
+class Delta(Record, frozen=True):
+    """The blobs from which a large one is rebuilt. See `golden.store.deltas`."""
+
+    numbers: str  # of the units that differ, rising, in int64
+    units: str  # their bytes
+    base: str = ""  # gives all the others, which are zeros where there is none
+
+    @property
+    def blobs(self) -> list[str]:
+        return list(filter(None, (self.numbers, self.units, self.base)))
+
+
 class Header(Record, frozen=True):
     kind: Literal["program", "suite"]
     title: str = ""
@@ -372,6 +384,7 @@ class Header(Record, frozen=True):
     ancestors: tuple[str, ...] = ()  # the digests that this golden had before cases were accepted into it
     random_cases: int = 0  # they share the false-alarm budget
     way: Way = Way.WHOLE
+    deltas: dict[str, Delta] = {}  # by the digest of the blob that each gives
 
     @property
     def filters(self) -> dict[str, Any]:

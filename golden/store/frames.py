@@ -25,6 +25,7 @@ class Frame(IntEnum):
     REPEATS = 11  # how many calls were left out because others have their signature
     RERUN = 12  # the cases that whoever takes the journal over must complete
     ATTACHED = 13  # bytes that belong to a case, and are no part of a recording
+    DELTA = 14  # the digest and length of a blob, and the earlier blobs that it is rebuilt from
 
 
 def _checksum(kind: int, number: int, length: int, payload: bytes) -> int:

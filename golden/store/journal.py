@@ -16,10 +16,11 @@ from msgspec.structs import replace
 
 from golden.errors import DamagedError, GoldenError
 from golden.model.labels import Label
-from golden.model.records import Backward, Call, Case, Environment, Outcome, Tensor, decoder
+from golden.model.records import Backward, Call, Case, Delta, Environment, Outcome, Tensor, decoder
 from golden.store.blobs import ANNEX_START, BLOB_ROW, LARGE, BlobTable, Bytes, digest_of, nonzero_runs
+from golden.store.deltas import Base, Bases, Run
 from golden.store.frames import DIGEST_LENGTH, HEAD, Frame, frame, frames, payload_at
-from golden.store.limits import MAX_CASES
+from golden.store.limits import MAX_CASES, MAX_DELTAS
 from golden.store.source import Source
 
 T = TypeVar("T")
@@ -54,12 +55,15 @@ class Journal:
         self.last_started = 0  # the highest number of a call so far
         self._file = path.open("xb", buffering=0)
         self._annex = annex_of(path).open("xb", buffering=0) if with_annex else None
+        self._bases = Bases(annex_of(path))
+        self._deltas: set[str] = set()
         self._pending = bytearray()
         self._seen: set[int] = set()
         self._lock = threading.RLock()
         self._writing = _Writing(self._file, self.close)
 
-    def put(self, raw: Bytes, digest: str | None = None) -> str:
+    def put(self, raw: Bytes, digest: str | None = None, *, whole: bool = False) -> str:
+        """With an annex, a large blob may be kept as a delta, unless it must be `whole`."""
         digest = digest or digest_of(raw)
         key = int(digest, 16)
         if key in self._seen or (self.known is not None and self.known.find(digest)):
@@ -67,20 +71,40 @@ class Journal:
         with self._lock:
             if key in self._seen:  # another thread stored it while this one waited
                 return digest
-            runs = list(nonzero_runs(np.frombuffer(raw, np.uint8))) if len(raw) >= LARGE else None
-            self._charge(len(raw) if runs is None else sum(stop - start for start, stop in runs))
-            head = frame(Frame.BLOB, 0, digest.encode(), len(raw))
-            if runs is None:
-                self._pending += head + memoryview(raw)  # type: ignore[arg-type]
-            elif self._annex and runs == [(0, len(raw))]:
-                with self._writing:
-                    offset = self._annex.seek(max(self._annex.tell(), ANNEX_START))
-                    _write(self._annex, raw)
-                self._frame(Frame.ANNEXED, 0, (digest, offset, len(raw)), flush=False)
+            if len(raw) < LARGE:
+                self._charge(len(raw))
+                self._pending += frame(Frame.BLOB, 0, digest.encode(), len(raw))
+                self._pending += memoryview(raw)  # type: ignore[arg-type]
             else:
-                self._flush(head, raw, runs)
+                values = np.frombuffer(raw, np.uint8)
+                runs = list(nonzero_runs(values))
+                if whole or not self._annex or not self._put_delta(values, digest, runs):
+                    self._put_large(values, digest, runs)
             self._seen.add(key)
         return digest
+
+    def _put_delta(self, raw: np.ndarray, digest: str, runs: list[Run]) -> bool:
+        with self._writing:
+            changes = self._bases.changes(raw, runs) if len(self._deltas) < MAX_DELTAS else None
+        if not changes:
+            return False
+        delta = Delta(self.put(changes.numbers, whole=True), self.put(changes.units, whole=True), changes.base)
+        if not self._deltas.isdisjoint(delta.blobs):  # no reader follows a chain
+            return False
+        self._frame(Frame.DELTA, 0, (digest, len(raw), delta), flush=False)
+        self._deltas.add(digest)
+        return True
+
+    def _put_large(self, raw: np.ndarray, digest: str, runs: list[Run]) -> None:
+        self._charge(sum(stop - start for start, stop in runs))
+        if self._annex and runs == [(0, len(raw))]:
+            with self._writing:
+                offset = self._annex.seek(max(self._annex.tell(), ANNEX_START))
+                _write(self._annex, raw)
+            self._frame(Frame.ANNEXED, 0, (digest, offset, len(raw)), flush=False)
+            self._bases.add(raw, Base(digest, offset))
+        else:
+            self._flush(frame(Frame.BLOB, 0, digest.encode(), len(raw)), raw, runs)
 
     def holds(self, digest: str) -> bool:
         return int(digest, 16) in self._seen
@@ -158,7 +182,7 @@ class Journal:
             if flush:
                 self._flush()
 
-    def _flush(self, head: bytes = b"", blob: Bytes = b"", runs: Sequence[tuple[int, int]] = ()) -> None:
+    def _flush(self, head: bytes = b"", blob: Bytes = b"", runs: Sequence[Run] = ()) -> None:
         """Write what is pending, and then any large blob, whose zeros become holes in the file."""
         with self._writing:
             pending, self._pending = self._pending + head if head else self._pending, bytearray()
@@ -207,11 +231,13 @@ class Journals(Source):
         self.environments: dict[str, Environment] = {}
         self.notes: list[str] = []
         self.repeats = 0
+        self.deltas: dict[str, Delta] = {}
         self.rerun: set[int] = set()
         self.endings: list[str | None] = []
         self.running: dict[int, str] = {}  # by number, the ids of cases that workers took up and never finished
         self._paths = [*paths, *map(annex_of, paths)]
         self._annexed: list[tuple[str, int, int]] = []
+        self._announced: dict[str, int] = {}  # for each of those, the place of the frame that names it
         self._files: dict[int, BufferedReader] = {}
         self._calls, self._outcomes = array("q"), array("q")  # places by case number, -1 for none
         self._backward: defaultdict[int, list[int]] = defaultdict(list)
@@ -238,6 +264,11 @@ class Journals(Source):
                         digest.encode(), (index + len(self._paths) // 2) << _FILE_SHIFT | start, size
                     )
                     self._annexed.append((digest, start, size))
+                    self._announced[digest] = place
+                elif kind == Frame.DELTA:
+                    digest, size, delta = _DELTA.decode(payload)
+                    blobs += _BLOB_ROW.pack(digest.encode(), place, size)
+                    self.deltas[digest] = delta
                 else:
                     self._index(kind, number, place, payload)
             except (IndexError, *_UNDECODABLE):
@@ -302,6 +333,11 @@ class Journals(Source):
         """Only that of a single journal which has ended, since any other may still grow."""
         return (self._paths[1], self._annexed) if len(self._paths) == 2 and self.endings and self._annexed else None
 
+    def blobs_in_order(self) -> list[tuple[int, str]]:
+        """The digests as they were written, each after a place within or at the start of its frame."""
+        rows = ((digest.decode(), place) for digest, place, _ in self.blobs.rows.tolist())
+        return sorted((self._announced.get(digest, place), digest) for digest, place in rows)
+
     def __len__(self) -> int:
         return len(self.numbers)
 
@@ -339,6 +375,7 @@ _UNDECODABLE = (ValueError, msgspec.DecodeError, RecursionError)
 _CALL = decoder(Call)
 _PLACE = Annotated[int, msgspec.Meta(ge=0, le=_OFFSET_MASK)]
 _ANNEXED = msgspec.json.Decoder(tuple[str, _PLACE, _PLACE])
+_DELTA = msgspec.json.Decoder(tuple[str, _PLACE, Delta])
 _ATTACHMENT = msgspec.json.Decoder(bytes)
 _ENDING = msgspec.json.Decoder(str | None)
 _OUTCOME = decoder(tuple[str, Outcome])

@@ -13,4 +13,5 @@ MAX_CASES = 1 << 27
 MAX_ID_LENGTH = 1000
 MAX_CASE_BYTES = 1 << 26  # of JSON, which holds no tensor's values
 MAX_HEADER_BYTES = 1 << 24
+MAX_DELTAS = 1 << 15  # which take a third of that
 BLOCK_BYTES = 1 << 18  # a block of records ends with the case that takes it past this

@@ -4,6 +4,7 @@ import os
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import lru_cache, partial
 from io import BufferedReader
 from pathlib import Path
 
@@ -28,13 +29,13 @@ class Recording(IndexedSource):
     def __init__(self, path: str | os.PathLike[str], *, may_be_light: bool = False) -> None:
         self.path, self.name = Path(path), os.fspath(path)
         self._block: tuple[int, bytes] = (-1, b"")
-        self._dataset: tuple[int, h5py.Dataset | None] = (-1, None)
         with ExitStack() as stack:
             self._raw = stack.enter_context(self._open())
             with self._guard():
                 # By the open file, not its path: HDF5 then takes no lock, and a rename cannot mix two versions.
                 self._file = stack.enter_context(h5py.File(self._raw, "r", rdcc_nbytes=0))
                 self._load_index()
+            self._dataset = lru_cache(2)(partial(hdf5.large, self._file))  # a delta reads from two in turn
             if self.header.way is Way.LIGHT and not may_be_light:
                 raise GoldenError(
                     f"{self.name} is a light recording, which holds sketches and no tensors. "
@@ -94,6 +95,7 @@ class Recording(IndexedSource):
         self._cases, self._blocks, self.blobs = index["cases"], index["blocks"], BlobTable(index["blobs"])
         self.header = msgspec.json.decode(index["header"].data, type=Header)
         check_header(self.header, len(self._cases))
+        self.deltas = self.header.deltas
         most = 2 + len(self._cases) * (6 * limits.MAX_ID_LENGTH + 3)  # JSON takes up to six bytes for a character
         self.ids = msgspec.json.decode(_inflate(index["ids"].data, most), type=list[str])
         if not len(self._cases) == len(self.ids) == len(set(self.ids)):
@@ -141,10 +143,7 @@ class Recording(IndexedSource):
             self._raw.readinto(into.data)
             return
         with self._guard():
-            if place != self._dataset[0]:
-                self._dataset = place, hdf5.large(self._file, place, length)
-            dataset = self._dataset[1]
-            assert dataset is not None
+            dataset = self._dataset(place, length)
             values = into.view(dataset.dtype)
             first = start // values.itemsize
             dataset.read_direct(values, np.s_[first : first + len(values)])

@@ -2,8 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Iterator
-from functools import cached_property
+from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Protocol
 
@@ -14,8 +14,9 @@ from golden.errors import DamagedError, GoldenError
 from golden.model.dtypes import DTYPES
 from golden.model.geometry import arrange, stored_count
 from golden.model.recipes import generate
-from golden.model.records import Case, Header, Tensor
+from golden.model.records import Case, Delta, Header, Tensor
 from golden.store.blobs import PIECE, BlobTable, Bytes, digest_of
+from golden.store.deltas import Fetch, rebuild, unit_of
 from golden.support import free_memory
 
 _WORTH_ASKING = 1 << 28
@@ -32,6 +33,7 @@ class Sink(Protocol):
 class Source(ABC):
     name: str
     blobs: BlobTable
+    deltas: Mapping[str, Delta] = {}  # for those of its blobs that it must rebuild
     fallback: "Source | None" = None  # holds the blobs that a replay had no need to write again
 
     @abstractmethod
@@ -66,13 +68,32 @@ class Source(ABC):
             raise DamagedError(self.name, "a tensor is missing")
         return self.fallback._locate(digest)
 
+    def _fetcher(self, digest: str, place: int, length: int) -> Fetch:
+        """For a blob that this source holds itself."""
+        if (delta := self.deltas.get(digest)) is None:
+            return partial(self._fetch, place, length)
+        listed = (self.find(delta.numbers) or (0, 0))[1] // 8
+        fetch_numbers, numbers = self._part(delta.numbers, listed * 8), np.empty(listed, "<i8")
+        fetch_numbers(0, numbers.view(np.uint8))
+        if not (np.diff(numbers.clip(-1, length), prepend=-1, append=length // unit_of(length)) > 0).all():
+            raise DamagedError(self.name, "a tensor's parts are out of order")
+        base = self._part(delta.base, length) if delta.base else None
+        return partial(rebuild, base, numbers, self._part(delta.units, listed * unit_of(length)), unit_of(length))
+
+    def _part(self, digest: str, length: int) -> Fetch:
+        """It needs no check of its own, since the digest of the rebuilt blob covers it."""
+        found = self.find(digest)
+        if not found or found[1] != length:
+            raise DamagedError(self.name, "a part of a tensor is missing")
+        return partial(self._fetch, *found)
+
     def read(self, digest: str) -> np.ndarray:
         return self._read(digest, *self._locate(digest))
 
     def _read(self, digest: str, holder: "Source", place: int, length: int) -> np.ndarray:
         self._room_for(length)
         raw = np.empty(length, np.uint8)
-        holder._fetch(place, length, 0, raw)
+        holder._fetcher(digest, place, length)(0, raw)
         holder._check(digest_of(raw), digest)
         return raw
 
@@ -80,9 +101,10 @@ class Source(ABC):
         """A blob in constant memory. Each piece overwrites the one before; the last comes only if the digest holds."""
         holder, place, length = self._locate(digest)
         running, buffer = xxhash.xxh3_128(), np.empty(min(length, PIECE), np.uint8)
+        fetch = holder._fetcher(digest, place, length)
         for start in range(0, length, PIECE):
             piece = buffer[: length - start]
-            holder._fetch(place, length, start, piece)
+            fetch(start, piece)
             running.update(piece.data)
             if start + PIECE >= length:
                 holder._check(running.hexdigest(), digest)

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from golden.errors import DamagedError
 from golden.model.dtypes import DTYPES
-from golden.model.records import FORMAT_VERSION, Call, Case, Header, Outcome
+from golden.model.records import FORMAT_VERSION, Call, Case, Delta, Header, Outcome
 from golden.store import limits, zero_copy
 from golden.store.blobs import BLOB_ROW, BLOCK, LARGE, PIECE, digest_of, nonzero_runs
 from golden.store.layout import BLOCK_ROW, CASE_COLUMNS, MAGIC, index_digest
@@ -36,17 +36,17 @@ def write(path: Path, header: Header, cases: Iterable[Case], sources: Sequence[S
         records.add(case)
     records.close_block()
     used = {key: value for key, value in header.environments.items() if key in records.environments}
-    header = replace(header, environments=used, random_cases=records.random_cases)
+    blobs = _Blobs(_first_uses(np.frombuffer(records.needs, _NEED)), sources)
+    header = replace(header, environments=used, random_cases=records.random_cases, deltas=blobs.deltas)
     tables = {
         "header": np.frombuffer(msgspec.json.encode(header), np.uint8),
         "ids": np.frombuffer(zlib.compress(msgspec.json.encode(list(records.ids)), 1), np.uint8),
         "cases": np.array(records.rows, "<i8").reshape(-1, len(CASE_COLUMNS)),
         "blocks": np.array(records.blocks, BLOCK_ROW),
         "records": np.frombuffer(records.compressed, np.uint8),
+        "blobs": blobs.rows[np.argsort(blobs.rows["digest"])],
     }
-    blobs = _Blobs(_first_uses(np.frombuffer(records.needs, _NEED)), sources)
     del records
-    tables["blobs"] = blobs.rows[np.argsort(blobs.rows["digest"])]
 
     annex = sources[0].annex() if sources else None
     slots = blobs.slots(annex[1]) if annex else []
@@ -143,10 +143,28 @@ def _first_uses(needs: np.ndarray) -> np.ndarray:
     return needs[np.sort(np.unique(needs["digest"], return_index=True)[1])]
 
 
+def _with_deltas(needs: np.ndarray, sources: Sequence[Source]) -> tuple[np.ndarray, dict[str, Delta]]:
+    """The needs with the parts of those that stay deltas, and these.
+
+    A base that no case needs stays out of the file, and no part of a delta is a delta itself.
+    """
+    known = {digest: delta for source in sources for digest, delta in source.deltas.items()}
+    if not known:
+        return needs, {}
+    involved = np.array([*known, *(delta.base for delta in known.values())], "S32")
+    needed = dict.fromkeys(map(bytes.decode, needs["digest"][np.isin(needs["digest"], involved)].tolist()))
+    usable = [digest for digest in needed if digest in known and (not (base := known[digest].base) or base in needed)]
+    parts = {blob for digest in usable for blob in known[digest].blobs}
+    deltas = {digest: known[digest] for digest in usable[: limits.MAX_DELTAS] if digest not in parts}
+    added = [(blob, _DTYPE_CODES["uint8"][0]) for delta in deltas.values() for blob in delta.blobs]
+    return _first_uses(np.concatenate([needs, np.array(added, _NEED)])), deltas
+
+
 class _Blobs:
     """The blobs that a file needs: where each comes from, and where it goes."""
 
     def __init__(self, needs: np.ndarray, sources: Sequence[Source]) -> None:
+        needs, self.deltas = _with_deltas(needs, sources)
         lengths, holders = np.full(len(needs), -1), np.zeros(len(needs), np.int32)
         for number, source in enumerate(sources):
             lacking = lengths < 0
@@ -180,7 +198,7 @@ class _Blobs:
         pool = file.create_dataset("pool", (int(rows["length"][small].sum()),), np.uint8)
         _write_pool(pool, (self._sources[holder].read(digest.decode()) for digest, holder in pooled))
         for digest, (name, native, row) in self._large.items():
-            if name not in tensors:
+            if name not in tensors and digest not in self.deltas:
                 shape, chunks = (rows["length"][row] // native.itemsize,), (BLOCK // native.itemsize,)
                 dataset = tensors.create_dataset(name, shape, native, chunks=chunks)
                 _write_large(dataset, self._sources[self._holders[row]].pieces(digest))

@@ -4,8 +4,6 @@ import os
 from contextlib import ExitStack
 from pathlib import Path
 
-import numpy as np
-
 from golden.errors import DamagedError, GoldenError
 from golden.model.records import INTERRUPTED
 from golden.store.journal import Journals
@@ -38,10 +36,9 @@ def recover(path: str | os.PathLike[str]) -> Path:
 def _cut_at_damage(path: Path) -> None:
     """Cut a journal at its first damaged tensor. A power cut can lose one from before frames that were saved."""
     with Journals([path]) as journal:
-        for row in np.argsort(journal.blobs.rows["place"]):
-            digest, place, _ = journal.blobs.rows.item(row)
+        for place, digest in journal.blobs_in_order():
             try:
-                journal.check(digest.decode())
+                journal.check(digest)
             except DamagedError:
                 return os.truncate(path, place)
 

@@ -17,10 +17,10 @@ from golden.store.staging import Staging
 
 
 def record(path, count=3):
-    """Dense tensors of odd sizes and several types, with a small one and one that is mostly zeros."""
+    """Dense tensors of odd sizes and several types, with a small one and one that is half zeros."""
     dtypes = [torch.float32, torch.bfloat16, torch.complex64]
     inputs = [torch.arange(2**19 + 7 * index).to(dtypes[index % 3]) + index for index in range(count)]
-    inputs += [torch.arange(5.0), torch.eye(1, 2**19)]
+    inputs += [torch.arange(5.0), torch.arange(2.0**19).sub(2**18).relu()]
     with golden.record(path):
         outputs = [x.abs() + 1 for x in inputs]
     return [output.float().numpy() for output in outputs]
@@ -90,9 +90,9 @@ def test_threads_that_store_one_tensor_at_once_store_it_once(tmp_path):
 def test_an_annex_that_holds_a_tensor_twice_still_seals(tmp_path, monkeypatch):
     put = journal.Journal.put
 
-    def forgetful(self, *args):
+    def forgetful(self, *args, **kwargs):
         self._seen.clear()
-        return put(self, *args)
+        return put(self, *args, **kwargs)
 
     monkeypatch.setattr(journal.Journal, "put", forgetful)
     check(tmp_path / "r.h5", record(tmp_path / "r.h5"))
