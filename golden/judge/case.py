@@ -49,6 +49,19 @@ def differ_only_in_ranges(one: Call, other: Call) -> bool:
     return one.seeded and other.seeded and form(one) == form(other)
 
 
+def differ_only_in_elements(recorded: Side, replayed: Side) -> bool:
+    """Whether two runs are alike in all but the elements of some stored results. It reads no tensor."""
+    before, after = recorded.outcome, replayed.outcome
+    if recorded.call.random or replayed.call.random or after.reruns or before.tensors.keys() != after.tensors.keys():
+        return False
+    changed = [(ours, after.tensors[label]) for label, ours in before.tensors.items() if ours != after.tensors[label]]
+    for ours, theirs in changed:
+        if ours.sample or not (ours.digest and theirs.digest) or replace(theirs, digest=ours.digest) != ours:
+            return False
+    undone = dataclasses.replace(replayed, outcome=replace(after, tensors=before.tensors))
+    return bool(changed) and judge(recorded, undone).verdict is Verdict.IDENTICAL
+
+
 def judge(recorded: Side, replayed: Side, *, alpha: float = 0, drifted: bool = False) -> Finding:
     """Judge one side against another, which is a recording or any other expected side.
 

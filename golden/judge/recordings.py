@@ -1,11 +1,11 @@
 """Pairs the cases of two recordings by id and judges each pair. A replay's report comes from here too."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
 from golden.judge.accuracy import off_its_reference
-from golden.judge.case import badness, inputs_differ, judge
+from golden.judge.case import badness, differ_only_in_elements, inputs_differ, judge
 from golden.judge.finding import Finding
 from golden.judge.levels import Level
 from golden.judge.policy import Policy
@@ -13,6 +13,7 @@ from golden.judge.random import broken_rules
 from golden.judge.result import Result
 from golden.judge.rules.apply import RuleBook
 from golden.judge.rules.load import Rule, Rules
+from golden.judge.symptom import Symptom
 from golden.judge.tensor import Side, side_of
 from golden.model.records import Header, Verdict
 from golden.store.reader import Recording
@@ -22,6 +23,10 @@ from golden.support.progress import progress
 from golden.support.selection import matcher
 
 FALSE_ALARM_BUDGET = 1e-6
+
+# It stands for a case whose elements are left to the judge of drift, and it fails until that has spoken.
+UNREAD = Finding(Verdict.DIFFERENT, "its inputs had drifted, and so have its results", symptom=Symptom.VALUES)
+_ROUNDING = Finding(Verdict.EQUIVALENT, symptom=Symptom.ROUNDING)
 
 Pairing = tuple[str, int | None, int | None]  # an id, and its position on either side
 
@@ -35,6 +40,7 @@ class Judging:
     jobs: int = 1
     pictures: bool = False
     accuracy: Level | None = None
+    leaves_drift: bool = False  # whether a case may come out as `UNREAD`
 
 
 @dataclass
@@ -108,6 +114,17 @@ def judge_recordings(
     return whole.judgement(judging, replayed.header, is_whole=total == len(recorded))
 
 
+def judge_again(
+    recorded: Recording, replayed: IndexedSource, judging: Judging, ids: Sequence[str]
+) -> Generator[Result, None, None]:
+    """The results of some cases that both recordings have, each judged as it is asked for."""
+    pairs = ((case_id, recorded.positions[case_id], replayed.positions[case_id]) for case_id in ids)
+    with progress("Comparing", len(ids)) as advance:
+        for batch in in_chunks(partial(_judge_pairs, judging), [recorded, replayed], pairs, len(ids), judging.jobs):
+            yield from batch.results
+            advance(len(batch.results))
+
+
 def _unmatched(rules: Rules, covered: set[Rule], replayed: Header) -> list[str]:
     return [
         str(rule)
@@ -124,11 +141,14 @@ class PairJudge:
         self._alpha = judging.budget / max(recorded.header.random_cases, 1)
         self._policy, self._accuracy, self._header = judging.policy, judging.accuracy, recorded.header
         self._is_replay = is_replay_of(recorded, replayed)
+        self._leaves_drift = judging.leaves_drift and not judging.accuracy
         self.rules = RuleBook(judging.rules, self._alpha)
 
     def result(self, case_id: str, before: Side, after: Side) -> Result:
         same = (before.outcome.tensors, before.outcome.returned) == (after.outcome.tensors, after.outcome.returned)
         drifted = not self._is_replay and not same and inputs_differ(before.call, after.call)
+        if drifted and self._can_wait(case_id, before, after):
+            return Result.of(case_id, before.call, UNREAD, failed=True, drifted=True)
         finding = judge(before, after, alpha=self._alpha, drifted=drifted)
         if self._accuracy:
             finding = self._accuracy.applied(finding, after)
@@ -139,6 +159,16 @@ class PairJudge:
             exact = self._policy is Policy.EXACT
             finding, failed, excuse = self.rules.apply(case_id, finding, failed, before, after, exact=exact)
         return Result.of(case_id, before.call, finding, failed=failed, drifted=drifted, excuse=excuse)
+
+    def _can_wait(self, case_id: str, before: Side, after: Side) -> bool:
+        """Whether the case passes if the drift explains it, whatever its elements are."""
+        return (
+            self._leaves_drift
+            and not after.outcome.expected
+            and not self._policy.fails(_ROUNDING, before, after, self._header)
+            and not self.rules.covers(case_id, before, after)
+            and differ_only_in_elements(before, after)
+        )
 
 
 def _judge_pairs(judging: Judging, recorded: Recording, replayed: IndexedSource, pairs: list[Pairing]) -> Batch:

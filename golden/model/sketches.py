@@ -5,6 +5,7 @@ distance between two such projections estimates the distance between the tensors
 """
 
 import math
+from collections.abc import Callable, Iterable, Iterator
 from typing import Annotated
 
 import numpy as np
@@ -17,6 +18,7 @@ from golden.model.dtypes import DTYPES
 WIDTH = 61  # a prime, so that one feature of a tensor spreads over all columns
 MOST_WHOLE = 4096  # elements of an integer or boolean tensor that is kept as it is
 PIECE = WIDTH * 2048  # it stays in the cache, rounds little, and is too small for BLAS to start threads
+PART = 16 * PIECE  # bytes, which are whole pieces in any dtype
 HUGE = 1e15  # squares of smaller numbers add up in float32
 _LOWEST_HALF = -64000.0  # a float16 mask, after a score has been added to it
 _MOST_RECENT = 1024
@@ -104,24 +106,28 @@ def sketch_of(raw: np.ndarray, dtype: str) -> Sketch:
     if (sketch := _recent.get(key)) is None:
         if len(_recent) >= _MOST_RECENT:
             _recent.clear()
-        sketch = _recent[key] = _new_sketch(raw, *key)
+        sketch = _recent[key] = sketch_of_parts(lambda: (raw,), len(raw), *key)
     return sketch
 
 
-def _new_sketch(raw: np.ndarray, digest: bytes, dtype: str) -> Sketch:
+def sketch_of_parts(read: Callable[[], Iterable[np.ndarray]], length: int, digest: bytes, dtype: str) -> Sketch:
+    """From `length` bytes that `read` gives, as often as needed, in parts of `PART` bytes or a multiple of that."""
     kind = DTYPES[dtype]
     width = kind.itemsize // 2 if kind.is_complex else kind.itemsize
-    size = len(raw) // width
+    size, step = length // width, PIECE * width
     if is_kept_whole(dtype, size):
-        return Sketch(dtype, size, digest, raw.tobytes())
-    pieces = [raw[at : at + PIECE * width] for at in range(0, len(raw), PIECE * width)]
-    sketch = Sketch(dtype, size, digest, *_joined(pieces, dtype, tame_range(dtype)[0]))
-    if kind.eps and sketch.norm >= -MILD_MASK and _has_mild_mask(pieces, dtype, size):
-        return Sketch(dtype, size, digest, *_joined(pieces, dtype, MILD_MASK))
+        return Sketch(dtype, size, digest, b"".join(map(bytes, read())))
+
+    def pieces() -> Iterator[np.ndarray]:
+        return (part[at : at + step] for part in read() for at in range(0, len(part), step))
+
+    sketch = Sketch(dtype, size, digest, *_joined(pieces(), dtype, tame_range(dtype)[0]))
+    if kind.eps and sketch.norm >= -MILD_MASK and _has_mild_mask(pieces(), dtype, size):
+        return Sketch(dtype, size, digest, *_joined(pieces(), dtype, MILD_MASK))
     return sketch
 
 
-def _has_mild_mask(pieces: list[np.ndarray], dtype: str, size: int) -> bool:
+def _has_mild_mask(pieces: Iterable[np.ndarray], dtype: str, size: int) -> bool:
     hidden = 0
     for values in (_as_float32(piece, dtype) for piece in pieces):
         is_low = values <= MILD_MASK
@@ -131,12 +137,13 @@ def _has_mild_mask(pieces: list[np.ndarray], dtype: str, size: int) -> bool:
     return hidden * MILD_SHARE >= size
 
 
-def _joined(pieces: list[np.ndarray], dtype: str, low: float) -> tuple:
+def _joined(pieces: Iterable[np.ndarray], dtype: str, low: float) -> tuple:
     """The projections, the norm and the counts. Elements from `low` down are wild."""
-    if len(pieces) == 1:
-        projections, squares, *counts = _reduced(pieces[0], dtype, low)
+    reduced = [_reduced(piece, dtype, low) for piece in pieces]
+    if len(reduced) == 1:
+        projections, squares, *counts = reduced[0]
         return projections.tobytes(), math.sqrt(squares), *counts
-    parts, squares, *counts = zip(*(_reduced(piece, dtype, low) for piece in pieces), strict=True)
+    parts, squares, *counts = zip(*reduced, strict=True)
     total = np.zeros(WIDTH)
     for number, part in enumerate(parts):
         total[: len(part)] += PIECE_SIGNS[number % len(PIECE_SIGNS)] * part

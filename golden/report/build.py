@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
@@ -11,6 +12,7 @@ from golden.errors import GoldenError
 from golden.judge.drift.whole import allow_for_drift
 from golden.judge.recordings import Judging, is_replay_of, judge_recordings
 from golden.judge.result import FailureKey
+from golden.model.records import Way
 from golden.report.analysis.divergence import first_divergence
 from golden.report.analysis.nonfinite import first_nonfinite
 from golden.report.analysis.pictures import pictures_of
@@ -38,20 +40,22 @@ def compare(
     recorded: Recording, replayed: IndexedSource, judging: Judging, among: Sequence[int] | None = None
 ) -> Report:
     """The report on two files. `among` are the positions that a replay ran, where it left others out."""
-    judgement = judge_recordings(recorded, replayed, judging, among)
+    is_replay, headers = is_replay_of(recorded, replayed), (recorded.header, replayed.header)
+    may_drift = not is_replay and recorded.header.kind == "program" and all(each.way is Way.WHOLE for each in headers)
+    judgement = judge_recordings(recorded, replayed, dataclasses.replace(judging, leaves_drift=may_drift), among)
     report = PrintableReport(
         ComparedFile(recorded.name, recorded.header),
         ComparedFile(replayed.name, replayed.header),
         judgement.results,
         judging.policy,
         judging.selection,
-        is_replay_of(recorded, replayed),
+        is_replay,
         judgement.remarks,
         judgement.stale_rules,
         judgement.unmatched_rules,
         accuracy=judging.accuracy,
     )
-    if report.is_program and not report.is_replay:
+    if may_drift:
         environments = report.recorded.environment, report.replayed.environment
         report.results, report.drift = allow_for_drift(report.results, (recorded, replayed), environments, judging)
     # Each analysis has a fixed budget, however many cases fail.

@@ -97,16 +97,19 @@ class Source(ABC):
         holder._check(digest_of(raw), digest)
         return raw
 
-    def pieces(self, digest: str) -> Iterator[np.ndarray]:
-        """A blob in constant memory. Each piece overwrites the one before; the last comes only if the digest holds."""
+    def pieces(self, digest: str, size: int = PIECE) -> Iterator[np.ndarray]:
+        """A blob in constant memory. Each piece overwrites the one before; the last comes only if the digest holds.
+
+        `size` is a multiple of 4,096.
+        """
         holder, place, length = self._locate(digest)
-        running, buffer = xxhash.xxh3_128(), np.empty(min(length, PIECE), np.uint8)
+        running, buffer = xxhash.xxh3_128(), np.empty(min(length, size), np.uint8)
         fetch = holder._fetcher(digest, place, length)
-        for start in range(0, length, PIECE):
+        for start in range(0, length, size):
             piece = buffer[: length - start]
             fetch(start, piece)
             running.update(piece.data)
-            if start + PIECE >= length:
+            if start + size >= length:
                 holder._check(running.hexdigest(), digest)
             yield piece
 

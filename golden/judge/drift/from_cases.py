@@ -6,6 +6,7 @@ its result that of its last.
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import groupby
 
 import numpy as np
@@ -14,10 +15,11 @@ from golden.model.dtypes import DTYPES
 from golden.model.events import PICKED, Draw, Event, Kind, Role, Sketched, Slot
 from golden.model.labels import FIRST_OUTPUT, Label
 from golden.model.records import Call, Case, Modes, Tensor
-from golden.model.sketches import Sketch, sketch_of
+from golden.model.sketches import PART, Sketch, sketch_of_parts
 from golden.ops.drift import handling_of
 from golden.ops.lookup import argument
 from golden.ops.unrecorded import AUTOGRAD_PLACE
+from golden.store.blobs import digest_of
 from golden.store.light import Batch
 from golden.store.source import IndexedSource
 
@@ -123,7 +125,7 @@ class _Reader:
             picked = np.sort(picked, dim) if argument(call, "sorted") is False else picked
         except (IndexError, ValueError):  # a file may give the indices any shape
             return None
-        return Slot(sketch_of(picked.flatten().view(np.uint8), "float32"), picked.shape)
+        return Slot(_sketch_of(picked, "float32"), picked.shape)
 
     def _drawn(self, case: Case, position: int) -> dict[Label, Tensor]:
         """What a random call returned, as the next call that takes a new tensor has it."""
@@ -207,10 +209,21 @@ class _Reader:
         if not _has_values(tensor):
             return None
         if (key := (tensor.contents, tensor.strides)) not in self._sketches:
-            values = np.ascontiguousarray(self._recording.array(tensor)).reshape(-1)
-            dtype = "complex64" if tensor.dtype == "complex32" else tensor.dtype  # as NumPy has it
-            self._sketches[key] = sketch_of(values.view(np.uint8), dtype)
+            self._sketches[key] = self._sketch(tensor)
         return Slot(self._sketches[key], tensor.shape, role)
+
+    def _sketch(self, tensor: Tensor) -> Sketch:
+        if tensor.digest and not (tensor.strides or tensor.recipe) and tensor.dtype != "complex32":
+            read = partial(self._recording.pieces, tensor.digest, PART)
+            return sketch_of_parts(read, self._recording.check_length(tensor), tensor.digest.encode(), tensor.dtype)
+        dtype = "complex64" if tensor.dtype == "complex32" else tensor.dtype  # as NumPy has it
+        return _sketch_of(self._recording.array(tensor), dtype)
+
+
+def _sketch_of(values: np.ndarray, dtype: str) -> Sketch:
+    """With the store's kind of digest, which a contiguous tensor has already."""
+    raw = np.ascontiguousarray(values).reshape(-1).view(np.uint8)
+    return sketch_of_parts(lambda: (raw,), len(raw), digest_of(raw).encode(), dtype)
 
 
 def _has_values(tensor: Tensor) -> bool:

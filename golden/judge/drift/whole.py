@@ -4,6 +4,8 @@ A case whose inputs are the same in both keeps its verdict, which is stricter th
 the inputs already differed, a difference fails only if the drift does not explain it.
 """
 
+from contextlib import closing
+
 from msgspec.structs import replace
 
 from golden.judge.drift.findings import Drift
@@ -12,12 +14,13 @@ from golden.judge.drift.verdicts import Verdicts
 from golden.judge.drift.walk import Walk
 from golden.judge.finding import Finding
 from golden.judge.policy import Policy
-from golden.judge.recordings import Judging
+from golden.judge.recordings import UNREAD, Judging, judge_again
 from golden.judge.result import Result
 from golden.judge.symptom import Symptom
-from golden.model.records import Environment, Verdict, Way
+from golden.model.records import Environment, Verdict
 from golden.model.sketches import Sketch
 from golden.ops.drift import handling_of
+from golden.store.reader import Recording
 from golden.store.source import IndexedSource
 
 _OF_VALUES = (Symptom.VALUES, Symptom.NONFINITE)
@@ -44,14 +47,12 @@ def _is_other_call(result: Result, policy: Policy) -> bool:
 
 def allow_for_drift(
     results: list[Result],
-    sides: tuple[IndexedSource, IndexedSource],
+    sides: tuple[Recording, IndexedSource],
     environments: tuple[Environment, Environment],
     judging: Judging,
 ) -> tuple[list[Result], Drift | None]:
-    """The results anew. Nothing is read unless some case fails in a way that two right runs could."""
-    if not all(side.header.way is Way.WHOLE for side in sides):
-        return results, None
-    results = [_with_other_arguments(result, sides) for result in results]
+    """The results anew. The drift is followed only if some case fails in a way that two right runs could."""
+    results = _read_until_one_fails([_with_other_arguments(result, sides) for result in results], sides, judging)
     if not any(_is_open_to_drift(result, judging.policy) for result in results):
         return results, None
     walk = Walk(environments, is_tolerant=True)
@@ -62,6 +63,10 @@ def allow_for_drift(
     at_fault = {fault.last_op.id: verdicts.of_fault(fault) for fault in reversed(verdicts.faults) if fault.last_op}
     # Other draws hide nearly everything, and `replay` can judge what they hide. So those cases go on failing.
     has_cause = verdicts.faults or walk.setups.found or all(each.cause != "draws" for each in walk.choices.found)
+    unread = (result.id for result in results if result.finding == UNREAD)
+    in_doubt = [case for case in unread if case in at_fault or not (is_autograds_sum(case) or seen_ops.get(case))]
+    read = {result.id: result for result in judge_again(*sides, judging, in_doubt)}
+    results = [read.get(result.id, result) for result in results]
 
     def judged(result: Result) -> Result:
         if (fault := at_fault.get(result.id)) and fault.failed and not result.excuse:
@@ -82,7 +87,7 @@ def allow_for_drift(
             return replace(result, finding=_WITHIN, failed=False)
         return replace(result, finding=_INSIDE, failed=False) if result.module or result.drifted or is_sum else result
 
-    first = next(position for position, result in enumerate(results) if result.failed)
+    first = next(position for position, result in enumerate(results) if result.failed and result.finding != UNREAD)
     strict, results = results[first], list(map(judged, results))
     bits_should_hold = judging.policy is Policy.DEFAULT and environments[0].hardware == environments[1].hardware
     if bits_should_hold and not any(result.failed for result in results):
@@ -91,6 +96,21 @@ def allow_for_drift(
     ids = {result.module: result.id for result in results} | {each.module: key for key, each in at_fault.items()}
     rows = [replace(row, id=ids.get(row.module, "")) for row in drift.modules]
     return results, replace(drift, modules=rows, not_judged=0)
+
+
+def _read_until_one_fails(
+    results: list[Result], sides: tuple[Recording, IndexedSource], judging: Judging
+) -> list[Result]:
+    """Once the drift must be followed, it settles the unread cases in a fraction of the time."""
+    if any(_is_open_to_drift(result, judging.policy) for result in results if result.finding != UNREAD):
+        return results
+    unread, read = [result.id for result in results if result.finding == UNREAD], {}
+    with closing(judge_again(*sides, judging, unread)) as again:
+        for result in again:
+            read[result.id] = result
+            if _is_open_to_drift(result, judging.policy):
+                break
+    return [read.get(result.id, result) for result in results]
 
 
 def _with_other_arguments(result: Result, sides: tuple[IndexedSource, IndexedSource]) -> Result:

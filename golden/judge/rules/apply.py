@@ -14,7 +14,7 @@ from golden.judge.symptom import CHANGES_OF_FORM, EFFECTS, Symptom
 from golden.judge.tensor import Side, pair_of, same_values
 from golden.model.dtypes import DTYPES
 from golden.model.labels import Label
-from golden.model.records import Outcome, Verdict
+from golden.model.records import Call, Environment, Outcome, Verdict
 
 _ABOUT_VALUES = (Symptom.VALUES, Symptom.ROUNDING)
 
@@ -27,15 +27,17 @@ class RuleBook:
         self.covered: set[Rule] = set()  # the rules that covered a case
         self.needed: set[Rule] = set()  # the known differences that covered a failing one
 
+    def covers(self, case_id: str, before: Side, after: Side) -> bool:
+        subject = _subject(case_id, before, after)
+        return any(rule.covers(*subject) for rule in (*self._rules.tolerance, *self._rules.known))
+
     def apply(
         self, case_id: str, finding: Finding, failed: bool, before: Side, after: Side, *, exact: bool
     ) -> tuple[Finding, bool, str]:
         """The finding, whether it still fails, and the reason of the rule that let it pass."""
         if not self._rules.tolerance and not self._rules.known:
             return finding, failed, ""
-        dtypes = {tensor.dtype for tensor in (*before.call.tensors, *before.outcome.tensors.values())}
-        subject = case_id, before.call, dtypes, after.environment
-        excuse = ""
+        subject, excuse = _subject(case_id, before, after), ""
         tolerances = [rule for rule in self._rules.tolerance if rule.covers(*subject)]
         if tolerances and finding.symptom in _ABOUT_VALUES and _has_elements(finding, before, after):
             rule, was_failing = tolerances[-1], failed
@@ -76,6 +78,11 @@ class RuleBook:
         remaining = judge_results(before, after, alpha=self._alpha)
         holds = remaining.verdict in (Verdict.IDENTICAL, Verdict.EQUIVALENT)
         return holds or self._known(rules, remaining, before, after) is not None
+
+
+def _subject(case_id: str, before: Side, after: Side) -> tuple[str, Call, set[str], Environment]:
+    dtypes = {tensor.dtype for tensor in (*before.call.tensors, *before.outcome.tensors.values())}
+    return case_id, before.call, dtypes, after.environment
 
 
 def _without(label: Label, before: Side, after: Side) -> Side:

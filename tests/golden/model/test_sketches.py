@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from golden.judge.drift.measure import changes
 from golden.model.events import Slot
-from golden.model.sketches import sketch_of
+from golden.model.sketches import PART, sketch_of, sketch_of_parts
 
 CHANGES = {
     "noise": lambda x, random: x + random.normal(0, 0.01, x.shape),
@@ -66,3 +66,16 @@ def test_integers_are_compared_exactly_across_dtypes(size):
 
     assert change_between(sketch(ids, "int64"), sketch(ids, "int32")).is_same
     assert change_between(sketch(ids, "int64"), sketch(other, "int64")).error == 1
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float16", "float32", "float64", "complex128"])
+@pytest.mark.parametrize("mask", [0, -1e4])
+def test_a_sketch_made_in_parts_is_that_of_the_whole(dtype, mask):
+    values = np.random.default_rng(0).uniform(1, 9, PART + 77)
+    values[::3] = mask if dtype != "uint8" else 0
+    raw = values.astype(dtype).view(np.uint8)
+    whole = sketch_of(raw, dtype)
+
+    parts = np.split(raw, range(PART, len(raw), PART))
+
+    assert sketch_of_parts(lambda: parts, len(raw), whole.digest, dtype) == whole

@@ -3,6 +3,8 @@
 import pytest
 import torch
 
+from golden.judge.recordings import UNREAD, PairJudge
+
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_two_right_implementations_pass(net, compare, dtype):
@@ -47,3 +49,22 @@ def test_a_fault_that_no_recorded_op_made_is_laid_to_the_module_round_it(net, co
     report = compare(net().train_for, net(is_fused=True).plant("blocks.1.mlp.0", **fault).train_for, light=False)
 
     assert [result.module for result in report.failures] == ["Net.blocks.1.mlp"]
+
+
+@pytest.mark.parametrize("fault", [{}, {"change": lambda y: y * 1.01}, {"gradient": lambda g: g * float("nan")}])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_leaving_elements_unread_changes_no_verdict(net, compare, monkeypatch, fault, dtype):
+    def results():
+        other = net(is_fused=True).to(dtype)
+        other = other.plant("blocks.1.mlp.0", **fault) if fault else other
+        return compare(net().to(dtype).train_for, other.train_for, light=False).results
+
+    quick = results()
+    monkeypatch.setattr(PairJudge, "_can_wait", lambda *sides: False)
+    thorough = results()
+
+    assert [(each.id, each.failed) for each in quick] == [(each.id, each.failed) for each in thorough]
+    assert [each for each in quick if each.failed] == [each for each in thorough if each.failed]
+    assert UNREAD not in [each.finding for each in quick]
+    measured = [sum(bool(each.finding.largest) for each in found) for found in (quick, thorough)]
+    assert fault or measured[0] < measured[1]
