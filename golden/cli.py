@@ -141,6 +141,13 @@ def _setup(options: dict[str, Any]) -> dict[str, Any]:
     return options
 
 
+def _start_a_worker(options: dict[str, Any]) -> None:
+    from golden.api.head_start import head_start
+
+    emulated = bool(options["emulate_npu"] or options["emulated_chip"])
+    click.get_current_context().with_resource(head_start(emulated=emulated, ray=options.get("ray")))
+
+
 def _take_filters(options: dict[str, Any]) -> dict[str, Any]:
     """Take a program's filters out of the options, and return those that were given."""
     from golden.options import Filters
@@ -236,6 +243,8 @@ def record(
     output: str, force: bool, suite: str | None, select: str | None, program: tuple[str, ...], **options: Any
 ) -> None:
     """Record a suite, or any torch program unchanged."""
+    if suite:
+        _start_a_worker(options)
     options, status = _setup(options), PASSED
     filters = _take_filters(options)
     if bool(suite) == bool(program) or program == ("-m",):
@@ -271,6 +280,7 @@ def _summarize(path: Path, jobs: int = 1, *, err: bool = False) -> bool:
 @_judging
 def replay(file: str, exact: bool, tolerant: bool, **options: Any) -> None:
     """Run a recording's calls again, and judge the results."""
+    _start_a_worker(options)
     _conclude(golden.replay(file, policy=_policy(exact, tolerant), **_setup(options)))
 
 

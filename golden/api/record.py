@@ -1,6 +1,7 @@
 """Recording a program, which runs in a process of its own."""
 
 from collections.abc import Sequence
+from importlib import import_module
 from pathlib import Path
 
 from golden.api import StrPath
@@ -75,6 +76,11 @@ def capture_program(
     header = program_header(Path(title).name, filters, setup)
     command = supervisor.command_for(words)
     with new_recording(path, header, setup, force=force) as staging:
-        ended = supervisor.run_program(command, staging, filters, setup)
+        ended = supervisor.run_program(command, staging, filters, setup, meanwhile=_load_what_follows)
         status = 128 - ended if ended < 0 else ended  # as a shell reports a signal
         return sealing.seal(staging, f"the program {spawn.ending(ended)}", status), status
+
+
+def _load_what_follows() -> None:
+    """h5py and the judge take 60 ms to import, which need not come before or after the program."""
+    import_module("golden.describe.summaries")

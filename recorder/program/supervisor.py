@@ -6,9 +6,8 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from importlib import import_module
 from pathlib import Path
 
 import msgspec
@@ -35,7 +34,9 @@ def command_for(program: Sequence[str]) -> list[str]:
     return [sys.executable, *program]
 
 
-def run_program(command: Sequence[str], staging: Staging, filters: Filters, setup: Setup) -> int:
+def run_program(
+    command: Sequence[str], staging: Staging, filters: Filters, setup: Setup, meanwhile: Callable[[], object]
+) -> int:
     """Leave the program's journals in the staging folder, and return its status as `subprocess` gives it."""
     launch = msgspec.json.encode(Launch(str(staging.folder), os.getpid(), os.getcwd(), filters, setup)).decode()
     path = os.pathsep.join(filter(None, [os.path.dirname(startup.__file__), os.environ.get("PYTHONPATH")]))
@@ -53,7 +54,7 @@ def run_program(command: Sequence[str], staging: Staging, filters: Filters, setu
         if threading.current_thread() is threading.main_thread():
             for number in (signal.SIGINT, signal.SIGTERM):
                 stack.callback(signal.signal, number, signal.signal(number, forward))
-        import_module("h5py")  # it takes 80 ms to import, which need not follow the program
+        meanwhile()
         status = program.wait()
         if not presence.all_end_within(str(staging.folder), _WAIT_FOR_CHILDREN):
             (staging.folder / OUTLIVED).touch()

@@ -11,9 +11,9 @@ from golden_replay.pool import spawn
 
 def hardware(setup: Setup) -> str:
     """Ask a new process which chip this setup runs on."""
-    arguments = [msgspec.json.encode(setup).decode()]
+    arguments, emulated = [msgspec.json.encode(setup).decode()], bool(setup.emulated_chip)
     process = spawn.start(
-        "golden_replay.pool.hardware", arguments, setup, stdout=subprocess.PIPE, stderr=subprocess.PIPE
+        "golden_replay.pool.hardware", arguments, emulated=emulated, stdout=subprocess.PIPE, stderr=subprocess.PIPE
     )
     output, errors = process.communicate()
     if process.returncode:

@@ -4,19 +4,18 @@ import os
 import signal
 import subprocess
 import time
+import weakref
 from contextlib import suppress
-from multiprocessing import Pipe
+from multiprocessing.connection import Connection
 
 from golden.errors import GoldenError
 from golden.support.privacy import scrub
-from golden_replay.pool import spawn
+from golden_replay.pool import spawn, starter
 from golden_replay.pool.beats import beats_of
 from golden_replay.pool.job import Assignment
 
 _STARTUP_SECONDS = 120  # beyond the timeout: a device's libraries can load slowly from a network disk
 _TAIL_LENGTH = 1000  # characters of stderr
-# Inductor's cache of graphs would hide a lowering that a module has replaced, in a user's compiled op too.
-_UNCACHED = {"TORCHINDUCTOR_FX_GRAPH_CACHE": "0", "TORCHINDUCTOR_FX_GRAPH_REMOTE_CACHE": "0"}
 
 
 class WorkerHandle:
@@ -24,15 +23,9 @@ class WorkerHandle:
         self.assignment = assignment
         self.batch: list[int] = []  # the numbers of the cases that it has been given and not yet answered for
         self.is_ready = False  # whether it has ever asked for a batch
-        self._log = assignment.journal.with_suffix(".log")
-        self.connection, theirs = Pipe()
-        with theirs, self._log.open("wb") as log:
-            descriptor = theirs.fileno()
-            # In its own session, so that Ctrl-C reaches only the parent and is not taken for a crash.
-            self.process = spawn.start(
-                "golden_replay.pool.worker_main", [str(descriptor)], assignment.job.setup, _UNCACHED,
-                stdin=subprocess.DEVNULL, stderr=log, pass_fds=[descriptor], start_new_session=True,
-            )  # fmt: skip
+        self._started = starter.take(emulated=bool(assignment.job.setup.emulated_chip))
+        self.process, self.connection = self._started.process, Connection(self._started.socket.detach())
+        weakref.finalize(self, self._started.log.close)  # it is read after the worker has stopped
         self._send(assignment)
 
     def give(self, batch: list[int]) -> None:
@@ -84,17 +77,15 @@ class WorkerHandle:
 
     def with_stderr(self, reason: str) -> str:
         """Add the end of what it wrote to stderr."""
-        with self._log.open("rb") as log:
-            log.seek(max(log.seek(0, os.SEEK_END) - 16 * _TAIL_LENGTH, 0))
-            # Scrubbed before it is cut, since half a path would not be recognised.
-            tail = scrub(log.read().decode(errors="replace")).strip()[-_TAIL_LENGTH:]
+        log, most = self._started.log.fileno(), 16 * _TAIL_LENGTH
+        written = os.pread(log, most, max(os.fstat(log).st_size - most, 0))
+        # Scrubbed before it is cut, since half a path would not be recognised.
+        tail = scrub(written.decode(errors="replace")).strip()[-_TAIL_LENGTH:]
         return f"{reason}:\n{tail}" if tail else reason
 
     def kill(self) -> None:
-        """Kill it with whatever it started, such as a kernel compiler."""
         if not self.connection.closed:
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(self.process.pid, signal.SIGKILL)
+            self._started.kill()
             self.connection.close()
 
     def stop(self) -> None:

@@ -7,13 +7,12 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from golden.options import Setup
 from golden_replay.pool.backends import QUIETING, child_environment
 from golden_replay.pool.child import RECORDING_VARIABLE
 
 
 def start(
-    module: str, args: list[str], setup: Setup, variables: Mapping[str, str] = {}, **options: Any
+    module: str, args: list[str], variables: Mapping[str, str] = {}, *, emulated: bool = False, **options: Any
 ) -> subprocess.Popen[bytes]:
     """Run `module.main()`, with the current folder off the path so that no file in it can shadow an import."""
     code = (
@@ -23,7 +22,7 @@ def start(
         "main()"
     )
     # With one hash seed, a suite that walks a set of strings yields the same cases every time, as OpInfo's must.
-    environment = {"PYTHONHASHSEED": "0"} | os.environ | child_environment(emulated=bool(setup.emulated_chip))
+    environment = {"PYTHONHASHSEED": "0"} | os.environ | child_environment(emulated)
     environment.update(variables)
     environment.pop(RECORDING_VARIABLE, None)  # where a recorded program starts a replay, its workers are not recorded
     for name in QUIETING:

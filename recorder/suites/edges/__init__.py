@@ -9,7 +9,6 @@ import subprocess
 from collections.abc import Iterator
 
 from golden.errors import GoldenError
-from golden.options import Setup
 from golden.suite import Planned
 from golden_replay.pool import spawn
 
@@ -22,7 +21,7 @@ _STOCK_TORCH = {
 
 def cases(select: str | None = None) -> Iterator[Planned]:
     """Given a `-k` expression, it leaves out the ops whose names rule them out."""
-    process = spawn.start(f"{__name__}.process", [select or ""], Setup(), _STOCK_TORCH, stdout=subprocess.PIPE)
+    process = spawn.start(f"{__name__}.process", [select or ""], _STOCK_TORCH, stdout=subprocess.PIPE)
     assert process.stdout
     try:
         while (samples := pickle.load(process.stdout)) is not None:
