@@ -10,6 +10,7 @@ LARGE = 1 << 20  # from this size, a blob is a dataset of its own
 BLOCK = 1 << 16  # the unit in which zeros go unwritten
 ANNEX_START = 2048  # where HDF5 puts the first data of a file
 PIECE = 1 << 22  # the unit in which large blobs stream
+READ_AHEAD = 1 << 16  # small blobs and frames are mostly read in the order that they were written
 
 # `place` is an offset into the pool, or the number of a large blob's dataset.
 BLOB_ROW = np.dtype([("digest", "S32"), ("place", "<i8"), ("length", "<i8")])

@@ -17,7 +17,7 @@ from msgspec.structs import replace
 from golden.errors import DamagedError, GoldenError
 from golden.model.labels import Label
 from golden.model.records import Backward, Call, Case, Delta, Environment, Outcome, Tensor, decoder
-from golden.store.blobs import ANNEX_START, BLOB_ROW, LARGE, BlobTable, Bytes, digest_of, nonzero_runs
+from golden.store.blobs import ANNEX_START, BLOB_ROW, LARGE, READ_AHEAD, BlobTable, Bytes, digest_of, nonzero_runs
 from golden.store.deltas import Base, Bases, Run
 from golden.store.frames import DIGEST_LENGTH, HEAD, Frame, frame, frames, payload_at
 from golden.store.limits import MAX_CASES, MAX_DELTAS
@@ -310,7 +310,7 @@ class Journals(Source):
             if len(self._files) == _OPEN_FILES:
                 self._files.pop(next(iter(self._files))).close()
             try:
-                self._files[index] = self._paths[index].open("rb")
+                self._files[index] = self._paths[index].open("rb", READ_AHEAD)
             except FileNotFoundError:
                 raise DamagedError(self.name, f"{self._paths[index].name} is missing") from None
         return self._files[index]

@@ -15,7 +15,7 @@ import numpy as np
 from golden.errors import DamagedError, GoldenError
 from golden.model.records import FORMAT_VERSION, Case, Header, Way, decoder
 from golden.store import hdf5, limits
-from golden.store.blobs import LARGE, BlobTable, digest_of
+from golden.store.blobs import LARGE, READ_AHEAD, BlobTable, digest_of
 from golden.store.layout import INDEX, MAGIC, check_index, index_digest
 from golden.store.source import IndexedSource
 from golden.store.validation import Invalid, check_case, check_header
@@ -59,7 +59,7 @@ class Recording(IndexedSource):
             raise GoldenError(f"{self.name} is a Git LFS pointer, not the recording. Fetch it with `git lfs pull`.")
         if not hdf5.has_signature(self.path):
             raise self._foreign()
-        return self.path.open("rb")
+        return self.path.open("rb", READ_AHEAD)
 
     def _foreign(self) -> GoldenError:
         return GoldenError(f"{self.name} is not a golden recording. Name a file that `golden record` wrote.")
