@@ -9,7 +9,6 @@ was tuned on.
 """
 
 import argparse
-import dataclasses
 import os
 import tempfile
 import warnings
@@ -81,7 +80,7 @@ def edited(run, edit, dtypes=("float32", "float16", "bfloat16")):
         return describe(edit(live(run.source, record).contiguous()), run.source)
 
     tensors = {label: changed(record) for label, record in run.outcome.tensors.items()}
-    return dataclasses.replace(run, outcome=replace(run.outcome, tensors=tensors, reruns=()))
+    return replace(run, outcome=replace(run.outcome, tensors=tensors, reruns=()))
 
 
 def computed_in(narrow, dtype):
@@ -101,7 +100,7 @@ def computed_in(narrow, dtype):
             return run
         call = replace(run.call, tensors=tuple(map(argument, run.call.tensors)))
         outcome = Runner(run.source, run.source, Target(CPU)).run(call).outcome
-        return edited(dataclasses.replace(run, outcome=outcome), narrowed, [dtype])
+        return edited(replace(run, outcome=outcome), narrowed, [dtype])
 
     return plant
 
@@ -152,7 +151,7 @@ def table(recording_path, *replay_paths):
                             side_of(replay, replay[case.id]),
                         )
         for case in cases:
-            before = dataclasses.replace(side_of(recording, case), source=MemoryStore(recording))
+            before = replace(side_of(recording, case), source=MemoryStore(recording))
             for name, plant in FAULTS.items():
                 score(rows[f"caught: {name}"], before, plant(before))
     rows["caught: all"] = sum((rows[f"caught: {name}"] for name in FAULTS), Counter())

@@ -1,9 +1,10 @@
 """What `check` hands from the side that runs ops to the judge: a call's outcome, beside what each oracle expects."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 from enum import Enum
 from typing import Any
+
+from msgspec import Struct
 
 from golden.model.labels import Label
 from golden.model.records import Call, Case, Environment, Outcome, Reference
@@ -33,8 +34,7 @@ class Oracle(str, Enum):
         return self in (Oracle.LAYOUT, Oracle.OUT, Oracle.IN_PLACE)
 
 
-@dataclass(frozen=True)
-class Trial:
+class Trial(Struct, frozen=True):
     oracle: Oracle
     source: Source  # holds the tensors of all the rest
     call: Call
@@ -46,8 +46,7 @@ class Trial:
     is_owed: bool = True  # False where nothing is lost if it cannot be judged, as for a call that computes nothing
 
 
-@dataclass(frozen=True)
-class Examination:
+class Examination(Struct, frozen=True):
     """One case under `check`. Its trials run as they are asked for."""
 
     case: Case  # with the outcome under test
@@ -56,8 +55,7 @@ class Examination:
     on_cpu: Callable[[], "Examination"] | None = None  # the same case there, for another device
 
 
-@dataclass(frozen=True)
-class Check:
+class Check(Struct, frozen=True):
     """What a worker needs to check cases."""
 
     judge: Callable[[Examination], tuple[Any, Trial]]  # gives a `golden.judge.check.Checked`, and the deciding trial

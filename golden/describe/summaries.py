@@ -1,9 +1,10 @@
 """What `golden record` and `golden accept` say of the file that they wrote."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
+
+from msgspec import Struct, field
 
 from golden.judge.accuracy import far_from_float64, off_its_reference
 from golden.judge.policy import is_unjudged_arithmetic
@@ -20,8 +21,7 @@ from golden.support.wording import at_most, counted, repeats_text
 _MOST_LINES = 20
 
 
-@dataclass
-class Summary:
+class Summary(Struct):
     """What to say about a new recording."""
 
     errors: list[str] = field(default_factory=list)  # what makes it unfit to be a golden

@@ -1,9 +1,9 @@
 """A histogram over bit patterns: it needs no range, keeps its resolution near zero, and merges with any other."""
 
-from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
+from msgspec import Struct
 
 Kind = Literal["int64", "float32", "float64"]
 KEY_TYPES: dict[str, np.dtype] = {"int64": np.dtype("i8"), "float32": np.dtype("i4"), "float64": np.dtype("i8")}
@@ -41,8 +41,7 @@ def _runs(bins: np.ndarray, limit: int) -> tuple[int, np.ndarray]:
     return shift, np.concatenate([[0], starts])
 
 
-@dataclass(frozen=True)
-class Histogram:
+class Histogram(Struct, frozen=True):
     """`counts[i]` values have a key that, shifted right by `shift`, is `bins[i]`. Empty bins are left out."""
 
     kind: Kind

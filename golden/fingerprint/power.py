@@ -2,9 +2,9 @@
 
 import math
 from bisect import bisect_left
-from dataclasses import replace
 
 import numpy as np
+from msgspec.structs import replace
 
 from golden.fingerprint import keys
 from golden.fingerprint.significance import FingerprintComparison, HistogramPair, log_fisher, strongest_excess

@@ -6,10 +6,10 @@ among views, and a view's share among its intervals and the two directions, so t
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from msgspec import Struct
 
 from golden.fingerprint import keys
 from golden.fingerprint.format import MAX_BINS, Fingerprint, Rate, Series, View
@@ -50,8 +50,7 @@ def strongest_excess(
     return best, log_fisher(int(a[best]), n, int(c[best]), m)
 
 
-@dataclass(frozen=True)
-class Change:
+class Change(Struct, frozen=True):
     name: str
     series: Series | None  # None for a rule
     recorded: Rate

@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import replace
 
 import numpy as np
+from msgspec.structs import replace
 
 from golden.fingerprint.format import NamedDistribution, Rate
 from golden.fingerprint.keys import QUARTERS, VALUES, ZEROS

@@ -1,6 +1,5 @@
 """One recording against what is right by itself: a user's reference function, or float64."""
 
-import dataclasses
 import math
 from collections.abc import Iterator
 
@@ -22,7 +21,7 @@ def off_its_reference(run: Side) -> Finding | None:
     if not run.outcome.expected:
         return None
     outcome = replace(run.outcome, tensors=run.outcome.expected, reruns=())
-    reference = dataclasses.replace(run, outcome=outcome, environment=Environment("reference", "reference"))
+    reference = replace(run, outcome=outcome, environment=Environment("reference", "reference"))
     finding = judge(reference, run)
     if finding.verdict is not Verdict.DIFFERENT:
         return None

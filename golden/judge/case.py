@@ -1,6 +1,5 @@
 """The finding for one case."""
 
-import dataclasses
 import math
 from collections.abc import Iterator
 
@@ -58,7 +57,7 @@ def differ_only_in_elements(recorded: Side, replayed: Side) -> bool:
     for ours, theirs in changed:
         if ours.sample or not (ours.digest and theirs.digest) or replace(theirs, digest=ours.digest) != ours:
             return False
-    undone = dataclasses.replace(replayed, outcome=replace(after, tensors=before.tensors))
+    undone = replace(replayed, outcome=replace(after, tensors=before.tensors))
     return bool(changed) and judge(recorded, undone).verdict is Verdict.IDENTICAL
 
 
@@ -83,7 +82,7 @@ def changed_effects(recorded: Side, replayed: Side) -> Iterator[Finding]:
     for outcome in (replayed.outcome, *replayed.outcome.reruns):
         if not (outcome.error or outcome.skipped or (outcome.raised and not outcome.raised.in_backward)):
             yield from judge_effects(
-                recorded, replayed if outcome is replayed.outcome else dataclasses.replace(replayed, outcome=outcome)
+                recorded, replayed if outcome is replayed.outcome else replace(replayed, outcome=outcome)
             )
 
 
@@ -93,7 +92,7 @@ def judge_results(recorded: Side, replayed: Side, *, alpha: float = 0, drifted: 
     for rerun in replayed.outcome.reruns:
         first = replayed.outcome
         rerun = replace(rerun, references=first.references, furthest=first.furthest, sketches=first.sketches)
-        again = dataclasses.replace(replayed, outcome=rerun)
+        again = replace(replayed, outcome=rerun)
         finding = min(finding, _judge_once(recorded, again, alpha, drifted), key=badness)
     if replayed.outcome.reruns and recorded.outcome.stable and finding.verdict is Verdict.EQUIVALENT:
         return replace(finding, reason=f"{finding.reason}; it now disagrees with itself from run to run")

@@ -1,10 +1,9 @@
 """The result of a case under `check`, from its trials. An oracle's answer is judged as a recording would be."""
 
-import dataclasses
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 import msgspec
+from msgspec import Struct
 from msgspec.structs import replace
 
 from golden.judge.case import judge
@@ -51,8 +50,7 @@ class Checked(Record, frozen=True):
         return msgspec.msgpack.decode(data, type=cls, dec_hook=lambda kind, text: Label(text))
 
 
-@dataclass
-class _Hearing:
+class _Hearing(Struct):
     trial: Trial
     expected: Side
     finding: Finding
@@ -145,7 +143,7 @@ def _measured_by_cpu(finding: Finding, trial: Trial, expected: Side, found: Side
     if not trial.trusted or not any(bias.ratios for bias in finding.biases):
         return finding
     outcome = replace(trial.trusted, references=expected.outcome.references)
-    cpu = dataclasses.replace(expected, outcome=outcome, environment=Environment("cpu", ""))
+    cpu = replace(expected, outcome=outcome, environment=Environment("cpu", ""))
     ratios = {bias.label: bias.ratios for bias in judge(cpu, found).biases}
     biases = (replace(bias, ratios=bias.ratios and ratios.get(bias.label, _SAME_ERRORS)) for bias in finding.biases)
     return replace(finding, biases=tuple(biases))
@@ -156,7 +154,7 @@ def _cpu_shares(finding: Finding, examination: Examination, judging: Judging) ->
     if not examination.on_cpu or finding.symptom is Symptom.ACCURACY:
         return False
     there = examination.on_cpu()
-    failures = _failures(there.trials, there.environment, dataclasses.replace(judging, accuracy=None))
+    failures = _failures(there.trials, there.environment, replace(judging, accuracy=None))
     return any(_is_about_gradient(finding) or not _is_about_gradient(failure) for failure in failures)
 
 

@@ -1,8 +1,9 @@
 """Pairs the cases of two recordings by id and judges each pair. A replay's report comes from here too."""
 
 from collections.abc import Generator, Iterator, Sequence
-from dataclasses import dataclass, field
 from functools import partial
+
+from msgspec import Struct, field
 
 from golden.judge.accuracy import off_its_reference
 from golden.judge.case import badness, differ_only_in_elements, inputs_differ, judge
@@ -31,8 +32,7 @@ _ROUNDING = Finding(Verdict.EQUIVALENT, symptom=Symptom.ROUNDING)
 Pairing = tuple[str, int | None, int | None]  # an id, and its position on either side
 
 
-@dataclass(frozen=True)
-class Judging:
+class Judging(Struct, frozen=True):
     selection: str | None = None
     policy: Policy = Policy.DEFAULT
     rules: Rules = field(default_factory=Rules)
@@ -43,16 +43,14 @@ class Judging:
     leaves_drift: bool = False  # whether a case may come out as `UNREAD`
 
 
-@dataclass
-class Judgement:
+class Judgement(Struct):
     results: list[Result]  # in the order of the first recording
     remarks: list[str]
     stale_rules: list[str]  # known differences that now pass
     unmatched_rules: list[str]  # those for this device that cover no case of the whole recording
 
 
-@dataclass
-class Batch:
+class Batch(Struct):
     """The results for a run of pairs, with what they add to the report as a whole."""
 
     results: list[Result] = field(default_factory=list)

@@ -1,7 +1,8 @@
 """The finding for one tensor of a case."""
 
 import math
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from golden.judge.finding import IDENTICAL, Bias, Finding
 from golden.judge.numerics import sketched, wording
@@ -28,8 +29,7 @@ _SEE_ALL = "A reproducer has only the sample. `golden check` on this case names 
 _UNKNOWN = Environment("unknown", "unknown")
 
 
-@dataclass
-class Side:
+class Side(Struct):
     """One side of a comparison."""
 
     source: Source

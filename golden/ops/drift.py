@@ -1,9 +1,10 @@
 """How an op treats a small difference between two runs, and what a light recording needs to know of it."""
 
 import re
-from dataclasses import dataclass
 from enum import Flag, auto
 from functools import lru_cache
+
+from msgspec import Struct
 
 from golden.model.records import Call
 from golden.ops.allowlist import is_collective
@@ -67,8 +68,7 @@ def traits_of(op: str) -> Trait:
     return found
 
 
-@dataclass(frozen=True, slots=True)
-class Handling:
+class Handling(Struct, frozen=True):
     """What holds for every call of an op, so that recording one needs no look at its arguments."""
 
     name: str

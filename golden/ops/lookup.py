@@ -1,6 +1,5 @@
 """Finds an op's row, and reads a call's arguments through it."""
 
-import dataclasses
 import re
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
@@ -47,7 +46,7 @@ def row_of(op: str) -> OpSpec:
 def _changed(op: str) -> OpSpec:
     row = row_of(op)
     assert row.when
-    return dataclasses.replace(row, **row.when.changes)
+    return replace(row, **row.when.changes)
 
 
 @lru_cache(maxsize=8192)

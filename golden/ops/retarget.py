@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import partial
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from golden.errors import Unsupported
@@ -39,8 +39,7 @@ _LEGACY_DTYPES = {
 }
 
 
-@dataclass(frozen=True)
-class _Device:
+class _Device(Struct, frozen=True):
     name: str  # as `torch.device` takes it
 
     @property

@@ -1,9 +1,10 @@
 """What a row of the table can say about an op. Every default is right for an op of which nothing is known."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any
+
+from msgspec import Struct, field
 
 from golden.model.records import Call, Value
 
@@ -97,8 +98,7 @@ class Access(Enum):
     WRITES_BY_SCATTER = auto()
 
 
-@dataclass(frozen=True)
-class Ambiguity:
+class Ambiguity(Struct, frozen=True):
     """Outputs that have more than one right value."""
 
     outputs: tuple[int, ...]
@@ -106,8 +106,7 @@ class Ambiguity:
     signed: dict[int, int] = field(default_factory=dict)  # output to the axis that numbers its vectors
 
 
-@dataclass(frozen=True)
-class Sampling:
+class Sampling(Struct, frozen=True):
     """How a random op is drawn from. Without this it is judged call by call, which is safe for any op."""
 
     sampler: str  # a function in `golden_replay.sampling.samplers`
@@ -118,8 +117,7 @@ class Sampling:
     shifts: bool = False  # whether a dropout moves every value, so that none is zero or merely scaled
 
 
-@dataclass(frozen=True)
-class Dropout:
+class Dropout(Struct, frozen=True):
     """The parameter that switches the dropout inside an op, and the value that turns it off."""
 
     parameter: str
@@ -133,8 +131,7 @@ class When:
         self.holds, self.changes = holds, changes
 
 
-@dataclass(frozen=True)
-class OpSpec:
+class OpSpec(Struct, frozen=True):
     names: str = ""  # as in aten, parted by spaces; `|` joins aliases, and `*` stands for a family of kernels
     parameters: str = ""  # the leading ones by position, as far as golden reads them
     when: When | None = None

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
@@ -42,7 +41,7 @@ def compare(
     """The report on two files. `among` are the positions that a replay ran, where it left others out."""
     is_replay, headers = is_replay_of(recorded, replayed), (recorded.header, replayed.header)
     may_drift = not is_replay and recorded.header.kind == "program" and all(each.way is Way.WHOLE for each in headers)
-    judgement = judge_recordings(recorded, replayed, dataclasses.replace(judging, leaves_drift=may_drift), among)
+    judgement = judge_recordings(recorded, replayed, replace(judging, leaves_drift=may_drift), among)
     report = PrintableReport(
         ComparedFile(recorded.name, recorded.header),
         ComparedFile(replayed.name, replayed.header),

@@ -5,6 +5,8 @@ from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from msgspec import Struct
+
 from golden.judge.case import badness
 from golden.judge.drift.findings import Drift
 from golden.judge.levels import Level
@@ -19,8 +21,7 @@ _CLOSEST = 5
 _FEW = 4  # failures, which share a dtype by chance
 
 
-@dataclass
-class FailureGroup:
+class FailureGroup(Struct):
     key: FailureKey
     results: list[Result]  # worst first
     apart: tuple[str, ...]  # what sets them apart from the op's cases that pass, such as "only float16"
@@ -45,8 +46,7 @@ class FirstNonfinite(Record, frozen=True):
     member: str = ""
 
 
-@dataclass
-class ComparedFile:
+class ComparedFile(Struct):
     name: str
     header: Header
 

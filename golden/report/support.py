@@ -2,7 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from golden.judge.result import Result
 from golden.judge.symptom import Symptom
@@ -12,8 +13,7 @@ from golden.model.records import Call, ErrorKind, Verdict
 _ORDER = {name: (not dtype.eps, dtype.is_complex, -dtype.itemsize, name) for name, dtype in DTYPES.items()}
 
 
-@dataclass
-class Cell:
+class Cell(Struct):
     passed: int = 0
     differs: int = 0  # or raises or crashes, whether or not a rule excuses it
     missing: int = 0  # the device has no kernel

@@ -1,6 +1,5 @@
 """Writes a script that shows one difference with only torch and NumPy."""
 
-import dataclasses
 import itertools
 import re
 from pathlib import Path
@@ -46,7 +45,7 @@ def write_repro(recording: Recording, case_id: str, folder: Path, against: Recor
     latest = after or before
     if off := off_its_reference(latest):
         before, finding = (
-            dataclasses.replace(latest, outcome=replace(latest.outcome, tensors=latest.outcome.expected)),
+            replace(latest, outcome=replace(latest.outcome, tensors=latest.outcome.expected)),
             off,
         )
     writer = Writer(holder.source, main, stray_pattern(before, after))

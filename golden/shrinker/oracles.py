@@ -1,6 +1,5 @@
 """Where an edited call gets its right answer, which the stack under test is then held to."""
 
-import dataclasses
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
@@ -121,7 +120,7 @@ class PlainCpu(Oracle):
         outcome, raised = answer.outcome, self._recorded.outcome.raised
         if outcome.error or outcome.skipped or (outcome.raised and not raised):
             return None
-        return self._on_recorded_device(dataclasses.replace(answer, call=replace(call, random=answer.call.random)))
+        return self._on_recorded_device(replace(answer, call=replace(call, random=answer.call.random)))
 
     def is_defined(self, trial: Trial) -> bool:
         """A read beyond a copy that the op has made shows only against float64."""

@@ -1,9 +1,9 @@
 """A case's arguments and results as arrays, for the checks in `golden.judge.answers.check`."""
 
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from msgspec import Struct
 
 from golden.judge.numerics.blocks import StoredTensor
 from golden.judge.tensor import Side, tolerance_of
@@ -21,8 +21,7 @@ def require(holds: object, otherwise: str) -> None:
         raise Broken(otherwise)
 
 
-@dataclass
-class Answer:
+class Answer(Struct, dict=True):
     recorded: Side
     replayed: Side
 

@@ -3,10 +3,10 @@
 import math
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+from msgspec import Struct
 from msgspec.structs import replace
 
 from golden.judge.answers import factors, ties
@@ -20,8 +20,7 @@ from golden.ops.lookup import argument, spec_of
 from golden.ops.spec import Ambiguity
 
 
-@dataclass(frozen=True)
-class Check:
+class Check(Struct, frozen=True):
     """What must hold of one kind of answer. Its functions raise `Broken`."""
 
     what: str  # the reason of a finding that passes it

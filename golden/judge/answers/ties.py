@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
 from golden.judge.answers.answer import Answer, require
 from golden.model.labels import Label
@@ -29,8 +29,7 @@ def _scatter(shape: tuple[int, ...], indices: np.ndarray, values: np.ndarray) ->
     return rows
 
 
-@dataclass(frozen=True)
-class Picks:
+class Picks(Struct, frozen=True):
     """An op that returns indices along one dimension, after their values if it returns those."""
 
     default: int | None = -1  # None runs over all elements

@@ -5,11 +5,11 @@ its result that of its last.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from functools import partial
 from itertools import groupby
 
 import numpy as np
+from msgspec import Struct, field
 
 from golden.model.dtypes import DTYPES
 from golden.model.events import PICKED, Draw, Event, Kind, Role, Sketched, Slot
@@ -29,8 +29,7 @@ Moment = tuple[int, bool, int]  # the last case that had begun, whether it is a 
 Slots = dict[str, Slot[Sketch]]
 
 
-@dataclass
-class _ModuleCall:
+class _ModuleCall(Struct):
     entry: Sketched
     began: int  # the position of its first op
     given: str | None  # the digest of its input

@@ -1,7 +1,8 @@
 """What has entered a module so far, and so how much error its results may have."""
 
 import math
-from dataclasses import dataclass, field
+
+from msgspec import Struct, field
 
 from golden.judge.drift import limits
 from golden.judge.drift.measure import UNRELATED, Change
@@ -12,8 +13,7 @@ from golden.model.events import Sketched
 from golden.ops.drift import Trait, traits_of
 
 
-@dataclass
-class Scope:
+class Scope(Struct):
     """One call of a module that both runs have, or else the program outside any."""
 
     event: Sketched | None = None

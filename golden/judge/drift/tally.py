@@ -1,7 +1,9 @@
 """What is kept while two runs are walked through: a row for each place, however long they are."""
 
-from dataclasses import dataclass, field
 from typing import NamedTuple
+
+from msgspec import Struct, field
+from msgspec.structs import asdict
 
 from golden.judge.drift import limits
 from golden.judge.drift.findings import StepDrift
@@ -38,8 +40,7 @@ class Reading(NamedTuple):
 Readings = dict[tuple[str, bool], tuple[Reading, int]]  # by path and direction, each with its step
 
 
-@dataclass
-class Fault:
+class Fault(Struct):
     event: Sketched  # the call at fault: a module, or an op where one stands out
     reading: Reading
     step: int
@@ -50,8 +51,7 @@ class Fault:
     reason: str = ""  # where the figures do not say it
 
 
-@dataclass
-class Row:
+class Row(Struct):
     """All calls of one op or module at one place."""
 
     event: Sketched  # the first
@@ -65,8 +65,7 @@ class Row:
     is_on_gradients: bool = False  # that call came between a backward pass and the end of its step
 
 
-@dataclass
-class _Steps:
+class _Steps(Struct):
     first: int
     last: int
     results: float = 0.0
@@ -74,8 +73,7 @@ class _Steps:
     weights: float = 0.0
 
 
-@dataclass
-class Tally:
+class Tally(Struct):
     step: int = 0
     moment: int = 0
     last_op: Sketched | None = None
@@ -138,7 +136,7 @@ class Tally:
 
     @property
     def steps(self) -> list[StepDrift]:
-        return [StepDrift(**vars(steps)) for steps in self._steps]
+        return [StepDrift(**asdict(steps)) for steps in self._steps]
 
 
 def _absorb(earlier: _Steps, later: _Steps) -> None:

@@ -1,8 +1,8 @@
 """Turns a walk through two runs into results: one for all calls of an op or a module at one place."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from golden.judge.drift import limits
@@ -25,8 +25,7 @@ _TOLERANT = "--tolerant judges each module by its results alone"
 _NO_BOUNDARY = "only one run compiles this function. Compile it in both or neither, or use `golden check` on that run"
 
 
-@dataclass
-class Verdicts:
+class Verdicts(Struct, dict=True):
     walk: Walk
     names: tuple[str, str]
     environments: tuple[Environment, Environment]

@@ -1,10 +1,10 @@
 """Both sides' errors against float64, and their ratios as Ascend's acceptance standard defines them."""
 
 import math
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
+from msgspec import Struct, field
 
 from golden.judge.numerics.tolerance import Tolerance, sum_of_products
 from golden.model.dtypes import FLOAT32_EPS, DType
@@ -20,8 +20,7 @@ class Ratios(NamedTuple):
     rms: float  # absolute error
 
 
-@dataclass
-class _Sums:
+class _Sums(Struct):
     largest: float = 0.0
     relative: float = 0.0
     squares: float = 0.0
@@ -33,8 +32,7 @@ class _Sums:
         self.squares += sum_of_products(errors, errors)
 
 
-@dataclass
-class Errors:
+class Errors(Struct):
     steps: float = 0.0  # the largest error of the side under test, in steps of its dtype
     _count: int = 0
     _squares: float = 0.0  # of the float64 values

@@ -1,7 +1,5 @@
 """How far two results of one graph may lie apart. `docs/reference/compiled.md` gives the reasons."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from golden.judge.numerics.tolerance import Tolerance
@@ -14,7 +12,6 @@ _SPREADS = 12  # that one element may be off by
 _FEW = 16  # elements, below which their spreads say little about each other
 
 
-@dataclass
 class GraphTolerance(Tolerance):
     """The sensitivity of a graph's reference is the spread that noise in its nodes gives, in steps of the dtype."""
 

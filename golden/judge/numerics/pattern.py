@@ -1,18 +1,17 @@
 """What the elements that are off have in common: one value, one factor, one shift or one place."""
 
 import math
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
+from msgspec import Struct, field
 
 from golden.judge.numerics.blocks import Block, TensorPair
 
 _MOST_PLACES = 1 << 16
 
 
-@dataclass
-class Span:
+class Span(Struct):
     """The least and the greatest of some numbers. One NaN among them makes both NaN."""
 
     low: float = math.inf
@@ -40,8 +39,7 @@ class Box(NamedTuple):
         return math.prod(max(last - first + 1, 0) for first, last in zip(*self, strict=True))
 
 
-@dataclass
-class Pattern:
+class Pattern(Struct):
     count: int = 0
     value: bool | int | float | complex | None = None  # that all of them now have
     factors: Span = field(default_factory=Span)  # replayed over recorded

@@ -4,9 +4,9 @@
 """
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
 from golden.model.dtypes import DTYPES, FLOAT32_EPS, DType
 from golden.ops.arithmetic import ORDINARY, lost_share, unmasked
@@ -38,8 +38,7 @@ def _rms(sizes: np.ndarray) -> float:
     return peak and peak * _rms(sizes / peak)
 
 
-@dataclass
-class Tolerance:
+class Tolerance(Struct):
     """For one tensor, which it sees in blocks."""
 
     dtype: DType

@@ -1,9 +1,9 @@
 """What one walk over a pair of tensors adds up to."""
 
 import math
-from dataclasses import dataclass, field
 
 import numpy as np
+from msgspec import Struct, field
 
 from golden.judge.numerics.blocks import Block, TensorPair, distance_from
 from golden.judge.numerics.errors import Errors, step_at
@@ -18,8 +18,7 @@ _STEADY_STEPS = 1.5  # the bias from rounding a scalar and an operation or two
 _DEVIATIONS = 4  # that changes with random signs stay within
 
 
-@dataclass
-class Worst:
+class Worst(Struct):
     position: int  # in the walk
     recorded: Number
     replayed: Number
@@ -29,8 +28,7 @@ class Worst:
     ratio: float
 
 
-@dataclass
-class Totals:
+class Totals(Struct):
     size: int
     changed: bool = False  # whether any bits differ, with all NaNs alike
     off: int = 0  # elements beyond their tolerance

@@ -1,6 +1,5 @@
 """Applies users' rules to a finding."""
 
-import dataclasses
 from collections.abc import Iterator
 
 import numpy as np
@@ -93,7 +92,7 @@ def _without(label: Label, before: Side, after: Side) -> Side:
         recorded = {label: before.outcome.tensors[label]} if label in before.outcome.tensors else {}
         return replace(outcome, tensors=tensors | recorded, reruns=tuple(map(undone, outcome.reruns)))
 
-    return dataclasses.replace(after, outcome=undone(after.outcome))
+    return replace(after, outcome=undone(after.outcome))
 
 
 def _keeps_its_values(label: Label, before: Side, after: Side, max_error: float | None) -> bool:
@@ -111,7 +110,7 @@ def _keeps_its_values(label: Label, before: Side, after: Side, max_error: float 
 def _blocks(before: Side, after: Side) -> Iterator[tuple[bool, Block]]:
     """Every block of every tensor that changed, in every run, and whether its dtype rounds."""
     for outcome in (after.outcome, *after.outcome.reruns):
-        run = dataclasses.replace(after, outcome=replace(outcome, references=after.outcome.references))
+        run = replace(after, outcome=replace(outcome, references=after.outcome.references))
         for label in before.outcome.tensors | outcome.tensors:
             tensor = before.result(label).tensor
             if not same_values(tensor, run.result(label).tensor):

@@ -2,7 +2,8 @@
 
 import math
 from collections import defaultdict
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from golden.judge.finding import Bias
 from golden.model.records import Verdict
@@ -12,8 +13,7 @@ _SHOWN = 5
 _STEADY = 5  # deviations; changes with random signs stay under it, even across thousands of ops
 
 
-@dataclass
-class _Total:
+class _Total(Struct):
     """Over the calls of one op or module, weighted by their numbers of elements."""
 
     calls: int = 0

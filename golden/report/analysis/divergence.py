@@ -3,7 +3,6 @@
 A case holds a call and also its gradients, which were computed much later, and in the reverse order of the calls.
 """
 
-import dataclasses
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -72,4 +71,4 @@ def _up_to(passes: int, side: Side) -> Side:
         return replace(outcome, tensors=tensors, expected={}, reruns=tuple(map(shortened, outcome.reruns)))
 
     call = replace(side.call, backward=side.call.backward[:passes])
-    return dataclasses.replace(side, call=call, outcome=shortened(side.outcome))
+    return replace(side, call=call, outcome=shortened(side.outcome))

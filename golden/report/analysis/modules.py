@@ -2,8 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
 from itertools import groupby
+
+from msgspec import Struct, field
 
 from golden.judge.result import Result
 from golden.model.records import Verdict
@@ -13,8 +14,7 @@ _DEEPEST = 32
 _MOST_RUNS = 2  # of steps that are written out
 
 
-@dataclass
-class Tally:
+class Tally(Struct):
     cases: int = 0
     failed: int = 0
 
@@ -23,8 +23,7 @@ class Tally:
         self.failed += other.failed
 
 
-@dataclass
-class Module:
+class Module(Struct):
     path: str = ""  # empty for the calls outside any module
     name: str = ""
     depth: int = 0

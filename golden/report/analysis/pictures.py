@@ -1,6 +1,5 @@
 """The numbers behind a case's three pictures, small enough to put thousands into one page."""
 
-import dataclasses
 import math
 from collections.abc import Iterator
 from itertools import islice, zip_longest
@@ -67,10 +66,10 @@ def _sides(result: Result, recorded: IndexedSource, replayed: IndexedSource) -> 
     """The two that its reason speaks of, which may be a reference function's result or a second run."""
     before, after = side_of(recorded, recorded[result.id]), side_of(replayed, replayed[result.id])
     if (off := off_its_reference(after)) and off.reason == result.reason:
-        return dataclasses.replace(after, outcome=replace(after.outcome, tensors=after.outcome.expected)), after
+        return replace(after, outcome=replace(after.outcome, tensors=after.outcome.expected)), after
     label = result.finding.label
     for rerun in after.outcome.reruns:
-        again = dataclasses.replace(after, outcome=replace(rerun, references=after.outcome.references))
+        again = replace(after, outcome=replace(rerun, references=after.outcome.references))
         if label and label in rerun.tensors and label in before.outcome.tensors:
             reason = judge_tensor(before, again, label, result.drifted).reason
             if reason and reason in result.reason:

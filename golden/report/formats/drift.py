@@ -1,7 +1,8 @@
 """What a report on two runs says of their drift, as titles with their lines."""
 
-import statistics
 from collections.abc import Iterator, Sequence
+
+import numpy as np
 
 from golden.judge.drift import limits
 from golden.judge.drift.findings import Choice, Drift, ModuleDrift, SetupChange
@@ -97,7 +98,7 @@ def _sensitivity(drift: Drift) -> Iterator[str]:
         return
     for is_backward, what in ((False, "result"), (True, "gradient")):
         if found := [row.limit for row in drift.modules[: first + 1] if row.is_backward == is_backward]:
-            typical, worst = statistics.median(found), max(found)
+            typical, worst = float(np.median(found)), max(found)
             if limits.hides_all(typical):
                 yield f"In at least half of the modules, drift hides any error in a {what}."
                 continue

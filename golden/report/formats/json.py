@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterator
 
 import msgspec
+from msgspec.structs import asdict
 
 from golden.judge.finding import Bias
 from golden.judge.result import Result
@@ -26,7 +27,7 @@ def _errors(bias: Bias) -> dict[str, object]:
 
 def _support(report: Report) -> list[dict[str, object]]:
     return [
-        {"op": op, "dtype": dtype, "status": cell.status, **vars(cell), "steps": _finite(cell.steps)}
+        {"op": op, "dtype": dtype, "status": cell.status, **asdict(cell), "steps": _finite(cell.steps)}
         for op, row in report.support.rows.items()
         for dtype, cell in row.items()
     ]

@@ -9,6 +9,7 @@ import zlib
 from collections.abc import Callable, Iterable, Sequence
 
 import msgspec
+from msgspec.structs import asdict
 
 from golden.judge.result import Result
 from golden.model.dtypes import DTYPES
@@ -120,8 +121,8 @@ def _modules(report: Report) -> list[dict[str, object]]:
             "name": module.name,
             "depth": module.depth,
             "inner": bool(module.inner),
-            "forward": vars(module.forward),
-            "backward": vars(module.backward),
+            "forward": asdict(module.forward),
+            "backward": asdict(module.backward),
             "steps": module.steps_text,
         }
         for module in module_tree(report.results)

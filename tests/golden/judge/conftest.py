@@ -1,5 +1,3 @@
-import dataclasses
-
 import pytest
 import torch
 from msgspec.structs import replace
@@ -38,9 +36,9 @@ class Bench:
 
     def judge(self, planned, kernel, environment=CPU, plain=False, **modes):
         recorded = self.record(planned, **modes)
-        runs = [recorded, dataclasses.replace(self.replay(recorded, kernel), environment=environment)]
+        runs = [recorded, replace(self.replay(recorded, kernel), environment=environment)]
         if plain:
-            runs = [dataclasses.replace(run, outcome=replace(run.outcome, references={})) for run in runs]
+            runs = [replace(run, outcome=replace(run.outcome, references={})) for run in runs]
         return judge(*runs)
 
 

@@ -1,5 +1,3 @@
-import dataclasses
-
 import pytest
 import torch
 import torch.nn.functional as F
@@ -209,7 +207,7 @@ def test_a_workspace_may_hold_anything(bench, training, verdict):
 def test_arguments_that_no_real_call_has_leave_a_case_different(bench):
     recorded = bench.record(call(torch.sort, tied(), dim=-1))
     runs = recorded, bench.replay(recorded, from_the_end(torch.sort))
-    forged = [dataclasses.replace(run, call=replace(run.call, kwargs={"dim": 9})) for run in runs]
+    forged = [replace(run, call=replace(run.call, kwargs={"dim": 9})) for run in runs]
 
     assert judge(*forged).verdict is Verdict.DIFFERENT
 

@@ -1,6 +1,5 @@
 """What a suite's call does besides giving values, on kernels that change one effect."""
 
-import dataclasses
 import itertools
 
 import numpy as np
@@ -282,7 +281,7 @@ def moved(side, kind, *, output):
     tensors = tuple(replace(tensor, device=kind) for tensor in side.call.tensors)
     results = {label: replace(tensor, device=output) for label, tensor in side.outcome.tensors.items()}
     call, outcome = replace(side.call, tensors=tensors), replace(side.outcome, tensors=results)
-    return dataclasses.replace(side, call=call, outcome=outcome, environment=Environment(kind, kind))
+    return replace(side, call=call, outcome=outcome, environment=Environment(kind, kind))
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,5 @@
 """The stack under test neither widens its own tolerance nor speaks for itself."""
 
-import dataclasses
 from contextlib import contextmanager
 
 import pytest
@@ -33,7 +32,7 @@ def as_a_program(recorded):
     (case,) = recorded.source.cases
     outcome = replace(case.outcome, references={}, stable=None)
     recorded.source.cases[0] = replace(case, outcome=outcome)
-    return dataclasses.replace(recorded, outcome=outcome)
+    return replace(recorded, outcome=outcome)
 
 
 def noisy(op, size):
