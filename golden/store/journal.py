@@ -310,7 +310,7 @@ class Journals(Source):
             if len(self._files) == _OPEN_FILES:
                 self._files.pop(next(iter(self._files))).close()
             try:
-                self._files[index] = self._paths[index].open("rb", READ_AHEAD)
+                self._files[index] = BufferedReader(FileIO(self._paths[index]), READ_AHEAD)
             except FileNotFoundError:
                 raise DamagedError(self.name, f"{self._paths[index].name} is missing") from None
         return self._files[index]

@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import lru_cache, partial
-from io import BufferedReader
+from io import BufferedReader, FileIO
 from pathlib import Path
 
 import h5py
@@ -59,7 +59,7 @@ class Recording(IndexedSource):
             raise GoldenError(f"{self.name} is a Git LFS pointer, not the recording. Fetch it with `git lfs pull`.")
         if not hdf5.has_signature(self.path):
             raise self._foreign()
-        return self.path.open("rb", READ_AHEAD)
+        return BufferedReader(FileIO(self.path), READ_AHEAD)
 
     def _foreign(self) -> GoldenError:
         return GoldenError(f"{self.name} is not a golden recording. Name a file that `golden record` wrote.")
