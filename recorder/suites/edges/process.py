@@ -25,12 +25,6 @@ _M_PERTURB = -6
 _MOST_MEMORY = 4 << 30  # bytes of data. A call that wants more then raises, and is left out.
 
 
-class _Progress(ctypes.Structure):
-    """How far a child has come, in memory that outlives it."""
-
-    _fields_ = (("entry", ctypes.c_long), ("attempt", ctypes.c_long))
-
-
 def main() -> None:
     """Write a pickle for each entry's samples to stdout, and then None or an error."""
     out = os.fdopen(os.dup(1), "wb")
@@ -48,28 +42,31 @@ def main() -> None:
 
 
 def plan(entries: Sequence[Entry], out: BinaryIO) -> None:
-    """After a crash, a new child takes up the same entry, and passes over the call that was being tried."""
+    """Each entry has a child of its own, since a kernel may spoil memory long before that shows.
+
+    After a crash, a new child takes up the same entry, and passes over the call that was being tried.
+    """
     context = multiprocessing.get_context("fork")
-    progress = context.RawValue(_Progress)
-    fatal: set[tuple[int, int]] = set()
-    while progress.entry < len(entries):
-        child = context.Process(target=_plan_rest, args=(entries, progress, fatal, out, os.getpid()))
-        child.start()
-        child.join()
-        if child.exitcode and (child.exitcode > 0 or (progress.entry, progress.attempt) in fatal):
-            raise GoldenError(
-                f"The edges suite cannot plan {entries[progress.entry].name} on this torch. Leave it out with -k."
-            )
-        fatal.add((progress.entry, progress.attempt))
+    tried = context.RawValue(ctypes.c_long)  # the child's last attempt, in memory that outlives it
+    for entry in entries:
+        fatal: set[int] = set()
+        while True:
+            tried.value = 0
+            child = context.Process(target=_plan_one, args=(entry, tried, fatal, out, os.getpid()))
+            child.start()
+            child.join()
+            if not child.exitcode:
+                break
+            if child.exitcode > 0 or tried.value in fatal:
+                raise GoldenError(f"The edges suite cannot plan {entry.name} on this torch. Leave it out with -k.")
+            fatal.add(tried.value)
 
 
-def _plan_rest(
-    entries: Sequence[Entry], progress: _Progress, fatal: set[tuple[int, int]], out: BinaryIO, parent: int
-) -> None:
+def _plan_one(entry: Entry, tried: ctypes.c_long, fatal: set[int], out: BinaryIO, parent: int) -> None:
     def may_try(attempt: int) -> bool:
-        if (progress.entry, attempt) in fatal:
+        if attempt in fatal:
             return False
-        progress.attempt = attempt
+        tried.value = attempt
         return True
 
     die_with(parent)
@@ -81,7 +78,5 @@ def _plan_rest(
     allowed, hard = resource.getrlimit(resource.RLIMIT_DATA)
     if not 0 <= allowed <= _MOST_MEMORY:
         resource.setrlimit(resource.RLIMIT_DATA, (_MOST_MEMORY, hard))
-    for entry in entries[progress.entry :]:
-        out.write(pickle.dumps(samples_of(entry, Probe(may_try))))
-        out.flush()
-        progress.entry += 1
+    out.write(pickle.dumps(samples_of(entry, Probe(may_try))))
+    out.flush()

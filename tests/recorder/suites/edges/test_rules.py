@@ -170,7 +170,7 @@ def test_no_gradient_is_taken_at_a_pole_with_zeros_of_both_signs():
 
 
 FRAGILE = """
-import io, os, pickle, tempfile
+import os, pickle, sys, tempfile
 import golden
 from golden.suite import Input
 from golden_recorder.suites.edges import process
@@ -178,19 +178,38 @@ from golden_recorder.suites.edges.entries import Entry
 from golden_recorder.suites.edges.sample import Sample
 from golden_replay.bridge.functions import name_of
 
+spoilt = []
+
 @golden.op
 def fragile(x):
-    return os.abort() if not x.numel() else x + 1
+    return os.abort() if spoilt or not x.numel() else x + 1
 
-samples = lambda dtype: [Sample(name_of(fragile), {0: Input((3,), dtype, "uniform", 0, 9, seed=0)}, dtype)]
+@golden.op
+def spoiling(x):
+    spoilt.append(True)
+    return x + 1
+
+def entry(op):
+    given = lambda dtype: {0: Input((3,), dtype, "uniform", 0, 9, seed=0)}
+    return Entry(op.__name__, ["int32"], lambda dtype: [Sample(name_of(op), given(dtype), dtype)])
+
 with tempfile.TemporaryFile() as file:
-    process.plan([Entry("fragile", ["int32"], samples)], file)
+    process.plan([entry(globals()[name]) for name in sys.argv[1:]], file)
     file.seek(0)
-    print(*(word for sample in pickle.load(file) for word in sample.words))
+    last = [pickle.load(file) for _ in sys.argv[1:]][-1]
+    print(*(word for sample in last for word in sample.words))
 """
 
 
+def planned_words(*ops):
+    return subprocess.check_output([sys.executable, "-c", FRAGILE, *ops], text=True).split()
+
+
 def test_a_call_that_crashes_is_left_out_and_the_others_are_planned():
-    words = subprocess.check_output([sys.executable, "-c", FRAGILE], text=True).split()
+    words = planned_words("fragile")
 
     assert set(words) >= {"size-1", "size-67", "arg0-sliced", "limits"} and "size-0" not in words
+
+
+def test_what_one_op_spoils_does_not_reach_the_next():
+    assert planned_words("spoiling", "fragile") == planned_words("fragile")
