@@ -1,6 +1,7 @@
 """Makes the seeded call that stands for one of a program's. Its real values never reach a journal."""
 
 import math
+import threading
 from collections.abc import Sequence
 from typing import Any
 
@@ -66,7 +67,10 @@ def unfinished(error: Exception | None = None) -> Outcome:
 
 def _seeded_tensors(call: Call, sought: tuple[float, ...], real: Source, sink: Sink) -> list[Tensor]:
     indices, lengths = indexing.indices(call), {*host_indices(call), *size_tensors(call)}
-    unread = overwritten_tensors(call, call.tensors[0].shape) if call.tensors else set()
+    any_values = overwritten_tensors(call, call.tensors[0].shape) if call.tensors else set()
+    # Threads that load weights race to make the first call of a signature, so its range would differ from run to run.
+    if spec_of(call).view and not call.module and threading.current_thread() is not threading.main_thread():
+        any_values = {0}
     copies, records = set(converted_tensors(*call.values())), []
     for place, record in enumerate(call.tensors):
         seed = seed_of(f"argument {place}")
@@ -77,7 +81,7 @@ def _seeded_tensors(call: Call, sought: tuple[float, ...], real: Source, sink: S
                 sink.put(real.read(record.digest), record.digest)
         elif place == indexing.counts_with_total(call) and not DTYPES[record.dtype].eps:
             record = _with_same_total(record, real, seed, sink)
-        elif place in unread:
+        elif place in any_values:
             record = with_recipe(_unfolded(record), Recipe("uniform", seed, 0, 2))
         else:
             recipe = _recipe(call, place, indices.get(place), real, seed)

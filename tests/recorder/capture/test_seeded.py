@@ -1,6 +1,7 @@
 """Seeded recordings: what they give away, whether their inputs are valid, and what a replay of one catches."""
 
 import math
+from concurrent.futures import ThreadPoolExecutor
 
 import msgspec
 import numpy as np
@@ -508,3 +509,13 @@ def test_a_slow_float64_reference_is_no_hang(tmp_path, write):
     report = golden.replay(tmp_path / "r.h5", imports=[kernels], policy="tolerant", timeout=2, keep=False)
 
     assert report.ok and report.counts["equivalent"] == 1
+
+
+def test_weights_that_threads_load_in_another_order_give_the_same_golden(tmp_path):
+    weights = [torch.linspace(-scale, scale, 64) for scale in (0.01, 1, 50)]
+
+    for name, order in (("a.h5", weights), ("b.h5", weights[::-1])):
+        with golden.record(tmp_path / name, seeded=True), ThreadPoolExecutor(1) as pool:
+            list(pool.map(lambda weight: weight[...].reshape(8, 8).to(torch.bfloat16), order))
+
+    assert golden.diff(tmp_path / "a.h5", tmp_path / "b.h5").counts["identical"] == 3
