@@ -31,6 +31,9 @@ def step(model: torch.nn.Module, batch: dict[str, torch.Tensor], options: argpar
 
 def generation(options: argparse.Namespace) -> None:
     model, tokens = language_model(options)
+    # Autocast leaves keys in float32, and on CUDA the static cache refuses values of another dtype.
+    for layer in model.model.layers:
+        layer.self_attn.v_proj.register_forward_hook(lambda module, given, values: values.float())
     eager, compiled = model.forward, torch.compile(model.forward, backend=options.backend, mode=options.mode)
 
     @functools.wraps(eager)
