@@ -23,7 +23,8 @@ class CheckedCases(IndexedSource):
 
     def __init__(self, journals: Journals, header: Header) -> None:
         self._journals, self.header = journals, header
-        self.name, self.blobs, self.fallback = header.title, journals.blobs, journals.fallback
+        self.name, self.fallback = header.title, journals.fallback
+        self.blobs, self.deltas = journals.blobs, journals.deltas
         self.checked = [self._checked(number) for number in journals.numbers.tolist()]
         self.ids = [each.result.id for each in self.checked]
 

@@ -17,6 +17,7 @@ from golden.judge.rules.load import Rule, Rules
 from golden.judge.symptom import Symptom
 from golden.judge.tensor import Side, side_of
 from golden.model.records import Header, Verdict
+from golden.ops.lookup import spec_of
 from golden.store.reader import Recording
 from golden.store.source import IndexedSource
 from golden.support.parallel import in_chunks
@@ -162,7 +163,7 @@ class PairJudge:
         """Whether the case passes if the drift explains it, whatever its elements are."""
         return (
             self._leaves_drift
-            and not after.outcome.expected
+            and not (after.outcome.expected or spec_of(before.call).ambiguity)  # which have judges of their own
             and not self._policy.fails(_ROUNDING, before, after, self._header)
             and not self.rules.covers(case_id, before, after)
             and differ_only_in_elements(before, after)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from golden.errors import GoldenError
-from golden.judge.drift.whole import allow_for_drift
+from golden.judge.drift.whole import allow_for_drift, bits_should_hold
 from golden.judge.recordings import Judging, is_replay_of, judge_recordings
 from golden.judge.result import FailureKey
 from golden.model.records import Way
@@ -39,12 +39,14 @@ def compare(
     recorded: Recording, replayed: IndexedSource, judging: Judging, among: Sequence[int] | None = None
 ) -> Report:
     """The report on two files. `among` are the positions that a replay ran, where it left others out."""
-    is_replay, headers = is_replay_of(recorded, replayed), (recorded.header, replayed.header)
-    may_drift = not is_replay and recorded.header.kind == "program" and all(each.way is Way.WHOLE for each in headers)
-    judgement = judge_recordings(recorded, replayed, replace(judging, leaves_drift=may_drift), among)
+    files = ComparedFile(recorded.name, recorded.header), ComparedFile(replayed.name, replayed.header)
+    is_replay, environments = is_replay_of(recorded, replayed), (files[0].environment, files[1].environment)
+    are_whole = all(file.header.way is Way.WHOLE for file in files)
+    may_drift = recorded.header.kind == "program" and are_whole and not is_replay
+    leaves_drift = may_drift and not bits_should_hold(environments, judging.policy)
+    judgement = judge_recordings(recorded, replayed, replace(judging, leaves_drift=leaves_drift), among)
     report = PrintableReport(
-        ComparedFile(recorded.name, recorded.header),
-        ComparedFile(replayed.name, replayed.header),
+        *files,
         judgement.results,
         judging.policy,
         judging.selection,
@@ -55,7 +57,6 @@ def compare(
         accuracy=judging.accuracy,
     )
     if may_drift:
-        environments = report.recorded.environment, report.replayed.environment
         report.results, report.drift = allow_for_drift(report.results, (recorded, replayed), environments, judging)
     # Each analysis has a fixed budget, however many cases fail.
     if recorded.header.kind == "program":

@@ -45,6 +45,11 @@ def _is_other_call(result: Result, policy: Policy) -> bool:
     return policy is Policy.TOLERANT and is_unlike and (result.drifted or result.verdict is not Verdict.DIFFERENT)
 
 
+def bits_should_hold(environments: tuple[Environment, Environment], policy: Policy) -> bool:
+    """The first failure then stands even where drift explains it, so no case may be left unread."""
+    return policy is Policy.DEFAULT and environments[0].hardware == environments[1].hardware
+
+
 def allow_for_drift(
     results: list[Result],
     sides: tuple[Recording, IndexedSource],
@@ -87,10 +92,9 @@ def allow_for_drift(
             return replace(result, finding=_WITHIN, failed=False)
         return replace(result, finding=_INSIDE, failed=False) if result.module or result.drifted or is_sum else result
 
-    first = next(position for position, result in enumerate(results) if result.failed and result.finding != UNREAD)
+    first = next(position for position, result in enumerate(results) if result.failed)
     strict, results = results[first], list(map(judged, results))
-    bits_should_hold = judging.policy is Policy.DEFAULT and environments[0].hardware == environments[1].hardware
-    if bits_should_hold and not any(result.failed for result in results):
+    if bits_should_hold(environments, judging.policy) and not any(result.failed for result in results):
         results[first] = strict
     drift = verdicts.drift([])
     ids = {result.module: result.id for result in results} | {each.module: key for key, each in at_fault.items()}

@@ -3,7 +3,9 @@
 import pytest
 import torch
 
-from golden.judge.recordings import UNREAD, PairJudge
+import golden
+from golden.judge.policy import Policy
+from golden.judge.recordings import UNREAD, Judging, PairJudge, judge_recordings
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
@@ -68,3 +70,23 @@ def test_leaving_elements_unread_changes_no_verdict(net, compare, monkeypatch, f
     assert UNREAD not in [each.finding for each in quick]
     measured = [sum(bool(each.finding.largest) for each in found) for found in (quick, thorough)]
     assert fault or measured[0] < measured[1]
+
+
+def test_an_op_with_several_right_answers_is_never_left_unread(recorded):
+    x = torch.linspace(1, 2, 16).reshape(4, 4) + torch.eye(4)
+    paths = [recorded(lambda y=y: (y.tanh(), torch.linalg.lu(y)), light=False) for y in (x, x * 1.001)]
+
+    with golden.open(paths[0]) as ours, golden.open(paths[1]) as theirs:
+        results = judge_recordings(ours, theirs, Judging(policy=Policy.TOLERANT, leaves_drift=True)).results
+
+    assert [result.finding == UNREAD for result in results] == [True, False]
+
+
+def test_where_bits_should_hold_the_first_case_that_differs_is_the_one_that_fails(compare):
+    graph = torch.compile(lambda x: (x * 2).sin(), backend="aot_eager", dynamic=True)
+    x = torch.linspace(-2, 2, 1024).reshape(32, 32)
+    near = x + 1e-4 * x.flip(0).cos()
+
+    report = compare(lambda: graph(x).tanh().exp(), lambda: graph(near).tanh().exp(), policy="default", light=False)
+
+    assert report.failures[0].id.startswith("compile/")
