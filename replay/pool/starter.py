@@ -20,6 +20,8 @@ class Started:
     def __init__(self, emulated: bool) -> None:
         self.log = tempfile.TemporaryFile()  # noqa: SIM115, since it lasts as long as this object
         self.socket, theirs = socket.socketpair()
+        for end in (self.socket, theirs):
+            end.setblocking(True)  # whatever default timeout the caller has set
         with theirs:
             # In its own session, so that Ctrl-C reaches only the parent and is not taken for a crash.
             self.process = spawn.start(
@@ -48,7 +50,8 @@ def take(emulated: bool) -> Started:
 @contextmanager
 def one_ahead(emulated: bool) -> Iterator[None]:
     """Start a worker now, for the first pool inside the block."""
-    _ahead[emulated] = Started(emulated)
+    with suppress(OSError):  # the pool meets it again, once the command has cleared away its old reports
+        _ahead[emulated] = Started(emulated)
     try:
         yield
     finally:

@@ -1,4 +1,8 @@
+import os
 import signal
+import socket
+import tempfile
+from functools import partial
 
 import pytest
 
@@ -22,3 +26,20 @@ def test_a_worker_that_no_pool_took_ends_with_the_block():
         raise KeyboardInterrupt
 
     assert ahead.process.returncode == -signal.SIGKILL and not starter._ahead
+
+
+def test_a_callers_default_timeout_for_sockets_does_not_reach_the_workers_connection(request):
+    request.addfinalizer(partial(socket.setdefaulttimeout, None))
+    socket.setdefaulttimeout(60)
+
+    started = starter.take(emulated=False)
+    request.addfinalizer(started.stop)
+
+    assert os.get_blocking(started.socket.fileno())
+
+
+def test_a_worker_that_cannot_start_ahead_leaves_the_error_to_the_pool(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "gone"))
+
+    with starter.one_ahead(emulated=False), pytest.raises(FileNotFoundError):
+        starter.take(emulated=False)
