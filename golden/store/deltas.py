@@ -4,8 +4,9 @@ An embedding's gradient is zeros but for some rows, and where its weight is tied
 """
 
 import math
+import os
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
+from io import FileIO
 from typing import NamedTuple
 
 import numpy as np
@@ -39,8 +40,8 @@ def unit_of(length: int) -> int:
 class Bases:
     """The blobs of an annex, each known by a few of its parts."""
 
-    def __init__(self, annex: Path) -> None:
-        self._annex = annex.absolute()
+    def __init__(self, annex: FileIO) -> None:
+        self._annex = annex
         self._by_probe: dict[tuple[int, int, str], Base] = {}
 
     def add(self, raw: np.ndarray, base: Base) -> None:
@@ -55,13 +56,16 @@ class Bases:
             return None
         found, room = [], size // _SAVING
         for start, stop in _pieces(nonzero):
-            before = np.fromfile(self._annex, "u8", (stop - start) // 8, offset=base.offset + start) if base else 0
+            before = self._words(base.offset + start, stop - start) if base else 0
             differs = (raw[start:stop].view("u8") != before).reshape(-1, unit // 8).any(axis=1)
             found.append(start // unit + np.flatnonzero(differs))
             if (room := room - len(found[-1]) * unit) < 0:
                 return None
         numbers = np.concatenate(found).astype("<i8")
         return Changes(base.digest if base else "", numbers.view(np.uint8), raw.reshape(-1, unit)[numbers].reshape(-1))
+
+    def _words(self, offset: int, length: int) -> np.ndarray:
+        return np.frombuffer(os.pread(self._annex.fileno(), length, offset), "u8")
 
 
 def rebuild(base: Fetch | None, numbers: np.ndarray, units: Fetch, unit: int, start: int, into: np.ndarray) -> None:

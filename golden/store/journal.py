@@ -54,8 +54,8 @@ class Journal:
         self.known = known
         self.last_started = 0  # the highest number of a call so far
         self._file = path.open("xb", buffering=0)
-        self._annex = annex_of(path).open("xb", buffering=0) if with_annex else None
-        self._bases = Bases(annex_of(path))
+        self._annex = annex_of(path).open("xb+", buffering=0) if with_annex else None
+        self._bases = Bases(self._annex) if self._annex else None
         self._deltas: set[str] = set()
         self._pending = bytearray()
         self._seen: set[int] = set()
@@ -78,14 +78,16 @@ class Journal:
             else:
                 values = np.frombuffer(raw, np.uint8)
                 runs = list(nonzero_runs(values))
-                if whole or not self._annex or not self._put_delta(values, digest, runs):
+                if whole or not self._put_delta(values, digest, runs):
                     self._put_large(values, digest, runs)
             self._seen.add(key)
         return digest
 
     def _put_delta(self, raw: np.ndarray, digest: str, runs: list[Run]) -> bool:
+        if not self._bases or len(self._deltas) == MAX_DELTAS:
+            return False
         with self._writing:
-            changes = self._bases.changes(raw, runs) if len(self._deltas) < MAX_DELTAS else None
+            changes = self._bases.changes(raw, runs)
         if not changes:
             return False
         delta = Delta(self.put(changes.numbers, whole=True), self.put(changes.units, whole=True), changes.base)
@@ -97,7 +99,7 @@ class Journal:
 
     def _put_large(self, raw: np.ndarray, digest: str, runs: list[Run]) -> None:
         self._charge(sum(stop - start for start, stop in runs))
-        if self._annex and runs == [(0, len(raw))]:
+        if self._annex and self._bases and runs == [(0, len(raw))]:
             with self._writing:
                 offset = self._annex.seek(max(self._annex.tell(), ANNEX_START))
                 _write(self._annex, raw)

@@ -21,7 +21,7 @@ class ReplayResults(IndexedSource):
         self, journals: Journals, golden: IndexedSource, positions: Sequence[int], header: Header, name: str
     ) -> None:
         self._journals, self._numbers = journals, positions
-        self.name, self.blobs, self.fallback = name, journals.blobs, golden
+        self.name, self.blobs, self.deltas, self.fallback = name, journals.blobs, journals.deltas, golden
         self.ids = [golden.ids[position] for position in positions]
         # A device that ran none of these cases is left out of the file, and so of the report.
         used = {
