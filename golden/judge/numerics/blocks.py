@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from golden.judge.numerics.tolerance import Tolerance
+from golden.judge.numerics.tolerance import Tolerance, finite_or_zero
 from golden.model.dtypes import DTYPES
 from golden.model.geometry import stored_count, stored_layout
 from golden.model.recipes import sample_positions
@@ -113,12 +113,12 @@ class TensorPair:
         recorded, replayed = recorded.astype(wide, copy=False), replayed.astype(wide, copy=False)
         if slack is not None:  # inf allows any value. NaN, or a minus sign, allows any that is not finite.
             is_free = np.isinf(slack) | ~((slack >= 0) | np.isfinite(replayed))
-            replayed, slack = np.where(is_free, recorded, replayed), np.abs(_finite(slack))
+            replayed, slack = np.where(is_free, recorded, replayed), np.abs(finite_or_zero(slack))
         change, size = replayed - recorded, np.abs(recorded)
         distance = np.abs(change)
         largest = float(distance.max())
         if at_the_edges := not np.isfinite(largest):
-            distance, size = _distance(recorded, replayed), np.abs(_finite(recorded))
+            distance, size = _distance(recorded, replayed), np.abs(finite_or_zero(recorded))
         if exact is None or swing is None or _is_unrelated(exact, recorded, replayed):
             allowed, swing = self.tolerance.plain(size), None
         else:
@@ -133,7 +133,7 @@ class TensorPair:
         if operand is not None:
             allowed += self.tolerance.inside(operand.astype(wide, copy=False))
         if at_the_edges or exact is not None or dtype.is_complex:
-            allowed = _finite(allowed)
+            allowed = finite_or_zero(allowed)
         if at_the_edges:
             if exact is not None and not dtype.is_complex:  # within rounding of overflow, inf and finite may meet
                 top = dtype.largest
@@ -167,7 +167,7 @@ def _integers(start: int, recorded: np.ndarray, replayed: np.ndarray, slack: np.
     # float64 cannot tell large integers apart, so any change is at least one.
     distance = np.where(recorded == replayed, 0, np.abs(replayed.astype(np.float64) - recorded).clip(min=1))
     zeros = np.zeros(len(distance))
-    allowed = zeros if slack is None else _finite(slack.astype(np.float64))
+    allowed = zeros if slack is None else finite_or_zero(slack.astype(np.float64))
     return Block(start, recorded, replayed, None, None, distance, allowed, zeros, zeros, float(distance.max()))
 
 
@@ -176,10 +176,6 @@ def _is_unrelated(exact: np.ndarray, recorded: np.ndarray, replayed: np.ndarray)
     sides = np.maximum(np.abs(recorded), np.abs(replayed))
     finite = np.isfinite(sides) & np.isfinite(exact)
     return bool(np.abs(exact).max(initial=0, where=finite) > 1000 * sides.max(initial=0, where=finite) > 0)
-
-
-def _finite(values: np.ndarray) -> np.ndarray:
-    return np.nan_to_num(values, posinf=0, neginf=0)
 
 
 def _distance(one: np.ndarray, other: np.ndarray) -> np.ndarray:
@@ -192,5 +188,7 @@ def _distance(one: np.ndarray, other: np.ndarray) -> np.ndarray:
 
 def distance_from(values: np.ndarray, exact: np.ndarray, largest: float) -> np.ndarray:
     """An infinity is the right answer where the true value is past the dtype's range."""
+    if np.isfinite(plain := np.abs(values - exact)).all():
+        return plain
     overflows = np.isinf(values) & (np.abs(exact) > largest) & (np.sign(values.real) == np.sign(exact.real))
     return np.where(overflows, 0, _distance(values, exact))

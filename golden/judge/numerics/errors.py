@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from msgspec import Struct, field
 
-from golden.judge.numerics.tolerance import Tolerance, sum_of_products
+from golden.judge.numerics.tolerance import Tolerance, finite_or_zero, sum_of_products
 from golden.model.dtypes import FLOAT32_EPS, DType
 
 _ENOUGH_ELEMENTS = 256  # for a mean error that owes nothing to luck
@@ -49,7 +49,7 @@ class Errors(Struct):
         self.steps = max(self.steps, float((tested / step_at(sizes, scale, tolerance.dtype)).max(initial=0)))
         if tolerance.against_oracle:  # float64, rounded once, stands for a kernel that computes in float32
             inner = tolerance.eps if tolerance.rounds_inputs else FLOAT32_EPS
-            trusted = np.fmax(trusted, inner * (np.nan_to_num(sensitivity, posinf=0) + scale))
+            trusted = np.fmax(trusted, inner * (finite_or_zero(sensitivity) + scale))
         counted = sizes > _small_value(tolerance.dtype)
         sizes = sizes[counted]
         self._count += len(sizes)

@@ -28,6 +28,11 @@ def sum_of_products(one: np.ndarray, other: np.ndarray) -> float:
     return total
 
 
+def finite_or_zero(values: np.ndarray) -> np.ndarray:
+    """It may return its argument. `nan_to_num` costs as much as the rest of judging a small tensor."""
+    return values if np.isfinite(values).all() else np.nan_to_num(values, posinf=0, neginf=0)
+
+
 def _rms(sizes: np.ndarray) -> float:
     """Of the finite values."""
     rms = math.sqrt(sum_of_products(sizes, sizes) / max(len(sizes), 1))
@@ -142,7 +147,7 @@ class Tolerance(Struct):
 
     def inside(self, operand: np.ndarray) -> np.ndarray:
         """For a formula that cancels among numbers as large as its input, or its gradient's as its cotangent."""
-        size = np.nan_to_num(np.abs(operand), posinf=0)
+        size = finite_or_zero(np.abs(operand))
         return _WIDE_STEPS * min(self.eps, FLOAT32_EPS) * (size if self.gradient else np.minimum(size, ORDINARY))
 
     def everywhere(self, size: np.ndarray, sensitivity: np.ndarray | None = None) -> np.ndarray:

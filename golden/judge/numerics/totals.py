@@ -9,7 +9,14 @@ from golden.judge.numerics.blocks import Block, TensorPair, distance_from
 from golden.judge.numerics.errors import Errors, step_at
 from golden.judge.numerics.narrowing import Narrowing
 from golden.judge.numerics.pattern import Pattern
-from golden.judge.numerics.tolerance import TAIL_SHARE, Tolerance, mean_limit, sum_of_products, tail_limit
+from golden.judge.numerics.tolerance import (
+    TAIL_SHARE,
+    Tolerance,
+    finite_or_zero,
+    mean_limit,
+    sum_of_products,
+    tail_limit,
+)
 
 Number = bool | int | float | complex
 
@@ -96,7 +103,7 @@ class Totals(Struct):
             self.changed = self.changed or _signs_differ(block.recorded, block.replayed)
             self._add_bias(block)
         if pair.tolerance.unbiased:
-            swing = block.size if block.sensitivity is None else np.nan_to_num(block.sensitivity, posinf=0)
+            swing = block.size if block.sensitivity is None else finite_or_zero(block.sensitivity)
             self.room_for_bias += _STEADY_STEPS * pair.tolerance.eps * (_total(block.size) + _total(swing))
             self.room_for_bias += 0 if block.slack is None else _total(block.slack)
         if block.exact is not None:
