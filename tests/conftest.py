@@ -9,6 +9,7 @@ import pytest
 from packaging.version import Version
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ.pop("PYTEST_ADDOPTS", None)  # it is meant for this run, and not for those that the tests start
 
 
 def pytest_runtest_setup(item):
