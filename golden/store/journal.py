@@ -73,8 +73,9 @@ class Journal:
                 return digest
             if len(raw) < LARGE:
                 self._charge(len(raw))
-                self._pending += frame(Frame.BLOB, 0, digest.encode(), len(raw))
-                self._pending += memoryview(raw)  # type: ignore[arg-type]
+                head = frame(Frame.BLOB, 0, digest.encode(), len(raw))
+                # In one step, so that Ctrl-C cannot leave a head without its bytes.
+                self._pending += head + memoryview(raw)  # type: ignore[arg-type]
             else:
                 values = np.frombuffer(raw, np.uint8)
                 runs = list(nonzero_runs(values))
