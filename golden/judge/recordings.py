@@ -140,7 +140,7 @@ class PairJudge:
         self._alpha = judging.budget / max(recorded.header.random_cases, 1)
         self._policy, self._accuracy, self._header = judging.policy, judging.accuracy, recorded.header
         self._is_replay = is_replay_of(recorded, replayed)
-        self._leaves_drift = judging.leaves_drift and not judging.accuracy
+        self._leaves_drift = judging.leaves_drift
         self.rules = RuleBook(judging.rules, self._alpha)
 
     def result(self, case_id: str, before: Side, after: Side) -> Result:

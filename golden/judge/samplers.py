@@ -8,6 +8,7 @@ from golden.fingerprint import keys
 from golden.fingerprint.format import Fingerprint, View, decode
 from golden.fingerprint.textbook import ScipyDistribution, distribution_of
 from golden.judge.finding import IDENTICAL, Finding
+from golden.judge.numerics.tolerance import finite_or_zero
 from golden.judge.random import broken_rules
 from golden.judge.symptom import Symptom
 from golden.judge.tensor import Side
@@ -50,7 +51,7 @@ def _misfit(view: View, textbook: ScipyDistribution, resolution: float, alpha: f
     upto = np.cumsum(histogram.counts)
     edges = np.concatenate([highest, np.nextafter(lowest, -np.inf)])
     shares = np.concatenate([upto, upto - histogram.counts]) / histogram.total
-    margins = view.relative * np.abs(np.nan_to_num(edges, posinf=0, neginf=0)) + view.absolute
+    margins = view.relative * np.abs(finite_or_zero(edges)) + view.absolute
     least, most = (textbook.distribution.cdf(edges + side * margins) + side * resolution for side in (-1, 1))
     expected = np.clip(shares, least, most).clip(_FINEST, 1 - _FINEST)
     # Chernoff's bound on the log of the chance that a share lies this far out.

@@ -43,7 +43,7 @@ def compare(
     is_replay, environments = is_replay_of(recorded, replayed), (files[0].environment, files[1].environment)
     are_whole = all(file.header.way is Way.WHOLE for file in files)
     may_drift = recorded.header.kind == "program" and are_whole and not is_replay
-    leaves_drift = may_drift and not bits_should_hold(environments, judging.policy)
+    leaves_drift = may_drift and not judging.accuracy and not bits_should_hold(environments, judging.policy)
     judgement = judge_recordings(recorded, replayed, replace(judging, leaves_drift=leaves_drift), among)
     report = PrintableReport(
         *files,

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from golden.judge.case import changed_effects, judge, judge_results
 from golden.judge.finding import Finding
 from golden.judge.numerics.blocks import Block
+from golden.judge.numerics.tolerance import finite_or_zero
 from golden.judge.rules.load import KnownDifference, Rule, Rules, ToleranceRule
 from golden.judge.symptom import CHANGES_OF_FORM, EFFECTS, Symptom
 from golden.judge.tensor import Side, pair_of, same_values
@@ -122,7 +123,7 @@ def _by_tolerance(rule: ToleranceRule, finding: Finding, before: Side, after: Si
     """Judge the values again, by a rule's tolerance in place of the computed one. Integers stay exact."""
     off = 0
     for rounds, block in _blocks(before, after):
-        allowed = rule.atol + rule.rtol * np.nan_to_num(np.abs(block.recorded), posinf=0) if rounds else 0
+        allowed = rule.atol + rule.rtol * finite_or_zero(np.abs(block.recorded)) if rounds else 0
         off += int(np.count_nonzero(block.distance > allowed))
     bounds = f"a rule's rtol {rule.rtol:g} and atol {rule.atol:g}"
     if off:

@@ -42,24 +42,24 @@ def main() -> None:
 
 
 def plan(entries: Sequence[Entry], out: BinaryIO) -> None:
-    """Each entry has a child of its own, since a kernel may spoil memory long before that shows.
-
-    After a crash, a new child takes up the same entry, and passes over the call that was being tried.
-    """
-    context = multiprocessing.get_context("fork")
-    tried = context.RawValue(ctypes.c_long)  # the child's last attempt, in memory that outlives it
+    """Each entry has a child of its own, since a kernel may spoil memory long before that shows."""
     for entry in entries:
-        fatal: set[int] = set()
-        while True:
-            tried.value = 0
-            child = context.Process(target=_plan_one, args=(entry, tried, fatal, out, os.getpid()))
-            child.start()
-            child.join()
-            if not child.exitcode:
-                break
-            if child.exitcode > 0 or tried.value in fatal:
-                raise GoldenError(f"The edges suite cannot plan {entry.name} on this torch. Leave it out with -k.")
-            fatal.add(tried.value)
+        _plan_in_child(entry, out)
+
+
+def _plan_in_child(entry: Entry, out: BinaryIO) -> None:
+    """After a crash, a new child takes it up, and passes over the call that was being tried."""
+    context, fatal = multiprocessing.get_context("fork"), set[int]()
+    while True:
+        tried = context.RawValue(ctypes.c_long)  # the child's last attempt, in memory that outlives it
+        child = context.Process(target=_plan_one, args=(entry, tried, fatal, out, os.getpid()))
+        child.start()
+        child.join()
+        if not child.exitcode:
+            return
+        if child.exitcode > 0 or tried.value in fatal:
+            raise GoldenError(f"The edges suite cannot plan {entry.name} on this torch. Leave it out with -k.")
+        fatal.add(tried.value)
 
 
 def _plan_one(entry: Entry, tried: ctypes.c_long, fatal: set[int], out: BinaryIO, parent: int) -> None:
